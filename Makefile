@@ -1,0 +1,43 @@
+# Each target sets up what it needs in .venv, and does so again when setup.py changes.
+PYTHON ?= python3
+BIN := .venv/bin
+
+# A sourced ROS supplies rclpy, and its binaries need NumPy 1. Without one, wheels supply rclpy.
+ifdef ROS_DISTRO
+  FLAVOUR := $(ROS_DISTRO)
+  VENV_OPTIONS := --system-site-packages
+  PINS := 'numpy<2' 'opencv-python-headless<4.12'
+else
+  FLAVOUR := wheels
+  ROS_EXTRA := [ros]
+endif
+READY := .venv/ready-$(FLAVOUR)
+HAS_GPU := $(shell nvidia-smi -L >/dev/null 2>&1 && echo yes)
+
+.PHONY: demo test lint env train-env
+
+demo: $(READY) $(if $(HAS_GPU),.venv/extra-torch)
+	$(BIN)/seg-fusion demo $(ARGS)
+
+test: .venv/extra-test .venv/extra-torch
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: .venv/extra-lint .venv/extra-test .venv/extra-torch
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+env: $(READY)
+
+train-env: .venv/extra-torch
+
+# An environment made for another ROS is cleared, since two rclpys must not meet.
+$(READY): setup.py
+	$(if $(wildcard $@),,$(PYTHON) -m venv $(VENV_OPTIONS) $(if $(wildcard .venv/ready-*),--clear) .venv)
+	$(BIN)/python -m pip install --quiet --use-pep517 $(PINS) -e '.$(ROS_EXTRA)'
+	touch $@
+
+.venv/extra-%: $(READY)
+	$(BIN)/python -m pip install --quiet --use-pep517 $(PINS) -e '.[$*]'
+	touch $@

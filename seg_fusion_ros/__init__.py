@@ -1,0 +1,1 @@
+"""Calibrated fusion of semantic segmentation from RGB, depth and thermal cameras."""

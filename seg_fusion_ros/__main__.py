@@ -1,0 +1,5 @@
+"""`python -m seg_fusion_ros` is `seg-fusion`."""
+
+from seg_fusion_ros.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Sources of frames: data set folders, bags and the simulator."""

@@ -1,0 +1,63 @@
+"""An endless sequence of samples to publish: a drive through the simulator, or a split in laps."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from seg_fusion_ros.data.sources import SIMULATOR, open_split
+from seg_fusion_ros.data.split import Sample, Split
+from seg_fusion_ros.experts.classes import SemanticClass
+from seg_fusion_ros.rig import Rig
+
+LIGHTS = ("cycle", "day", "night")
+_DUSK_S = 1.5
+_DAY_S = 20.0
+
+
+class Playlist(Protocol):
+    classes: Sequence[SemanticClass]
+    rate_hz: float
+    lap: int | None
+    """The number of frames until it repeats."""
+
+    def sample(self, index: int, rate_hz: float, light: str) -> Sample:
+        """Only the simulator heeds the rate and the light."""
+
+
+class _Drive:
+    rate_hz = 15.0
+    lap: int | None = None
+
+    def __init__(self) -> None:
+        from seg_fusion_ros.data import simulator  # Imports numba.
+
+        self.classes = simulator.CLASSES
+        self._render, self._street = simulator.render, simulator.Street(seed=0)
+        self._darkness = 0.0
+
+    def sample(self, index: int, rate_hz: float, light: str) -> Sample:
+        time_s = index / rate_hz
+        night = light == "night" or (light == "cycle" and time_s // _DAY_S % 2 == 1)
+        step = (1 if night else -1) / (rate_hz * _DUSK_S)
+        self._darkness = min(max(self._darkness + step, 0.0), 1.0)
+        return self._render(self._street, time_s, self._darkness)
+
+
+class _Laps:
+    # Consecutive frames show unrelated scenes. At this rate they lie outside the default
+    # max_skew_s, so a late tensor is left out instead of being fused with the wrong scene.
+    rate_hz = 10.0
+
+    def __init__(self, split: Split) -> None:
+        self.classes = split.classes
+        self.lap: int | None = len(split)
+        self._split = split
+
+    def sample(self, index: int, rate_hz: float, light: str) -> Sample:
+        return self._split.read(index % len(self._split))
+
+
+def open_playlist(source: str, rig: Rig) -> Playlist:
+    if source == SIMULATOR:
+        return _Drive()
+    modalities = [camera.modality for camera in rig.cameras.values()]
+    return _Laps(open_split(source, modalities, labelled=False))

@@ -1,0 +1,46 @@
+"""What training, calibration and playing need from a list of frames."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seg_fusion_ros.errors import FileError
+from seg_fusion_ros.experts.classes import SemanticClass, class_order
+from seg_fusion_ros.metrics import UNKNOWN
+from seg_fusion_ros.sensors.picture import Modality, Picture
+
+
+@dataclass(frozen=True)
+class Sample:
+    pictures: dict[Modality, Picture]
+    labels: NDArray[np.uint8] | None
+    """(H, W) positions in the split's classes, 255 to ignore; None for an unlabelled frame."""
+
+
+class Split(Protocol):
+    """Frames of the modalities that it was opened with."""
+
+    name: str
+    classes: Sequence[SemanticClass]
+
+    def __len__(self) -> int: ...
+
+    def read(self, index: int) -> Sample: ...
+
+
+def label_table(
+    source: str, classes: Sequence[SemanticClass], wanted: Sequence[SemanticClass], owner: str
+) -> NDArray[np.uint8]:
+    """(256,) from a source's label ids to those of `wanted`, matched by name."""
+    try:
+        order = class_order([entry.name for entry in classes], [entry.name for entry in wanted])
+    except ValueError as error:
+        raise FileError(
+            f"{source}: has other classes than {owner}: it {error}; choose the rig that fits it"
+        ) from error
+    table = np.full(256, UNKNOWN, np.uint8)
+    table[order] = np.arange(len(order))
+    return table

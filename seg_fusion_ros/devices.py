@@ -1,0 +1,17 @@
+"""Where computation runs."""
+
+import ctypes
+from typing import Literal
+
+Device = Literal["auto", "cpu", "cuda"]
+
+
+def has_cuda_driver() -> bool:
+    """Whether an NVIDIA GPU answers. Asking torch instead would cost 200 MB in every process."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    count = ctypes.c_int(0)
+    started = driver.cuInit(0) == 0 and driver.cuDeviceGetCount(ctypes.byref(count)) == 0
+    return started and count.value > 0

@@ -1,0 +1,20 @@
+"""The errors that users can cause. Each message names the place, the cause and the cure."""
+
+EXIT_BAD_INPUT = 2
+"""The exit status after one of these errors. Starting the process again would not help."""
+
+
+class SegFusionError(Exception):
+    """A fault in the input or the set-up, shown to the user without a traceback."""
+
+
+class FileError(SegFusionError):
+    """A rig, card, model, data set or bag that cannot be used, or an output that is in the way."""
+
+
+class MessageError(SegFusionError):
+    """A frame, tensor, card or heartbeat that is dropped while the node goes on."""
+
+
+class SetupError(SegFusionError):
+    """A device, library or process that was asked for and is not there."""

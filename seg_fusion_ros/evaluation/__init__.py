@@ -1,0 +1,1 @@
+"""Runs of experts over labelled frames."""

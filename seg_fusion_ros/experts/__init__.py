@@ -1,0 +1,1 @@
+"""An expert's card, pipeline and wire formats. Nothing here knows of ROS."""

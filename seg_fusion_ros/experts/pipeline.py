@@ -1,0 +1,82 @@
+"""The life of a frame in an expert: picture, features, scores, tensor."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from seg_fusion_ros.devices import Device
+from seg_fusion_ros.errors import FileError, MessageError
+from seg_fusion_ros.experts.card import CARD_FILE, Card, Crop, DepthInput
+from seg_fusion_ros.experts.preprocessing import channels, preprocess
+from seg_fusion_ros.experts.runtime import OnnxNetwork
+from seg_fusion_ros.experts.tensor import PROBABILITY, Tensor, quantise
+from seg_fusion_ros.sensors.picture import Picture, size_of
+
+_MIN_MEASURED_SHARE = 0.25  # Of a tensor cell's pixels, for the cell to count as evidence.
+
+
+class Expert:
+    """A loaded expert folder. Building it runs the network once, so a wrong model fails here."""
+
+    def __init__(self, folder: Path, card: Card, device: Device = "cpu", threads: int = 1) -> None:
+        self.card = card
+        self.network = OnnxNetwork(folder, card, device, threads)
+        blank = [np.zeros((channels(s), s.height, s.width), np.float32) for s in card.inputs]
+        try:
+            self._log_softmax(self.network.run(blank))
+        except MessageError as error:
+            raise FileError(
+                f"{folder / CARD_FILE}: does not fit {card.weights.file}: {error}; "
+                "check the keys inputs, classes and weights.output"
+            ) from error
+
+    def infer(self, pictures: Sequence[Picture]) -> Tensor:
+        """One picture per input of the card. The tensor spans the first picture's whole view."""
+        inputs = [preprocess(*pair) for pair in zip(pictures, self.card.inputs, strict=True)]
+        scores = self.network.run([entry.features for entry in inputs])
+        tensor = np.ascontiguousarray(quantise(self._log_softmax(scores)).transpose(1, 2, 0))
+        _abstain(tensor, inputs[0].valid)
+        return _uncropped(tensor, self.card.inputs[0].crop)
+
+    def blind_cause(self, tensor: Tensor) -> str:
+        """Why a tensor holds no evidence at all, or empty text if it holds some."""
+        spec = self.card.inputs[0]
+        if tensor.any() or not isinstance(spec, DepthInput):
+            return ""
+        return (
+            f"no depth from {spec.min_m:g} to {spec.max_m:g} m; "
+            "uncover the camera, and check that 16UC1 is in millimetres and 32FC1 in metres"
+        )
+
+    def _log_softmax(self, scores: NDArray[np.float32]) -> NDArray[np.float32]:
+        if len(scores) != len(self.card.classes):
+            raise MessageError(
+                f"the network gave {len(scores)} classes, not {len(self.card.classes)}"
+            )
+        if not np.isfinite(scores).all():
+            raise MessageError("the network gave NaN or infinity")
+        if self.card.weights.output == "probabilities":
+            scores = np.log(np.maximum(scores, PROBABILITY[-1]))
+        shifted = scores - scores.max(axis=0)
+        log_p: NDArray[np.float32] = shifted - np.log(np.exp(shifted).sum(axis=0))
+        return log_p
+
+
+def _abstain(tensor: Tensor, measured: NDArray[np.bool_] | None) -> None:
+    if measured is not None and not measured.all():
+        mask = measured.astype(np.float32)
+        share = cv2.resize(mask, size_of(tensor), interpolation=cv2.INTER_AREA)
+        tensor[share < _MIN_MEASURED_SHARE] = 0
+
+
+def _uncropped(tensor: Tensor, crop: Crop) -> Tensor:
+    """Surround the tensor with "no evidence" where the crop hid the picture."""
+    if crop == Crop():
+        return tensor
+    height = tensor.shape[0] / (1 - crop.top - crop.bottom)
+    width = tensor.shape[1] / (1 - crop.left - crop.right)
+    rows = (round(crop.top * height), round(crop.bottom * height))
+    return np.pad(tensor, (rows, (round(crop.left * width), round(crop.right * width)), (0, 0)))

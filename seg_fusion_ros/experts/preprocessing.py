@@ -1,0 +1,79 @@
+"""From a picture to a network's input, as the card describes it. Training runs this code too."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from seg_fusion_ros.experts.card import Crop, DepthInput, Input, RgbInput, ThermalInput
+from seg_fusion_ros.sensors.picture import Intrinsics, Picture, resize, resize_nearest, stretch
+
+_NORMAL_BLUR = (5, 5)  # Depth is quantised, and its raw gradient shows the steps, not the surface.
+_FEATURE_GAIN = 2.0  # Brings depth and thermal features near the unit variance of a backbone.
+
+
+@dataclass(frozen=True)
+class NetworkInput:
+    features: NDArray[np.float32]
+    """(C, H, W)"""
+    valid: NDArray[np.bool_] | None = None
+    """(H, W), or None where the sensor measures every pixel."""
+
+
+def channels(spec: Input) -> int:
+    return 1 if isinstance(spec, ThermalInput) else 3
+
+
+def preprocess(picture: Picture, spec: Input) -> NetworkInput:
+    pixels = _cropped(picture.pixels, spec.crop)
+    if isinstance(spec, RgbInput):
+        return _rgb(pixels, spec)
+    if isinstance(spec, ThermalInput):
+        return _thermal(pixels, spec)
+    crop = spec.crop
+    whole = picture.intrinsics or Intrinsics.centred(spec.focal_ratio, picture.size)
+    seen = whole.within(crop.left, crop.top, 1 - crop.left - crop.right, 1 - crop.top - crop.bottom)
+    return _depth(pixels, seen, spec)
+
+
+def _cropped(pixels: NDArray[Any], crop: Crop) -> NDArray[Any]:
+    height, width = pixels.shape[:2]
+    rows = slice(int(crop.top * height), height - int(crop.bottom * height))
+    return pixels[rows, int(crop.left * width) : width - int(crop.right * width)]
+
+
+def _rgb(pixels: NDArray[np.uint8], spec: RgbInput) -> NetworkInput:
+    planes = resize(pixels, spec.size).transpose(2, 0, 1)
+    features = np.ascontiguousarray(planes if spec.order == "rgb" else planes[::-1], np.float32)
+    features -= 255 * np.array(spec.mean, np.float32)[:, None, None]
+    features /= 255 * np.array(spec.std, np.float32)[:, None, None]
+    return NetworkInput(features)
+
+
+def _thermal(counts: NDArray[Any], spec: ThermalInput) -> NetworkInput:
+    # The window follows the picture, so 8-bit frames and any range of raw counts look alike.
+    small = resize(counts.astype(np.float32), spec.size)
+    return NetworkInput(((stretch(small, spec.tail_percent) - 0.5) * 2 * _FEATURE_GAIN)[None])
+
+
+def _depth(depth_m: NDArray[np.float32], camera: Intrinsics, spec: DepthInput) -> NetworkInput:
+    small_m = resize_nearest(depth_m, spec.size)
+    valid = (small_m >= spec.min_m) & (small_m <= spec.max_m)
+    mask = valid.astype(np.float32)
+    small_m = np.where(valid, small_m, np.float32(spec.typical_m))
+
+    # Inverse depth is linear in x and y on a plane, and its three coefficients are the normal.
+    support = np.maximum(cv2.GaussianBlur(mask, _NORMAL_BLUR, 0), np.float32(1e-6))
+    inverse = cv2.GaussianBlur(mask / small_m, _NORMAL_BLUR, 0) / support
+    normal_x = cv2.Sobel(inverse, cv2.CV_32F, 1, 0, scale=camera.fx * spec.width / 8)
+    normal_y = cv2.Sobel(inverse, cv2.CV_32F, 0, 1, scale=camera.fy * spec.height / 8)
+    x = ((np.arange(spec.width, dtype=np.float32) + 0.5) / spec.width - camera.cx) / camera.fx
+    y = ((np.arange(spec.height, dtype=np.float32) + 0.5) / spec.height - camera.cy) / camera.fy
+    normal_z = inverse - normal_x * x - normal_y * y[:, None]
+    scale = mask / np.sqrt(normal_x**2 + normal_y**2 + normal_z**2 + np.float32(1e-12))
+
+    features = np.stack([normal_x * scale, normal_y * scale, np.log(small_m / spec.typical_m)])
+    features *= _FEATURE_GAIN
+    return NetworkInput(features.astype(np.float32, copy=False), valid)

@@ -1,0 +1,84 @@
+"""Reading YAML into validated models, and writing files without losing any."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import BaseModel, ValidationError
+
+from seg_fusion_ros.errors import FileError
+from seg_fusion_ros.schema import explain
+
+MAX_YAML_BYTES = 8 * 2**20
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class _TextLoader(yaml.SafeLoader):
+    """Leaves scalars as text for the model to convert, so a class named `no` stays a name."""
+
+    yaml_implicit_resolvers = {  # noqa: RUF012 (PyYAML's own class-level table)
+        first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
+        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    line = key.start_mark.line + 1
+                    raise yaml.YAMLError(f"line {line} repeats the key '{key.value}'; remove one")
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+def read_yaml(path: Path, model: type[Model]) -> Model:
+    """Read a YAML file into `model`, or raise a FileError that names the file and the key."""
+    try:
+        if path.stat().st_size > MAX_YAML_BYTES:
+            raise FileError(f"{path}: is over {MAX_YAML_BYTES >> 20} MiB; is it the right file?")
+        with path.open("rb") as stream:
+            return model.model_validate(yaml.load(stream, _TextLoader))
+    except OSError as error:
+        raise FileError(f"{path}: {error.strerror}; check the path") from error
+    except (yaml.YAMLError, RecursionError) as error:
+        raise FileError(f"{path}: is not valid YAML: {' '.join(str(error).split())}") from error
+    except ValidationError as error:
+        raise FileError(f"{path}: {explain(error)}") from error
+
+
+def write_yaml(path: Path, record: BaseModel) -> None:
+    content = record.model_dump(mode="json", exclude_none=True)
+    text = yaml.safe_dump(
+        content, sort_keys=False, default_flow_style=None, allow_unicode=True, width=200
+    )
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a draft path that takes the place of `path` only if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{os.getpid()}.{path.name}")
+    try:
+        yield draft
+        with draft.open("rb") as stream:
+            os.fsync(stream.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def claim_outputs(paths: list[Path], force: bool) -> None:
+    """Refuse, before any long work, outputs that exist already or could not be written."""
+    for path in paths:
+        if path.exists() and not force:
+            raise FileError(f"{path} exists; choose another --out, or pass --force to replace it")
+        folder = next(parent for parent in path.absolute().parents if parent.exists())
+        if not folder.is_dir() or not os.access(folder, os.W_OK):
+            raise FileError(f"{folder} is not a folder that you can write to; choose another --out")

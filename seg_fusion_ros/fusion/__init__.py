@@ -1,0 +1,1 @@
+"""Fusion methods, kernels and the engine. Nothing here knows of ROS."""

@@ -1,0 +1,96 @@
+"""What the engine has to say about itself and each expert."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+from seg_fusion_ros.fusion.engine import Engine
+from seg_fusion_ros.fusion.roster import Standing
+
+_UNFUSED_AFTER_S = 1.0
+
+
+class Level(IntEnum):
+    OK = 0
+    WARN = 1
+    ERROR = 2
+
+
+@dataclass(frozen=True)
+class Finding:
+    expert: str | None
+    """None for the fusion node itself."""
+    level: Level
+    message: str
+    values: dict[str, str]
+
+
+def diagnose(engine: Engine, now_s: float, clock_ns: int) -> list[Finding]:
+    """The fusion node's finding, then one per expert. `clock_ns` is on the stamps' clock."""
+    standings = engine.standings(now_s)
+    experts = [_of_expert(engine, name, s, now_s, clock_ns) for name, s in standings.items()]
+    live = sorted(name for name, standing in standings.items() if standing.state == "ok")
+    rate_hz = engine.output.rate_hz(now_s)
+    remarks = [f"{f.expert}: {f.message}" for f in experts if f.level != Level.OK]
+    remarks += filter(None, [engine.output.recent_fault(now_s)])
+    if not live:
+        level, summary = Level.ERROR, "no live expert, so no labels"
+    else:
+        level, summary = Level.WARN if remarks else Level.OK, f"fusing {', '.join(live)}"
+    values = {
+        "method": engine.method,
+        "experts": ",".join(live),
+        "device": engine.kernel.device,
+        "rate_hz": f"{rate_hz:.1f}",
+        "dropped_messages": str(engine.output.dropped_messages),
+    }
+    return [Finding(None, level, " | ".join([summary, *remarks]), values), *experts]
+
+
+def _of_expert(
+    engine: Engine, name: str, standing: Standing, now_s: float, clock_ns: int
+) -> Finding:
+    record, heartbeat = engine.records[name], engine.roster.members[name].heartbeat
+    causes = [standing.cause, record.recent_fault(now_s)]
+    values = {
+        "rate_hz": f"{record.rate_hz(now_s):.1f}",
+        "missed_frames": str(record.missed_frames),
+        "dropped_messages": str(record.dropped_messages),
+    }
+    if record.arrivals_s:
+        latency_s = (clock_ns - record.stamp_ns) / 1e9 - (now_s - record.arrivals_s[-1])
+        values["latency_ms"] = f"{1000 * latency_s:.1f}"
+    if record.skew_s is not None:
+        values["skew_ms"] = f"{1000 * record.skew_s:.1f}"
+    if (
+        standing.state == "ok"
+        and record.missed_frames
+        and now_s - record.fused_s > _UNFUSED_AFTER_S
+    ):
+        causes.append(_why_unfused(engine, name, now_s))
+    if heartbeat:
+        values |= {
+            "device": heartbeat.device,
+            "inference_ms": f"{heartbeat.inference_ms:.1f}",
+            "skipped_frames": str(heartbeat.skipped_frames),
+            "bad_frames": str(heartbeat.bad_frames),
+        }
+        if heartbeat.bad_frame_cause not in standing.cause:
+            causes.append(f"dropped a frame: {heartbeat.bad_frame_cause}")
+
+    cause = "; ".join(dict.fromkeys(filter(None, causes)))
+    level = Level.ERROR
+    if standing.state in ("ok", "warming up", "left out", "no card"):
+        level = Level.WARN if cause or standing.state != "ok" else Level.OK
+    message = f"{standing.state}: {cause}" if cause else standing.state
+    return Finding(name, level, message, {"state": standing.state, "cause": cause, **values})
+
+
+def _why_unfused(engine: Engine, name: str, now_s: float) -> str:
+    record = engine.records[name]
+    if not record.arrivals_s or now_s - record.arrivals_s[-1] > _UNFUSED_AFTER_S:
+        return "not fused: no usable tensor arrives"
+    offset_ms = (record.stamp_ns - engine.output.stamp_ns) / 1e6
+    return (
+        f"not fused: its stamps are {offset_ms:+.0f} ms from the labels'; "
+        "synchronise the clocks, or raise fusion.max_wait_s or fusion.max_skew_s"
+    )

@@ -1,0 +1,191 @@
+"""The fusion state machine: events and the time go in, fused frames come out.
+
+Times are monotonic seconds. The engine starts no thread and reads no clock. Only `fuse` may run
+beside the other methods.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seg_fusion_ros.errors import MessageError
+from seg_fusion_ros.experts.heartbeat import read_heartbeat
+from seg_fusion_ros.experts.tensor import read_tensor
+from seg_fusion_ros.fusion.kernels import Kernel
+from seg_fusion_ros.fusion.methods import METHODS, known_method
+from seg_fusion_ros.fusion.record import Record
+from seg_fusion_ros.fusion.roster import Roster, Standing
+from seg_fusion_ros.fusion.rule import Rule
+from seg_fusion_ros.fusion.sampling import resample
+from seg_fusion_ros.fusion.settings import FusionSettings
+from seg_fusion_ros.fusion.statistics import Statistics
+from seg_fusion_ros.fusion.stream import Answer
+from seg_fusion_ros.fusion.synchroniser import DeadlineSynchroniser, Match, Synchroniser
+from seg_fusion_ros.sensors.decoding import ImageFields
+from seg_fusion_ros.sensors.picture import Modality, Size, size_of
+
+
+@dataclass(frozen=True)
+class View:
+    """One expert's camera."""
+
+    expert: str
+    topic: str | None
+    modality: Modality
+    size: Size
+    frame_id: str
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that one frame needs, fixed when it was matched."""
+
+    method: str
+    stamp_ns: int
+    view: View
+    """Gives the labels their size and frame."""
+    lead_view: View
+    """Gives the stamp, and is sure to be live."""
+    answers: tuple[Answer, ...]
+    statistics: tuple[Statistics | None, ...]
+
+
+@dataclass(frozen=True)
+class FusedFrame:
+    job: Job
+    labels: NDArray[np.uint8]
+    confidence: NDArray[np.uint8]
+
+    @property
+    def experts(self) -> list[str]:
+        return [answer.expert for answer in self.job.answers]
+
+
+class Engine:
+    def __init__(
+        self,
+        classes: Sequence[str],
+        expected: Sequence[str],
+        settings: FusionSettings,
+        kernel: Kernel,
+        synchroniser: Synchroniser | None = None,
+    ) -> None:
+        """`expected` names the rig's experts, the reference first."""
+        self.method = settings.method
+        self.roster = Roster(classes, expected, settings)
+        self.records: defaultdict[str, Record] = defaultdict(Record)
+        self.output = Record()
+        """Counts the fused frames, and the bad heartbeats that belong to no known expert."""
+        self.kernel = kernel
+        self._classes = len(classes)
+        self._reference = expected[0] if expected else None
+        self._synchroniser = synchroniser or DeadlineSynchroniser(settings)
+        self._view: View | None = None
+        self._rule = lru_cache(64)(self._make_rule)
+        # Compile or load the kernel now, so that the first frame does not wait for it.
+        blank = np.ones((1, 1, self._classes), np.uint8)
+        kernel.fuse([blank], lambda _: self._rule(self.method, (None,)), (1, 1))
+
+    def set_method(self, name: str) -> None:
+        self.method = known_method(name)
+
+    def on_heartbeat(self, name: str, values: Mapping[str, str], now_s: float) -> None:
+        try:
+            if self.roster.hear(read_heartbeat(name, values), now_s):
+                self._synchroniser.forget(name)
+        except MessageError as error:
+            if name in self.roster.members:
+                self.records[name].drop(str(error), now_s)
+            else:
+                self.output.drop(f"expert {name!r:.80}: {error}", now_s)
+
+    def on_card(self, name: str, text: str, now_s: float) -> None:
+        try:
+            if self.roster.read_card(name, text):
+                self._synchroniser.forget(name)
+        except MessageError as error:
+            self.records[name].drop(str(error), now_s)
+
+    def on_tensor(
+        self, name: str, image: ImageFields, stamp_ns: int, frame_id: str, now_s: float
+    ) -> None:
+        member, record = self.roster.members[name], self.records[name]
+        profile, heartbeat = member.profile, member.heartbeat
+        if not (profile and heartbeat and profile.card_hash == heartbeat.card_hash):
+            return  # Without its card, the tensor's channels have no names.
+        try:
+            tensor = read_tensor(image, self._classes).take(profile.order, axis=2)
+        except MessageError as error:
+            record.drop(f"malformed tensor: {error}", now_s)
+            return
+        record.arrivals_s.append(now_s)
+        record.stamp_ns = stamp_ns
+        if not self._synchroniser.add(Answer(name, stamp_ns, frame_id, now_s, tensor)):
+            record.drop("a tensor's stamp did not advance; check the camera's clock", now_s)
+
+    def prune(self, now_s: float) -> None:
+        for name in self.roster.prune(now_s):
+            self._synchroniser.forget(name)
+            self.records.pop(name, None)
+
+    def standings(self, now_s: float) -> dict[str, Standing]:
+        return self.roster.standings(METHODS[self.method].calibrated, now_s)
+
+    def poll(self, now_s: float) -> Job | float:
+        """The next frame to fuse, or the time at which to ask again if no event comes first."""
+        live = [name for name, standing in self.standings(now_s).items() if standing.state == "ok"]
+        match = self._synchroniser.poll(live, now_s)
+        if not isinstance(match, Match):
+            return match
+        self._keep_records(match, live, now_s)
+        answers = tuple(sorted(match.answers, key=lambda answer: answer.expert))
+        profiles = [self.roster.members[answer.expert].profile for answer in answers]
+        return Job(
+            method=self.method,
+            stamp_ns=match.lead.stamp_ns,
+            view=self._output_view(match),
+            lead_view=self._view_of(match.lead),
+            answers=answers,
+            statistics=tuple(profile.statistics if profile else None for profile in profiles),
+        )
+
+    def fuse(self, job: Job) -> FusedFrame:
+        grid = max((size_of(answer.tensor) for answer in job.answers), key=lambda s: s[0] * s[1])
+        tensors = [resample(answer.tensor, grid) for answer in job.answers]
+
+        def rules(members: Sequence[int]) -> Rule:
+            return self._rule(job.method, tuple(job.statistics[i] for i in members))
+
+        return FusedFrame(job, *self.kernel.fuse(tensors, rules, job.view.size))
+
+    def _make_rule(self, method: str, statistics: tuple[Statistics | None, ...]) -> Rule:
+        return METHODS[method].rule(statistics, self._classes)
+
+    def _output_view(self, match: Match) -> View:
+        """The reference's view once it has been seen, and until then that of the first leader."""
+        holder = self._view.expert if self._view else match.lead.expert
+        by_expert = {answer.expert: answer for answer in match.answers}
+        if answer := by_expert.get(self._reference or holder) or by_expert.get(holder):
+            self._view = self._view_of(answer)
+        assert self._view is not None
+        return self._view
+
+    def _view_of(self, answer: Answer) -> View:
+        member = self.roster.members[answer.expert]
+        assert member.profile and member.heartbeat and member.heartbeat.source_size
+        topic = next(iter(member.heartbeat.cameras), None)
+        modality = member.profile.card.inputs[0].modality
+        return View(answer.expert, topic, modality, member.heartbeat.source_size, answer.frame_id)
+
+    def _keep_records(self, match: Match, live: list[str], now_s: float) -> None:
+        self.output.arrivals_s.append(now_s)
+        for answer in match.answers:
+            record = self.records[answer.expert]
+            record.skew_s, record.fused_s = (answer.stamp_ns - match.lead.stamp_ns) / 1e9, now_s
+        for name in set(live) - {answer.expert for answer in match.answers}:
+            self.records[name].missed_frames += 1
+        self.output.stamp_ns = match.lead.stamp_ns

@@ -1,0 +1,51 @@
+"""Kernels turn tensors and rules into labels and confidence. `reference.py` defines the result."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seg_fusion_ros.devices import Device, has_cuda_driver
+from seg_fusion_ros.errors import SetupError
+from seg_fusion_ros.experts.tensor import Tensor
+from seg_fusion_ros.fusion.rule import Rules
+from seg_fusion_ros.sensors.picture import Size
+
+LabelsAndConfidence = tuple[NDArray[np.uint8], NDArray[np.uint8]]
+
+
+class Kernel(Protocol):
+    device: str
+    """Where it runs, in words."""
+
+    def fuse(self, tensors: Sequence[Tensor], rules: Rules, size: Size) -> LabelsAndConfidence:
+        """Two (H, W) images from tensors of one shape."""
+
+
+def open_kernel(device: Device) -> Kernel:
+    """Imports only the backend that it chooses: each costs 100 MB or more."""
+    if device != "cpu":
+        try:
+            return _cuda_kernel()
+        except SetupError as error:
+            if device == "cuda":
+                raise SetupError(f"device is cuda, but {error}, or set device to auto") from error
+            cause = str(error).partition(";")[0]
+    from seg_fusion_ros.fusion.kernels.cpu import CpuKernel
+
+    return CpuKernel("cpu" if device == "cpu" else f"cpu (auto: {cause})")
+
+
+def _cuda_kernel() -> Kernel:
+    if not has_cuda_driver():
+        raise SetupError("no NVIDIA GPU answers; install its driver")
+    try:
+        import torch
+    except ImportError as error:
+        raise SetupError("torch is not installed; install the torch extra") from error
+    if not torch.cuda.is_available():
+        raise SetupError("this torch cannot use the GPU; install a CUDA build for its driver")
+    from seg_fusion_ros.fusion.kernels.torch_ops import TorchKernel
+
+    return TorchKernel("cuda")

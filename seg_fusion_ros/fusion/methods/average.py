@@ -1,0 +1,14 @@
+"""The mean of the experts' probabilities."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from seg_fusion_ros.fusion.rule import Feature, Rule
+from seg_fusion_ros.fusion.statistics import Statistics
+
+
+def rule(experts: Sequence[Statistics | None], classes: int) -> Rule:
+    count = len(experts)
+    weights = np.tile(np.eye(classes) / count, (count, 1, 1))
+    return Rule((Feature.PROBABILITY,) * count, weights, np.zeros(classes), mixture=True)

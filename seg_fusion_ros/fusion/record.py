@@ -1,0 +1,34 @@
+"""The fusion node's bookkeeping about one expert, for the diagnostics."""
+
+import math
+from collections import deque
+from dataclasses import dataclass, field
+
+_RATE_WINDOW_S = 2.0
+_REPORT_FAULT_S = 5.0
+
+
+@dataclass
+class Record:
+    arrivals_s: deque[float] = field(default_factory=lambda: deque(maxlen=512))
+    stamp_ns: int = 0
+    skew_s: float | None = None
+    """Its stamp less the frame's, when it was last fused."""
+    fused_s: float = -math.inf
+    missed_frames: int = 0
+    """Frames that went out without it, although it was live."""
+    dropped_messages: int = 0
+    _fault: str = ""
+    _fault_s: float = -math.inf
+
+    def drop(self, cause: str, now_s: float) -> None:
+        self.dropped_messages += 1
+        self._fault, self._fault_s = cause, now_s
+
+    def recent_fault(self, now_s: float) -> str:
+        return self._fault if now_s - self._fault_s <= _REPORT_FAULT_S else ""
+
+    def rate_hz(self, now_s: float) -> float:
+        recent_s = [at_s for at_s in self.arrivals_s if now_s - at_s <= _RATE_WINDOW_S]
+        span_s = recent_s[-1] - recent_s[0] if recent_s else 0.0
+        return (len(recent_s) - 1) / span_s if span_s else 0.0

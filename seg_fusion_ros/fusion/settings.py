@@ -1,0 +1,25 @@
+"""The `fusion` block of a rig."""
+
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field
+
+from seg_fusion_ros.devices import Device
+from seg_fusion_ros.fusion.methods import DEFAULT_METHOD, known_method
+from seg_fusion_ros.names import Name
+from seg_fusion_ros.schema import AnyCase, Schema
+
+Seconds = Annotated[float, Field(gt=0, le=10)]
+
+
+class FusionSettings(Schema):
+    method: Annotated[str, AfterValidator(known_method)] = DEFAULT_METHOD
+    device: Annotated[Device, AnyCase] = "auto"
+    sync: Annotated[Literal["deadline", "approximate"], AnyCase] = "deadline"
+    reference: Name | None = None
+    """The expert whose camera gives the labels their stamp, size and frame."""
+    max_wait_s: Seconds = 0.2
+    max_skew_s: Seconds = 0.05
+    max_age_s: Seconds = 0.25
+    heartbeat_timeout_s: Annotated[float, Field(ge=0.2, le=60)] = 0.5
+    trust_uncalibrated: tuple[Name, ...] = ()

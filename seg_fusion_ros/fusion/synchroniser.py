@@ -1,0 +1,136 @@
+"""Groups the experts' answers into frames, and never waits for a dead expert.
+
+Stamps decide what belongs together. Arrival times, on a monotonic clock, decide how long to wait.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from seg_fusion_ros.fusion.settings import FusionSettings
+from seg_fusion_ros.fusion.stream import Answer, Stream
+
+_SLACK_PERIODS = 0.75  # With the period itself, a death costs under two periods plus the lateness.
+_MIN_SLACK_S = 0.01
+_ASSUMED_PERIOD_S = 0.1
+_SLOWER = 1.25  # A stream is a slow one when its period is this many times the leader's.
+_HANDOVER_S = 0.5
+
+
+@dataclass(frozen=True)
+class Match:
+    lead: Answer
+    """The answer that gives the frame its stamp."""
+    answers: tuple[Answer, ...]
+
+
+class Synchroniser(Protocol):
+    """`live` lists the experts to fuse, in the order in which they may lead."""
+
+    def add(self, answer: Answer) -> bool:
+        """Returns False if the answer's stamp is out of order."""
+
+    def forget(self, expert: str) -> None: ...
+
+    def poll(self, live: Sequence[str], now_s: float) -> Match | float:
+        """A frame, or the time at which to ask again if nothing arrives (it may be infinite)."""
+
+
+class DeadlineSynchroniser:
+    def __init__(self, settings: FusionSettings) -> None:
+        self._settings = settings
+        self._streams: dict[str, Stream] = {}
+        self._leader = ""
+        self._last: Answer | None = None
+        self._sent_s = -math.inf
+
+    def add(self, answer: Answer) -> bool:
+        return self._streams.setdefault(answer.expert, Stream()).add(answer)
+
+    def forget(self, expert: str) -> None:
+        self._streams.pop(expert, None)
+
+    def poll(self, live: Sequence[str], now_s: float) -> Match | float:
+        streams = {name: self._streams[name] for name in live if name in self._streams}
+        if not streams:
+            return math.inf
+        wake_s = self._elect(streams, now_s)
+        leader = streams[self._leader]
+        followers = [stream for stream in streams.values() if stream is not leader]
+
+        # Newest first: when several frames are ready, the older ones would only add delay.
+        for lead in reversed(leader.answers):
+            if not self._is_unsent(lead, now_s):
+                break
+            awaited = {f: due for f in followers if (due := self._deadline_s(f, leader, lead))}
+            if (deadline_s := max(awaited.values(), default=now_s)) > now_s:
+                wake_s = min(wake_s, deadline_s)
+                continue
+            for follower in awaited:
+                follower.overdue = True
+            self._last, self._sent_s = lead, now_s
+            partners = (self._partner(follower, leader, lead) for follower in followers)
+            return Match(lead, (lead, *filter(None, partners)))
+        return wake_s
+
+    def _elect(self, streams: dict[str, Stream], now_s: float) -> float:
+        """The first stream that keeps its own rhythm leads. Returns when it will have lapsed."""
+        for name, stream in streams.items():
+            interval_s = max(stream.interval_s or 0.0, min(_period_s(stream), _ASSUMED_PERIOD_S))
+            lapse_s = stream.answers[-1].arrival_s + interval_s + self._slack_s(stream)
+            if now_s < lapse_s:
+                self._leader = name
+                return lapse_s
+        if self._leader not in streams:
+            self._leader = next(iter(streams))
+        return math.inf
+
+    def _is_unsent(self, lead: Answer, now_s: float) -> bool:
+        if now_s - lead.arrival_s > self._settings.max_wait_s + self._settings.max_age_s:
+            return False
+        if self._last is None:
+            return True
+        if lead.expert == self._last.expert:
+            return lead is not self._last and lead.arrival_s >= self._last.arrival_s
+        # A new leader must not go back in time, but a clock that is far off must not silence it.
+        return lead.stamp_ns > self._last.stamp_ns or lead.arrival_s > self._sent_s + _HANDOVER_S
+
+    def _deadline_s(self, follower: Stream, leader: Stream, lead: Answer) -> float | None:
+        """Until when to wait for the follower's answer to this frame; None if none is expected."""
+        period_s = follower.period_s or _period_s(leader)
+        newest_s = (follower.answers[-1].stamp_ns - lead.stamp_ns) / 1e9
+        next_s = newest_s + period_s
+        if follower.overdue or next_s > min(period_s, _period_s(leader)) / 2:
+            return None
+        patience_s = self._settings.max_wait_s
+        if _is_slower(follower, leader):
+            patience_s = min(patience_s, _period_s(leader))  # Its last tensor can serve instead.
+        lateness_s = follower.lateness_s(leader)
+        if lateness_s[(len(lateness_s) - 1) // 2] > patience_s:
+            return None
+        # The second worst, so that a single hiccup does not slow the reaction to a death.
+        usual_s = max(lateness_s[-2:][0], 0.0) + max(next_s, 0.0)
+        return lead.arrival_s + min(usual_s + self._slack_s(leader), patience_s)
+
+    def _partner(self, follower: Stream, leader: Stream, lead: Answer) -> Answer | None:
+        """The follower's answer nearest to the frame, if it is near enough to serve."""
+        answer = follower.nearest(lead.stamp_ns)
+        tolerance_s = max(self._settings.max_skew_s, (follower.period_s or 0.0) / 2)
+        if _is_slower(follower, leader):
+            tolerance_s = math.inf
+        skew_s = abs(answer.stamp_ns - lead.stamp_ns) / 1e9
+        return answer if skew_s <= min(tolerance_s, self._settings.max_age_s) else None
+
+    def _slack_s(self, stream: Stream) -> float:
+        return min(max(_SLACK_PERIODS * _period_s(stream), _MIN_SLACK_S), self._settings.max_wait_s)
+
+
+def _period_s(stream: Stream) -> float:
+    return stream.period_s or _ASSUMED_PERIOD_S
+
+
+def _is_slower(follower: Stream, leader: Stream) -> bool:
+    if follower.period_s is None or leader.period_s is None:
+        return False
+    return follower.period_s > _SLOWER * leader.period_s

@@ -1,0 +1,16 @@
+"""The package's one way to compile a loop."""
+
+from collections.abc import Callable
+from typing import TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., object])
+
+
+def compiled(function: Function) -> Function:
+    """Compile on first use, cache the result on disk, and run it without the GIL."""
+    # Arithmetic may be reordered, but infinities keep their meaning.
+    fast = {"contract", "reassoc", "arcp", "nsz"}
+    jit = numba.njit(cache=True, nogil=True, fastmath=fast, error_model="numpy")
+    return cast(Function, jit(function))

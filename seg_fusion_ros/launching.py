@@ -1,0 +1,72 @@
+"""The launch file's arguments and what they start. It is here so that it is tested without ROS."""
+
+import shutil
+from collections.abc import Mapping
+from dataclasses import replace
+
+from pydantic import ValidationError
+
+from seg_fusion_ros.confinement import LOCALHOST_ONLY
+from seg_fusion_ros.data.sources import SIMULATOR
+from seg_fusion_ros.errors import SetupError
+from seg_fusion_ros.names import NAMESPACE
+from seg_fusion_ros.plan import Plan, Process
+from seg_fusion_ros.resources import share_folder
+from seg_fusion_ros.rig import DEFAULT_RIG, Overrides, load_rig
+from seg_fusion_ros.schema import Schema, explain
+
+ARGUMENTS = {
+    "rig": (DEFAULT_RIG, "A rig file, or a built-in rig: indoor, street or sim."),
+    **{
+        name: ("", f"{field.description} Empty keeps the rig's setting.")
+        for name, field in Overrides.model_fields.items()
+    },
+    "rviz": ("false", "Open RViz on the overlay."),
+    "demo": ("false", "Play the simulator, on this machine only. The default rig becomes sim."),
+    "bag": ("", "Play this ROS 1 or ROS 2 bag on the rig's camera topics, in a loop."),
+    "namespace": (NAMESPACE, "The namespace of the nodes and of their topics."),
+    "use_sim_time": ("false", "Take the time from /clock."),
+    "respawn": ("true", "Start a node again when it dies."),
+}
+"""Name: (default, description)"""
+
+_VIEWED_TOPICS = ("overlay", "labels/color")
+
+
+class _Switches(Schema):
+    rviz: bool
+    demo: bool
+    use_sim_time: bool
+    respawn: bool
+
+
+def launch_processes(arguments: Mapping[str, str]) -> list[Process]:
+    try:
+        on = _Switches.model_validate({name: arguments[name] for name in _Switches.model_fields})
+    except ValidationError as error:
+        raise SetupError(f"bad argument for {explain(error)}; use true or false") from error
+    if on.demo and arguments["bag"]:
+        raise SetupError("demo and bag would both publish on the camera topics; choose one")
+    overrides = Overrides(**{name: arguments[name] for name in Overrides.model_fields})
+    rig = "sim" if on.demo and arguments["rig"] == DEFAULT_RIG else arguments["rig"]
+    namespace = arguments["namespace"]
+    plan = Plan(load_rig(rig, overrides), overrides, namespace, on.use_sim_time, on.respawn)
+
+    processes = plan.graph()
+    if source := SIMULATOR if on.demo else arguments["bag"]:
+        processes.append(plan.player(source))
+    if on.rviz:
+        processes.append(_rviz(plan))
+    if on.demo:  # Simulated frames must not reach a real robot's camera topics.
+        return [replace(p, environment=p.environment | LOCALHOST_ONLY) for p in processes]
+    return processes
+
+
+def _rviz(plan: Plan) -> Process:
+    if (program := shutil.which("rviz2")) is None:
+        raise SetupError("rviz is true, but rviz2 is not on the PATH; install it, or omit rviz")
+    command = [program, "-d", str(share_folder() / "config" / "fusion.rviz"), "--ros-args"]
+    command += ["-p", f"use_sim_time:={str(plan.use_sim_time).lower()}"]
+    for topic in _VIEWED_TOPICS:
+        command += ["-r", f"{NAMESPACE}/{topic}:={plan.absolute_namespace().rstrip('/')}/{topic}"]
+    return Process("rviz2", tuple(command))

@@ -1,0 +1,49 @@
+"""The names that the graph's processes agree on."""
+
+import re
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+PACKAGE = "seg_fusion_ros"
+NAMESPACE = "/seg_fusion"
+FUSION_NODE = "fusion"
+PLAYER_NODE = "player"
+HEARTBEATS = "heartbeats"
+GROUND_TRUTH = "/ground_truth/labels"
+
+# ROS allows neither a leading digit nor doubled underscores in one part of a name.
+_PART = r"[A-Za-z](?:_?[A-Za-z0-9])*_?"
+
+
+def expert_node(expert: str) -> str:
+    return f"expert_{expert}"
+
+
+def expert_topic(expert: str, leaf: str) -> str:
+    return f"experts/{expert}/{leaf}"
+
+
+def camera_info_beside(image_topic: str) -> str:
+    return f"{image_topic.rpartition('/')[0]}/camera_info"
+
+
+def valid_name(name: str) -> str:
+    if len(name) > 64 or not re.fullmatch(_PART, name):
+        raise ValueError(
+            f"{name!r:.80} is not a ROS name; use up to 64 letters, digits and single "
+            "underscores, starting with a letter"
+        )
+    return name
+
+
+def absolute_topic(topic: str) -> str:
+    """A topic as seen from the root namespace, whether or not it was typed with its first slash."""
+    topic = "/" + topic.removeprefix("/")
+    if len(topic) > 180 or not re.fullmatch(f"(?:/_?{_PART})+", topic):
+        raise ValueError(f"{topic!r:.80} is not a ROS topic; write it like /camera/image_raw")
+    return topic
+
+
+Name = Annotated[str, AfterValidator(valid_name)]
+Topic = Annotated[str, AfterValidator(absolute_topic)]

@@ -1,0 +1,177 @@
+"""The rig file: cameras, the experts that read them, and the fusion settings."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field, ValidationError, model_validator
+
+from seg_fusion_ros.devices import Device
+from seg_fusion_ros.errors import FileError, SetupError
+from seg_fusion_ros.experts.card import CARD_FILE, Card, read_card
+from seg_fusion_ros.experts.classes import ClassNames, SemanticClass, with_colors
+from seg_fusion_ros.files import read_yaml
+from seg_fusion_ros.fusion.methods import METHODS
+from seg_fusion_ros.fusion.rule import MAX_EXPERTS
+from seg_fusion_ros.fusion.settings import FusionSettings
+from seg_fusion_ros.names import Name, Topic, camera_info_beside
+from seg_fusion_ros.resources import models_folder, rigs_folder
+from seg_fusion_ros.schema import AnyCase, Schema, Version, explain
+from seg_fusion_ros.sensors.picture import MODALITIES, Modality
+
+DEFAULT_RIG = "indoor"
+
+
+class CameraEntry(Schema):
+    topic: Topic
+    modality: Annotated[Modality, AnyCase] | None = None
+    """Needed unless the camera is named after it."""
+    camera_info: Topic | None = None
+
+
+class ExpertEntry(Schema):
+    model: Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00]*$")]
+    """A folder, relative to the rig file, or the name of a shipped model."""
+    cameras: Annotated[tuple[Name, ...], Field(min_length=1, max_length=1)] | None = None
+    """Needed unless the expert is named after its camera."""
+    device: Annotated[Device, AnyCase] | None = None
+    threads: Annotated[int, Field(ge=1, le=64)] = 1
+
+
+class RigFile(Schema):
+    version: Version = 1
+    classes: ClassNames | None = None
+    cameras: Annotated[dict[Name, CameraEntry], Field(min_length=1, max_length=MAX_EXPERTS)]
+    experts: Annotated[dict[Name, ExpertEntry], Field(min_length=1, max_length=MAX_EXPERTS)]
+    fusion: FusionSettings = FusionSettings()
+
+    @model_validator(mode="after")
+    def _names_refer_to_something(self) -> "RigFile":
+        for name, camera in self.cameras.items():
+            if camera.modality is None and name.lower() not in MODALITIES:
+                raise ValueError(f"cameras.{name}.modality: set it to {' or '.join(MODALITIES)}")
+        for name, expert in self.experts.items():
+            for wanted in expert.cameras or (name,):
+                if wanted not in self.cameras:
+                    raise ValueError(
+                        f"experts.{name}.cameras: there is no camera '{wanted}'; "
+                        f"set it to one of [{', '.join(self.cameras)}]"
+                    )
+        if self.fusion.reference not in (None, *self.experts):
+            raise ValueError(f"fusion.reference: set it to one of {', '.join(self.experts)}")
+        return self
+
+
+class Overrides(Schema):
+    """What a launch argument or a node parameter changes in a rig. Empty text changes nothing."""
+
+    method: str = Field("", description=f"How to fuse: {', '.join(METHODS)}.")
+    device: str = Field("", description="Where to compute: auto, cpu or cuda.")
+    rgb_topic: str = Field("", description="The RGB camera's Image topic.")
+    depth_topic: str = Field("", description="The depth camera's Image topic.")
+    thermal_topic: str = Field("", description="The thermal camera's Image topic.")
+
+
+NO_OVERRIDES = Overrides()
+
+
+@dataclass(frozen=True)
+class Camera:
+    name: str
+    modality: Modality
+    topic: str
+    info_topic: str
+
+
+@dataclass(frozen=True)
+class Rig:
+    path: Path
+    file: RigFile
+
+    @property
+    def expert_names(self) -> list[str]:
+        """The reference first, then as the file lists them."""
+        return sorted(self.file.experts, key=lambda name: name != self.file.fusion.reference)
+
+    @property
+    def cameras(self) -> dict[str, Camera]:
+        return {
+            name: Camera(
+                name,
+                entry.modality or MODALITIES[MODALITIES.index(name.lower())],
+                entry.topic,
+                entry.camera_info or camera_info_beside(entry.topic),
+            )
+            for name, entry in self.file.cameras.items()
+        }
+
+    def camera_of(self, expert: str) -> Camera:
+        return self.cameras[(self._entry(expert).cameras or (expert,))[0]]
+
+    def device_of(self, expert: str) -> Device:
+        return self._entry(expert).device or self.file.fusion.device
+
+    def folder_of(self, expert: str) -> Path:
+        model = self._entry(expert).model
+        own = self.path.parent / Path(model).expanduser()
+        for folder in (own, models_folder() / model):
+            if (folder / CARD_FILE).is_file():
+                return folder
+        shipped = ", ".join(sorted(p.parent.name for p in models_folder().glob(f"*/{CARD_FILE}")))
+        raise FileError(
+            f"{self.path}: experts.{expert}.model: there is no {own / CARD_FILE}; "
+            f"give an expert folder, or one of {shipped}"
+        )
+
+    def card_of(self, expert: str) -> Card:
+        card, camera = read_card(self.folder_of(expert)), self.camera_of(expert)
+        if (reads := [spec.modality for spec in card.inputs]) != [camera.modality]:
+            raise FileError(
+                f"{self.path}: experts.{expert}.model: reads {' and '.join(reads)}, but the camera "
+                f"'{camera.name}' gives {camera.modality}; change the model or the camera"
+            )
+        return card
+
+    def classes(self) -> tuple[SemanticClass, ...]:
+        """The meaning of the label ids: the rig's own list, or else the reference's."""
+        if self.file.classes:
+            return with_colors(self.file.classes)
+        return self.card_of(self.expert_names[0]).classes
+
+    def _entry(self, expert: str) -> ExpertEntry:
+        if expert not in self.file.experts:
+            choices = ", ".join(self.file.experts)
+            raise FileError(f"{self.path}: experts: has no '{expert}'; choose from {choices}")
+        return self.file.experts[expert]
+
+
+def load_rig(name_or_file: str | Path, overrides: Overrides = NO_OVERRIDES) -> Rig:
+    built_in = {path.stem: path for path in sorted(rigs_folder().glob("*.yaml"))}
+    path = Path(name_or_file).expanduser()
+    if not path.is_file():
+        if (name := str(name_or_file).lower()) not in built_in:
+            raise FileError(
+                f"{path}: no such rig file; give a file or one of {', '.join(built_in)}"
+            )
+        path = built_in[name]
+    return _overridden(Rig(path.absolute(), read_yaml(path, RigFile)), overrides)
+
+
+def _overridden(rig: Rig, overrides: Overrides) -> Rig:
+    content = rig.file.model_dump()
+    for key, value in overrides.model_dump(exclude_defaults=True).items():
+        if not key.endswith("_topic"):
+            content["fusion"][key] = value
+            continue
+        modality = key.removesuffix("_topic")
+        names = [camera.name for camera in rig.cameras.values() if camera.modality == modality]
+        if len(names) != 1:
+            raise SetupError(
+                f"{key}: the rig {rig.path} has {len(names)} {modality} cameras, not one; "
+                "choose another rig, or set the topic in the rig file"
+            )
+        content["cameras"][names[0]]["topic"] = value
+    try:
+        return Rig(rig.path, RigFile.model_validate(content))
+    except ValidationError as error:
+        raise SetupError(f"bad argument for {explain(error)}") from error

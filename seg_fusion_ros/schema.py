@@ -1,0 +1,68 @@
+"""What the validated formats share: a strict base model, field types and readable errors."""
+
+import difflib
+from typing import Annotated, Any
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    ValidationError,
+    model_validator,
+)
+
+_ERRORS_SHOWN = 5
+
+
+def _lower(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _known_version(version: int) -> int:
+    if version != 1:
+        raise ValueError(f"this release reads version 1, not {version}; upgrade seg_fusion_ros")
+    return version
+
+
+AnyCase = BeforeValidator(_lower)
+Version = Annotated[int, AfterValidator(_known_version)]
+
+
+class Schema(BaseModel):
+    """An immutable record that refuses unknown keys, so that a typo is never ignored."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_unknown_keys(cls, value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value
+        known = list(cls.model_fields)
+        if "version" in known and str(value.get("version", "")).isdecimal():
+            _known_version(int(value["version"]))  # A newer format explains its unknown keys.
+        for key in value:
+            if key not in known:
+                near = difflib.get_close_matches(str(key).lower(), known, n=1)
+                cure = f"did you mean '{near[0]}'?" if near else f"use {', '.join(known)}"
+                raise ValueError(f"unknown key '{str(key)[:80]}'; {cure}")
+        return value
+
+
+def explain(error: ValidationError) -> str:
+    """Turn a validation error into 'key: cause and cure' clauses."""
+    clauses = []
+    for item in error.errors()[:_ERRORS_SHOWN]:
+        key = ".".join(str(part)[:80] for part in item["loc"])
+        if item["type"] == "missing":
+            cause = "is missing; add it"
+        elif item["type"] == "value_error":
+            cause = str(item["ctx"]["error"])
+        elif item["type"] in ("model_type", "dict_type"):
+            cause = "should be a block of 'key: value' lines"
+        else:
+            found = item["input"]
+            cause = item["msg"] + (f", not {found!r:.60}" if isinstance(found, str) else "")
+        clauses.append(f"{key}: {cause}" if key else cause)
+    return "; ".join(clauses)

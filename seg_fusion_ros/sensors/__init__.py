@@ -1,0 +1,1 @@
+"""Camera pictures: decoding, resizing and drawing."""

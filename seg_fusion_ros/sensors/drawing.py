@@ -1,0 +1,99 @@
+"""Pictures and labels as RGB images for people."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from seg_fusion_ros.sensors.picture import Picture, Size, resize, resize_nearest, size_of, stretch
+
+Color = tuple[int, int, int]
+Rgb = NDArray[Any]
+"""(H, W, 3) uint8"""
+
+_FONT = cv2.FONT_HERSHEY_SIMPLEX
+_LABEL_OPACITY = 0.55
+_MAX_LEGEND_ROWS = 3
+
+
+def displayable(picture: Picture, size: Size) -> Rgb:
+    """Depth is bright when near and black where invalid. Thermal is bright when warm."""
+    if picture.modality == "rgb":
+        return resize(picture.pixels, size)
+    if picture.modality == "thermal":
+        grey = stretch(resize(picture.pixels.astype(np.float32), size), 0.5)
+    else:
+        depth_m = resize_nearest(picture.pixels, size)
+        grey = (depth_m > 0) * (4 / (4 + depth_m))
+    return cv2.cvtColor(cv2.convertScaleAbs(grey, alpha=255), cv2.COLOR_GRAY2RGB)
+
+
+def caption(image: Rgb, text: str) -> None:
+    """Write a line of text across the top, in place."""
+    line_px = _line_px(image)
+    image[:line_px] //= 3
+    _write(image, text, 4, 0, line_px)
+
+
+class Palette:
+    """Unknown pixels are black."""
+
+    def __init__(self, names: Sequence[str], colors: Sequence[Color]) -> None:
+        self._names, self._colors = names, colors
+        self._table = np.zeros((256, 1, 3), np.uint8)
+        self._table[: len(colors), 0] = colors
+
+    def colorize(self, labels: NDArray[np.uint8]) -> Rgb:
+        return cv2.LUT(cv2.cvtColor(labels, cv2.COLOR_GRAY2RGB), self._table)
+
+    def overlay(self, labels: NDArray[np.uint8], picture: Picture | None, title: str) -> Rgb:
+        image = self.colorize(labels)
+        if picture is not None:
+            backdrop = displayable(picture, size_of(labels))
+            image = cv2.addWeighted(image, _LABEL_OPACITY, backdrop, 1 - _LABEL_OPACITY, 0)
+        caption(image, title)
+        self._legend(image, labels)
+        return image
+
+    def _legend(self, image: Rgb, labels: NDArray[np.uint8]) -> None:
+        """Every class where that fits, so the legend holds still; else those in the picture."""
+        line_px = _line_px(image)
+        rows = self._wrap(range(len(self._names)), image.shape[1], line_px)
+        if len(rows) > _MAX_LEGEND_ROWS:
+            present = [int(k) for k in np.unique(labels[::4, ::4]) if k < len(self._names)]
+            rows = self._wrap(present, image.shape[1], line_px)[:_MAX_LEGEND_ROWS]
+        top = max(image.shape[0] - len(rows) * line_px, 0)
+        image[top:] //= 3
+        for number, row in enumerate(rows):
+            y = top + number * line_px
+            for x, k in row:
+                image[y + 3 : y + line_px - 3, x : x + line_px - 6] = self._colors[k]
+                _write(image, self._names[k], x + line_px - 3, y, line_px)
+
+    def _wrap(self, ids: Sequence[int], width: int, line_px: int) -> list[list[tuple[int, int]]]:
+        """Rows of (x, class id)."""
+        rows: list[list[tuple[int, int]]] = [[]]
+        x = 4
+        for k in ids:
+            span = line_px + 4 + cv2.getTextSize(self._names[k], _FONT, _scale(line_px), 1)[0][0]
+            if rows[-1] and x + span > width:
+                rows.append([])
+                x = 4
+            rows[-1].append((x, k))
+            x += span
+        return rows
+
+
+def _line_px(image: Rgb) -> int:
+    return max(14, int(image.shape[1]) // 28)
+
+
+def _scale(line_px: int) -> float:
+    return line_px / 40
+
+
+def _write(image: Rgb, text: str, x: int, top: int, line_px: int) -> None:
+    origin = (x, top + line_px * 3 // 4)
+    cv2.putText(image, text, origin, _FONT, _scale(line_px), (255, 255, 255), 1, cv2.LINE_AA)

@@ -1,0 +1,75 @@
+"""A decoded camera picture, in the one form that each modality takes inside the package."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+Modality = Literal["rgb", "depth", "thermal"]
+MODALITIES: tuple[Modality, ...] = get_args(Modality)
+Size = tuple[int, int]
+"""Width and height in pixels."""
+
+MAX_SIDE = 8192
+
+
+@dataclass(frozen=True)
+class Intrinsics:
+    """Pinhole parameters as fractions of the width (x) and height (y), so resizing keeps them."""
+
+    fx: float
+    fy: float
+    cx: float = 0.5
+    cy: float = 0.5
+
+    @staticmethod
+    def centred(focal_ratio: float, size: Size) -> "Intrinsics":
+        """Square pixels, with a focal length of `focal_ratio` times the width."""
+        return Intrinsics(focal_ratio, focal_ratio * size[0] / size[1])
+
+    def within(self, left: float, top: float, width: float, height: float) -> "Intrinsics":
+        """The intrinsics of a window, given in fractions of the picture."""
+        return Intrinsics(
+            self.fx / width, self.fy / height, (self.cx - left) / width, (self.cy - top) / height
+        )
+
+
+@dataclass(frozen=True)
+class Picture:
+    """rgb: (H, W, 3) uint8. depth: (H, W) float32 metres, 0 if invalid. thermal: (H, W) counts."""
+
+    modality: Modality
+    pixels: NDArray[Any]
+    intrinsics: Intrinsics | None = None
+
+    @property
+    def size(self) -> Size:
+        return size_of(self.pixels)
+
+
+def size_of(array: NDArray[Any]) -> Size:
+    return array.shape[1], array.shape[0]
+
+
+def resize(pixels: NDArray[Any], size: Size) -> NDArray[Any]:
+    """Resize without aliasing. Halving first is several times faster than a general area filter."""
+    while pixels.shape[1] >= 2 * size[0] and pixels.shape[0] >= 2 * size[1]:
+        half = (pixels.shape[1] // 2, pixels.shape[0] // 2)
+        pixels = cv2.resize(pixels, half, interpolation=cv2.INTER_AREA)
+    return cv2.resize(pixels, size, interpolation=cv2.INTER_LINEAR)
+
+
+def resize_nearest(pixels: NDArray[Any], size: Size) -> NDArray[Any]:
+    """Resize without mixing values, as labels and depth with holes need."""
+    return cv2.resize(pixels, size, interpolation=cv2.INTER_NEAREST_EXACT)
+
+
+def stretch(values: NDArray[np.float32], tail_percent: float) -> NDArray[np.float32]:
+    """(H, W) values mapped to 0..1 between two percentiles. A constant picture gives zeros."""
+    ranked = np.sort(values[::3, ::3], axis=None)
+    tail = int(len(ranked) * tail_percent / 100)
+    low, high = float(ranked[tail]), float(ranked[-1 - tail])
+    stretched: NDArray[np.float32] = np.clip((values - low) / max(high - low, 1.0), 0.0, 1.0)
+    return stretched

@@ -1,0 +1,1 @@
+"""Training and export of experts. Needs the torch extra."""

@@ -1,0 +1,70 @@
+"""From a torch module to a compact ONNX file."""
+
+import numpy as np
+import onnx
+import torch
+from onnx import helper, numpy_helper
+from onnxscript import optimizer
+from torch import nn
+
+from seg_fusion_ros.experts.card import Input
+from seg_fusion_ros.experts.preprocessing import channels
+
+_OPSET = 18
+_IR_VERSION = 9  # What ONNX Runtime 1.16 reads.
+_MIN_PACKED_VALUES = 4096
+
+
+def export_onnx(network: nn.Module, spec: Input) -> bytes:
+    """The network as ONNX, for one picture at the card's size."""
+    example = torch.zeros(1, channels(spec), spec.height, spec.width)
+    # Without the exporter's optimiser the file keeps torch's parameter names and batch norms, so
+    # the weights can be read back. The runtime folds the norms when it loads the file.
+    program = torch.onnx.export(
+        network.eval(),
+        (example,),
+        input_names=[spec.modality],
+        output_names=["logits"],
+        opset_version=_OPSET,
+        dynamo=True,
+        optimize=False,
+        verbose=False,
+    )
+    assert program is not None
+    optimizer.fold_constants(program.model)
+    optimizer.remove_unused_nodes(program.model)
+    model: onnx.ModelProto = program.model_proto
+    model.ir_version = _IR_VERSION
+    _strip_metadata(model)
+    _pack_weights(model.graph)
+    onnx.checker.check_model(model)
+    return bytes(model.SerializeToString())
+
+
+def _strip_metadata(model: onnx.ModelProto) -> None:
+    """The exporter records stack traces, which hold the paths of the training machine."""
+    graph = model.graph
+    graph.ClearField("value_info")
+    for part in (model, graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
+        part.ClearField("metadata_props")
+        part.ClearField("doc_string")
+
+
+def _pack_weights(graph: onnx.GraphProto) -> None:
+    """Store large 1x1 kernels as 8 bits with a scale per filter: a quarter of the file size.
+
+    The runtime unpacks them once, when it loads the file, and computes in float32. The other
+    kernels are small and less tolerant, so they stay as they are.
+    """
+    for initializer in list(graph.initializer):
+        kernel = numpy_helper.to_array(initializer)
+        if kernel.shape[2:] != (1, 1) or kernel.size < _MIN_PACKED_VALUES:
+            continue
+        name = initializer.name
+        scale = np.maximum(np.abs(kernel).max(axis=1, keepdims=True), 1e-12) / 127
+        packed = np.rint(kernel / scale).astype(np.int8)
+        initializer.CopyFrom(numpy_helper.from_array(packed, f"{name}.int8"))
+        graph.initializer.append(numpy_helper.from_array(scale.astype(np.float32), f"{name}.scale"))
+        cast = helper.make_node("Cast", [f"{name}.int8"], [f"{name}.f"], to=onnx.TensorProto.FLOAT)
+        graph.node.insert(0, cast)
+        graph.node.insert(1, helper.make_node("Mul", [f"{name}.f", f"{name}.scale"], [name]))

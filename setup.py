@@ -1,0 +1,45 @@
+from glob import glob
+
+from setuptools import find_packages, setup
+
+PACKAGE = "seg_fusion_ros"
+SHARED = {
+    "launch": "*.launch.py",
+    "config": "*.*",
+    "config/rigs": "*.yaml",
+    **{folder.rstrip("/"): "*.*" for folder in sorted(glob("models/*/"))},
+}
+
+setup(
+    name=PACKAGE,
+    version="0.1.0",
+    description="Calibrated fusion of semantic segmentation from RGB, depth and thermal cameras.",
+    license="Apache-2.0",
+    python_requires=">=3.10",
+    packages=find_packages(include=[PACKAGE, f"{PACKAGE}.*"]),
+    data_files=[
+        ("share/ament_index/resource_index/packages", [f"resource/{PACKAGE}"]),
+        (f"share/{PACKAGE}", ["package.xml"]),
+        *((f"share/{PACKAGE}/{path}", glob(f"{path}/{files}")) for path, files in SHARED.items()),
+    ],
+    install_requires=[
+        "numba>=0.60",
+        "numpy>=1.26",
+        "onnxruntime>=1.17",
+        "opencv-python-headless>=4.11",
+        "pillow>=9.1",
+        "pydantic>=2.6",
+        "PyYAML>=6",
+        "rich>=13",
+        "rosbags>=0.10",
+        "scipy>=1.11",
+        "typer>=0.16",
+    ],
+    extras_require={
+        "ros": ["ros-rclpy[fastrtps]", "ros-diagnostic-msgs", "ros-sensor-msgs", "ros-std-msgs"],
+        "torch": ["onnx>=1.17", "onnxscript>=0.5", "timm>=1.0", "torch>=2.9"],
+        "test": ["hypothesis", "onnx>=1.17", "psutil", "pytest>=8"],
+        "lint": ["import-linter", "mypy", "ruff", "types-PyYAML"],
+    },
+    entry_points={"console_scripts": [f"seg-fusion = {PACKAGE}.cli.main:main"]},
+)
