@@ -1,0 +1,1 @@
+"""The seg-fusion command: one file per subcommand."""

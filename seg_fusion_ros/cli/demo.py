@@ -1,0 +1,57 @@
+"""seg-fusion demo"""
+
+import time
+from pathlib import Path
+from typing import Annotated
+
+import cv2
+import typer
+from rich.live import Live
+
+from seg_fusion_ros.cli.terminal import RIG_HELP, Force, console
+from seg_fusion_ros.data.sources import SIMULATOR, is_simulated
+from seg_fusion_ros.files import claim_outputs
+from seg_fusion_ros.rig import load_rig
+from seg_fusion_ros.supervisor import require_ros
+
+
+def demo(
+    rig: Annotated[str, typer.Option(help=RIG_HELP)] = "sim",
+    data: Annotated[str, typer.Option(help="A data set split folder to play.")] = SIMULATOR,
+    seconds: Annotated[
+        float | None,
+        typer.Option(min=1, max=3600, help="Scored time. Default: 30, or a lap of data per phase."),
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="Default: a new folder under demo-output.")
+    ] = None,
+    force: Force = False,
+) -> None:
+    """Start the real nodes and play a story: night falls, an expert dies and returns."""
+    loaded = load_rig(rig)
+    out = out or Path("demo-output", time.strftime("%Y-%m-%d_%H-%M-%S"))
+    video, summary, log = out / "demo.mp4", out / "summary.json", out / "nodes.log"
+    claim_outputs([video, summary, log], force)
+    require_ros()
+    from seg_fusion_ros.demo import report, show  # Imports rclpy.
+    from seg_fusion_ros.demo.scoring import Score
+
+    cv2.setNumThreads(1)
+    experts = loaded.expert_names
+    console.print(f"Playing {data} through {', '.join(experts)} and the fusion node.")
+    announced: list[str] = []
+    with Live(console=console, transient=True, refresh_per_second=4) as live:
+
+        def on_update(scores: list[Score], diagnosis: str) -> None:
+            if console.is_terminal:
+                live.update(report.table(scores, experts, diagnosis))
+            elif scores[-1].title not in announced:
+                announced.append(scores[-1].title)
+                console.print(f"phase: {scores[-1].title}")
+
+        scores = show.show(loaded, data, seconds, show.Files(video, log), on_update)
+
+    report.write_summary(summary, data, scores, experts)
+    console.print(report.table(scores, experts), soft_wrap=False)
+    console.print(report.headline(scores[0], experts, synthetic=is_simulated(data)))
+    console.print(f"Video: {video}")

@@ -1,0 +1,33 @@
+"""The entry point: it registers the subcommands and turns our errors into one line."""
+
+import signal
+import sys
+
+import typer
+
+from seg_fusion_ros.cli.calibrate import calibrate
+from seg_fusion_ros.cli.demo import demo
+from seg_fusion_ros.cli.play import play
+from seg_fusion_ros.cli.run import run
+from seg_fusion_ros.cli.train import train
+from seg_fusion_ros.errors import EXIT_BAD_INPUT, SegFusionError
+
+app = typer.Typer(
+    help="Calibrated fusion of semantic segmentation from RGB, depth and thermal cameras.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (demo, run, play, train, calibrate):
+    app.command()(command)
+
+
+def main() -> None:
+    # Unwind as for Ctrl-C, so that nodes are stopped and half-written files are removed.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    try:
+        app(prog_name="seg-fusion")
+    except (SegFusionError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(EXIT_BAD_INPUT)

@@ -1,0 +1,23 @@
+"""seg-fusion play"""
+
+from typing import Annotated
+
+import typer
+
+from seg_fusion_ros.cli.terminal import RIG_HELP, console
+from seg_fusion_ros.plan import Plan
+from seg_fusion_ros.rig import load_rig
+from seg_fusion_ros.supervisor import supervise
+
+
+def play(
+    source: Annotated[str, typer.Argument(help="A data set split folder, a bag, or sim.")],
+    rig: Annotated[str, typer.Option(help=RIG_HELP)],
+    rate: Annotated[
+        float | None,
+        typer.Option(min=0.01, max=1000, help="Hz; 10 for a split, 15 for sim. Not for bags."),
+    ] = None,
+) -> None:
+    """Publish a source on the rig's camera topics, over and over."""
+    player = Plan(load_rig(rig)).player(source, rate_hz=rate or 0.0)
+    supervise([player], console.print)

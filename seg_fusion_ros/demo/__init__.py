@@ -1,0 +1,1 @@
+"""The demo: a scripted story over the real nodes."""

@@ -1,0 +1,77 @@
+"""Scores what arrived on the topics against the ground truth that was published."""
+
+import math
+import statistics
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seg_fusion_ros.experts.classes import class_order
+from seg_fusion_ros.experts.tensor import read_tensor
+from seg_fusion_ros.fusion.kernels.cpu import CpuKernel
+from seg_fusion_ros.fusion.methods import average
+from seg_fusion_ros.metrics import confusion, mean_iou
+from seg_fusion_ros.names import GROUND_TRUTH, expert_topic
+from seg_fusion_ros.nodes.monitor import Observation
+from seg_fusion_ros.rig import Rig
+from seg_fusion_ros.sensors.decoding import unpack
+from seg_fusion_ros.sensors.picture import resize_nearest, size_of
+
+FUSED = "labels topic"
+
+
+@dataclass
+class Score:
+    """Of one phase."""
+
+    title: str
+    played: int = 0
+    latencies_ms: list[float] = field(default_factory=list)
+    setups: Counter[tuple[str, str]] = field(default_factory=Counter)
+    counts: dict[str, NDArray[np.int64]] = field(default_factory=dict)
+
+    @property
+    def usual_setup(self) -> tuple[str, str]:
+        """The method and experts that most frames named."""
+        return self.setups.most_common(1)[0][0] if self.setups else ("", "")
+
+    @property
+    def latency_ms(self) -> float | None:
+        return round(statistics.median(self.latencies_ms), 1) if self.latencies_ms else None
+
+    def miou(self, name: str) -> float | None:
+        score = mean_iou(self.counts[name]) if name in self.counts else math.nan
+        return None if math.isnan(score) else round(score, 2)
+
+
+class Scorer:
+    def __init__(self, rig: Rig) -> None:
+        names = [entry.name for entry in rig.classes()]
+        self._classes = len(names)
+        self._orders = {e: class_order(rig.card_of(e).class_names, names) for e in rig.expert_names}
+        self._kernel = CpuKernel()
+        self._alone = average.rule([None], len(names))
+        self._kernel.fuse([np.ones((1, 1, len(names)), np.uint8)], lambda _: self._alone, (1, 1))
+
+    def add(self, score: Score, seen: Observation) -> None:
+        """Each expert alone is scored on the frames that have labels, so the figures compare."""
+        score.played += 1
+        if seen.labels_at_ns is None:
+            return
+        score.latencies_ms.append((seen.labels_at_ns - seen.stamp_ns) / 1e6)
+        if seen.status:
+            score.setups[seen.status["method"], seen.status["experts"]] += 1
+        if GROUND_TRUTH not in seen.images:
+            return
+        truth = unpack(seen.images[GROUND_TRUTH], np.uint8, 1)[:, :, 0]
+        size = size_of(truth)
+        predictions = {FUSED: resize_nearest(unpack(seen.images["labels"], np.uint8, 1), size)}
+        for name, order in self._orders.items():
+            if (image := seen.images.get(expert_topic(name, "probabilities"))) is not None:
+                tensor = read_tensor(image, self._classes).take(order, axis=2)
+                predictions[name], _ = self._kernel.fuse([tensor], lambda _: self._alone, size)
+        for name, labels in predictions.items():
+            counts = confusion(truth, labels, self._classes)
+            score.counts[name] = score.counts.get(name, 0) + counts

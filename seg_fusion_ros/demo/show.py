@@ -1,0 +1,112 @@
+"""Runs the story over real processes, and scores and films what comes out."""
+
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from seg_fusion_ros.confinement import private_domain
+from seg_fusion_ros.data.playlist import Playlist, open_playlist
+from seg_fusion_ros.data.sources import SIMULATOR
+from seg_fusion_ros.data.split import label_table
+from seg_fusion_ros.demo.scoring import Score, Scorer
+from seg_fusion_ros.demo.story import Phase, story
+from seg_fusion_ros.demo.video import Video, recording
+from seg_fusion_ros.errors import SetupError
+from seg_fusion_ros.nodes.monitor import Monitor, monitoring, scored_topics
+from seg_fusion_ros.plan import Plan
+from seg_fusion_ros.rig import Rig
+from seg_fusion_ros.supervisor import Supervisor
+
+_SIMULATED_PHASE_S = 6.0
+_LONGEST_LAP_S = 30.0
+_PATIENCE_S = 90.0  # The very first start compiles the kernel and the simulator.
+_GLANCE_S = 0.02
+
+OnUpdate = Callable[[list[Score], str], None]
+"""(the scores so far, what the diagnostics say)"""
+
+
+@dataclass(frozen=True)
+class Files:
+    video: Path
+    log: Path
+
+
+def show(rig: Rig, source: str, seconds: float | None, files: Files, on: OnUpdate) -> list[Score]:
+    playlist = open_playlist(source, rig)
+    label_table(source, playlist.classes, rig.classes(), f"the rig {rig.path.stem}")
+    playlist.sample(0, playlist.rate_hz, "day")  # A source that cannot be read fails here.
+    plan = Plan(rig)
+    processes = [*plan.graph(), plan.player(source, light="day")]
+    scorer = Scorer(rig)
+    topics = [*scored_topics(rig), "overlay", *(camera.topic for camera in rig.cameras.values())]
+
+    with ExitStack() as stack:
+        stack.enter_context(private_domain())
+        video = stack.enter_context(recording(files.video, rig, playlist.rate_hz))
+        supervisor = stack.enter_context(Supervisor(stack.enter_context(files.log.open("wb"))))
+        for process in processes:
+            supervisor.start(process)
+        monitor = stack.enter_context(monitoring(topics))
+        phases = story(plan, supervisor, monitor, has_night=source == SIMULATOR)
+        stage = _Stage(supervisor, monitor, scorer, video, files.log, on)
+        for phase in phases:
+            stage.play(phase, _frames_per_phase(playlist, seconds, len(phases)))
+    return stage.scores
+
+
+def _frames_per_phase(playlist: Playlist, seconds: float | None, phases: int) -> int:
+    """By default each phase of a data set is one lap, so that all score the same frames."""
+    if seconds is not None:
+        return max(round(seconds * playlist.rate_hz / phases), 1)
+    if playlist.lap is None:
+        return round(_SIMULATED_PHASE_S * playlist.rate_hz)
+    return min(playlist.lap, round(_LONGEST_LAP_S * playlist.rate_hz))
+
+
+class _Stage:
+    def __init__(
+        self,
+        supervisor: Supervisor,
+        monitor: Monitor,
+        scorer: Scorer,
+        video: Video,
+        log: Path,
+        on_update: OnUpdate,
+    ) -> None:
+        self.scores: list[Score] = []
+        self._supervisor, self._monitor, self._scorer = supervisor, monitor, scorer
+        self._video, self._log, self._on_update = video, log, on_update
+
+    def play(self, phase: Phase, frames: int) -> None:
+        previous = self.scores[-1].title if self.scores else None
+        score = Score(phase.title)
+        self.scores.append(score)
+        phase.begin()
+        start_ns: int | None = None
+        progress_s = time.monotonic()
+        while score.played < frames:
+            if start_ns is None and phase.ready():
+                start_ns = time.time_ns()
+            for seen in self._monitor.observe(_GLANCE_S):
+                if start_ns is not None and seen.stamp_ns >= start_ns and score.played < frames:
+                    self._scorer.add(score, seen)
+                    progress_s = time.monotonic()
+                if title := phase.title if score.played else previous:
+                    self._video.add(seen, title)
+            self._check(phase, progress_s)
+            self._on_update(self.scores, self._monitor.diagnosis)
+
+    def _check(self, phase: Phase, progress_s: float) -> None:
+        for name, child in self._supervisor.children.items():
+            if child.poll() is not None:
+                lines = self._log.read_text(errors="replace").splitlines()
+                causes = [line for line in lines if line.startswith("error: ")] or lines[-1:]
+                cause = "; ".join(line.removeprefix("error: ") for line in causes)
+                raise SetupError(f"{name} ended early: {cause} (see {self._log})")
+        if time.monotonic() - progress_s > _PATIENCE_S:
+            raise SetupError(
+                f"the phase '{phase.title}' is stalled: {self._monitor.diagnosis} (see {self._log})"
+            )

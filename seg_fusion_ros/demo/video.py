@@ -1,0 +1,59 @@
+"""The demo's video: the cameras beside the overlay."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from seg_fusion_ros.errors import FileError
+from seg_fusion_ros.files import replacing
+from seg_fusion_ros.nodes.monitor import Observation
+from seg_fusion_ros.rig import Rig
+from seg_fusion_ros.sensors.decoding import decode
+from seg_fusion_ros.sensors.drawing import caption, displayable
+
+_WIDTH, _HEIGHT = 640, 480
+_TITLE_PX = 32
+
+
+class Video:
+    def __init__(self, path: Path, rig: Rig, rate_hz: float) -> None:
+        self._cameras = list(rig.cameras.values())
+        rows = max(len(self._cameras), 2)
+        self._tile = (_WIDTH // rows // 2 * 2, _HEIGHT // rows)  # The codec needs an even width.
+        self._canvas = np.zeros((_TITLE_PX + _HEIGHT, self._tile[0] + _WIDTH, 3), np.uint8)
+        size = (self._canvas.shape[1], self._canvas.shape[0])
+        self._writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"mp4v"), rate_hz, size)
+        if not self._writer.isOpened():
+            raise FileError(
+                f"{path.parent}: OpenCV cannot write an MP4 there; choose another --out"
+            )
+
+    def add(self, seen: Observation, title: str) -> None:
+        """A picture that did not arrive keeps its last one, as in a viewer."""
+        width, height = self._tile
+        self._canvas[:_TITLE_PX] = 0
+        caption(self._canvas, title)
+        for row, camera in enumerate(self._cameras):
+            if (image := seen.images.get(camera.topic)) is not None:
+                tile = displayable(decode(image, camera.modality), self._tile)
+                caption(tile, camera.name)
+                self._canvas[_TITLE_PX + row * height :][:height, :width] = tile
+        if (image := seen.images.get("overlay")) is not None:
+            self._canvas[_TITLE_PX:, width:] = displayable(decode(image, "rgb"), (_WIDTH, _HEIGHT))
+        self._writer.write(cv2.cvtColor(self._canvas, cv2.COLOR_RGB2BGR))
+
+    def close(self) -> None:
+        self._writer.release()
+
+
+@contextmanager
+def recording(path: Path, rig: Rig, rate_hz: float) -> Iterator[Video]:
+    with replacing(path) as draft:
+        video = Video(draft, rig, rate_hz)
+        try:
+            yield video
+        finally:
+            video.close()

@@ -1,0 +1,158 @@
+"""The fusion node: it feeds the engine from DDS, and publishes what the engine fuses."""
+
+import math
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
+from rcl_interfaces.msg import SetParametersResult
+from rclpy.parameter import Parameter
+from sensor_msgs.msg import Image
+from std_msgs.msg import String
+
+from seg_fusion_ros.experts.classes import palette_of
+from seg_fusion_ros.fusion.diagnosis import diagnose
+from seg_fusion_ros.fusion.engine import Engine, Job
+from seg_fusion_ros.fusion.kernels import open_kernel
+from seg_fusion_ros.fusion.methods import known_method
+from seg_fusion_ros.names import FUSION_NODE, HEARTBEATS, expert_node, expert_topic
+from seg_fusion_ros.nodes import messages, qos
+from seg_fusion_ros.nodes.approximate import ApproximateSynchroniser
+from seg_fusion_ros.nodes.outputs import Outputs
+from seg_fusion_ros.nodes.rig_node import RigNode, run
+from seg_fusion_ros.nodes.views import Views
+
+_DIAGNOSTICS_PERIOD_S = 1.0
+_TENSOR_QUEUE = 4
+
+
+class FusionNode(RigNode):
+    def __init__(self) -> None:
+        super().__init__(FUSION_NODE, changeable=("method",))
+        settings, classes = self.rig.file.fusion, self.rig.classes()
+        self._engine = Engine(
+            [entry.name for entry in classes],
+            self.rig.expert_names,
+            settings,
+            open_kernel(settings.device),
+            ApproximateSynchroniser(settings) if settings.sync == "approximate" else None,
+        )
+        self._engine_changed = threading.Condition()
+        self._links: dict[str, tuple[Any, qos.Follower]] = {}
+        self._states: dict[str, str] = {}
+        self._diagnosed_s = -math.inf
+        self._outputs = Outputs(self)
+        self._views = Views(self, palette_of(classes))
+        self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", 10)
+
+        self.set_parameters([Parameter("method", value=settings.method)])
+        self.add_on_set_parameters_callback(self._on_parameters)
+        self.create_subscription(DiagnosticStatus, HEARTBEATS, self._on_heartbeat, qos.HEARTBEAT_IN)
+        self.every(qos.FOLLOW_PERIOD_S, self._tick)
+        self.start_worker(self._work)
+        self.start_worker(self._views.work)
+        self.get_logger().info(f"method {settings.method} on {self._engine.kernel.device}")
+
+    def wake_workers(self) -> None:
+        self._views.close()
+        with self._engine_changed:
+            self._engine_changed.notify()
+
+    def _work(self) -> None:
+        while (job := self._next_job()) is not None:
+            frame = self._engine.fuse(job)
+            self._outputs.publish(frame)
+            self._views.offer(frame)
+
+    def _next_job(self) -> Job | None:
+        with self._engine_changed:
+            while not self.stopping.is_set():
+                now_s = time.monotonic()
+                outcome = self._engine.poll(now_s)
+                if isinstance(outcome, Job):
+                    return outcome
+                self._engine_changed.wait(min(outcome - now_s, 1.0))
+        return None
+
+    def _tell(self, event: Callable[..., None], *details: object) -> None:
+        with self._engine_changed:
+            event(*details, time.monotonic())
+            self._engine_changed.notify()
+
+    def _on_heartbeat(self, status: DiagnosticStatus) -> None:
+        self._tell(self._engine.on_heartbeat, status.name, messages.values_of(status))
+        self._link_to_experts()
+
+    def _on_card(self, name: str, card: String) -> None:
+        self._tell(self._engine.on_card, name, card.data)
+
+    def _on_tensor(self, name: str, image: Image) -> None:
+        stamp_ns, frame_id = messages.stamp_ns(image), image.header.frame_id
+        self._tell(self._engine.on_tensor, name, image, stamp_ns, frame_id)
+
+    def _on_parameters(self, parameters: list[Parameter[Any]]) -> SetParametersResult:
+        if any(p.name == "method" and not isinstance(p.value, str) for p in parameters):
+            return SetParametersResult(successful=False, reason="method must be a method's name")
+        try:
+            methods = [known_method(p.value) for p in parameters if p.name == "method"]
+        except ValueError as error:
+            return SetParametersResult(successful=False, reason=str(error))
+        # rclpy has checked types and read-only flags for the whole change before it calls us.
+        with self._engine_changed:
+            for method in methods:
+                self._engine.set_method(method)
+        return SetParametersResult(successful=True)
+
+    def _tick(self) -> None:
+        self._tell(self._engine.prune)
+        self._link_to_experts()
+        for _, tensors in self._links.values():
+            tensors.follow()
+        self._outputs.follow()
+        self._views.follow()
+        self._diagnose()
+
+    def _link_to_experts(self) -> None:
+        members = self._engine.roster.members
+        for name in self._links.keys() - members.keys():
+            cards, tensors = self._links.pop(name)
+            self.destroy_subscription(cards)
+            tensors.close()
+        for name in members.keys() - self._links.keys():
+            on_card, on_tensor = partial(self._on_card, name), partial(self._on_tensor, name)
+            tensor_topic = expert_topic(name, "probabilities")
+            self._links[name] = (
+                self.create_subscription(String, expert_topic(name, "card"), on_card, qos.LATCHED),
+                qos.Follower(self, Image, tensor_topic, on_tensor, _TENSOR_QUEUE),
+            )
+
+    def _diagnose(self) -> None:
+        """Once a second, and at once when an expert's state changes."""
+        now_s, clock_ns = time.monotonic(), self.get_clock().now().nanoseconds
+        with self._engine_changed:
+            findings = diagnose(self._engine, now_s, clock_ns)
+        states = {f.expert: f.values["state"] for f in findings if f.expert}
+        if states == self._states and now_s - self._diagnosed_s < _DIAGNOSTICS_PERIOD_S:
+            return
+        report = DiagnosticArray(header=messages.header(clock_ns))
+        for finding in findings:
+            node = expert_node(finding.expert) if finding.expert else self.get_name()
+            name = f"{self.get_namespace().rstrip('/')}/{node}"
+            report.status.append(
+                messages.status(name, finding.level, finding.message, finding.values)
+            )
+            if finding.expert and states[finding.expert] != self._states.get(finding.expert):
+                self.get_logger().info(f"{finding.expert}: {finding.message}")
+        self._diagnostics.publish(report)
+        self._states, self._diagnosed_s = states, now_s
+
+
+def main() -> None:
+    run(FusionNode)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,119 @@
+"""The monitor node: watches a running graph from outside, as a user's node would."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import rclpy
+from diagnostic_msgs.msg import DiagnosticArray
+from rcl_interfaces.srv import SetParameters
+from rclpy.context import Context
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.node import Node
+from rclpy.parameter import Parameter
+from rclpy.signals import SignalHandlerOptions
+from sensor_msgs.msg import Image
+
+from seg_fusion_ros.errors import SetupError
+from seg_fusion_ros.names import GROUND_TRUTH, NAMESPACE, expert_topic
+from seg_fusion_ros.nodes import messages
+from seg_fusion_ros.rig import Rig
+from seg_fusion_ros.sensors.decoding import ImageFields
+
+_SETTLE_S = 0.5
+_QUEUE = 16
+_SERVICE_TIMEOUT_S = 15.0
+
+
+@dataclass
+class Observation:
+    """The messages that carried one stamp."""
+
+    stamp_ns: int
+    first_seen_s: float
+    images: dict[str, ImageFields] = field(default_factory=dict)
+    """By topic."""
+    status: dict[str, str] = field(default_factory=dict)
+    labels_at_ns: int | None = None
+
+
+class Monitor(Node):
+    def __init__(self, topics: list[str], context: Context) -> None:
+        super().__init__("monitor", namespace=NAMESPACE, context=context)
+        self.status: dict[str, str] = {}
+        """Of the newest fused frame."""
+        self.diagnosis = "the fusion node has not answered"
+        self._open: dict[int, Observation] = {}
+        self._spinner = SingleThreadedExecutor(context=context)
+        self._spinner.add_node(self)
+        for topic in topics:
+            self.create_subscription(Image, topic, partial(self._on_image, topic), _QUEUE)
+        self.create_subscription(DiagnosticArray, "status", self._on_status, _QUEUE)
+        self.create_subscription(DiagnosticArray, "/diagnostics", self._on_diagnostics, 1)
+
+    @property
+    def fused_experts(self) -> list[str]:
+        return self.status["experts"].split(",") if self.status else []
+
+    def observe(self, seconds: float) -> list[Observation]:
+        """Listen for a while. Returns, in stamp order, the frames for which no more is to come."""
+        end_s = time.monotonic() + seconds
+        while (now_s := time.monotonic()) < end_s:
+            self._spinner.spin_once(end_s - now_s)
+        settled = [stamp for stamp, o in self._open.items() if now_s - o.first_seen_s > _SETTLE_S]
+        return [self._open.pop(stamp) for stamp in sorted(settled)]
+
+    def set_parameter_of(self, node: str, name: str, value: str) -> None:
+        client = self.create_client(SetParameters, f"{node}/set_parameters")
+        request = SetParameters.Request(
+            parameters=[Parameter(name, value=value).to_parameter_msg()]
+        )
+        end_s, reply = time.monotonic() + _SERVICE_TIMEOUT_S, None
+        # A reply is lost if the server has not discovered this client yet, so ask again.
+        while reply is None and time.monotonic() < end_s:
+            future = client.call_async(request)
+            self._spinner.spin_until_future_complete(future, timeout_sec=0.25)
+            reply = future.result()
+        self.destroy_client(client)
+        if reply is None or not reply.results[0].successful:
+            cause = reply.results[0].reason if reply else "it did not answer"
+            raise SetupError(f"cannot set {name} of {node}: {cause}")
+
+    def _observation(self, message: Any) -> Observation:
+        stamp_ns = messages.stamp_ns(message)
+        return self._open.setdefault(stamp_ns, Observation(stamp_ns, time.monotonic()))
+
+    def _on_image(self, topic: str, image: Image) -> None:
+        observation = self._observation(image)
+        observation.images[topic] = image
+        if topic == "labels":
+            observation.labels_at_ns = time.time_ns()
+
+    def _on_status(self, report: DiagnosticArray) -> None:
+        self.status = self._observation(report).status = messages.values_of(report.status[0])
+
+    def _on_diagnostics(self, report: DiagnosticArray) -> None:
+        self.diagnosis = report.status[0].message
+
+
+def scored_topics(rig: Rig) -> list[str]:
+    tensors = [expert_topic(name, "probabilities") for name in rig.expert_names]
+    return ["labels", GROUND_TRUTH, *tensors]
+
+
+@contextmanager
+def monitoring(topics: list[str]) -> Iterator[Monitor]:
+    """A monitor of these Image topics, in the domain that the environment names now."""
+    context = Context()
+    rclpy.init(args=[], context=context, signal_handler_options=SignalHandlerOptions.NO)
+    try:
+        monitor = Monitor(topics, context)
+        try:
+            yield monitor
+        finally:
+            monitor.destroy_node()
+    finally:
+        context.shutdown()

@@ -1,0 +1,35 @@
+"""A queue of one between two threads, so that a slow consumer adds neither delay nor memory."""
+
+import threading
+from collections.abc import Iterator
+from typing import Generic, TypeVar
+
+Item = TypeVar("Item")
+
+
+class Newest(Generic[Item]):
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._item: Item | None = None
+        self._closed = False
+
+    def put(self, item: Item) -> bool:
+        """Returns True if this replaced an item that nobody had taken."""
+        with self._changed:
+            replaced, self._item = self._item is not None, item
+            self._changed.notify()
+        return replaced
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify()
+
+    def __iter__(self) -> Iterator[Item]:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._closed or self._item is not None)
+                item, self._item = self._item, None
+            if self._closed or item is None:
+                return
+            yield item

@@ -1,0 +1,57 @@
+"""What a robot reads from the fusion node: labels, confidence, status and camera_info."""
+
+import copy
+
+from diagnostic_msgs.msg import DiagnosticArray
+from sensor_msgs.msg import CameraInfo, Image
+
+from seg_fusion_ros.fusion.engine import FusedFrame, View
+from seg_fusion_ros.names import camera_info_beside
+from seg_fusion_ros.nodes import messages, qos
+from seg_fusion_ros.nodes.rig_node import RigNode
+
+
+class Outputs:
+    def __init__(self, node: RigNode) -> None:
+        self._node = node
+        self._labels = node.create_publisher(Image, "labels", qos.FRAMES)
+        self._confidence = node.create_publisher(Image, "confidence", qos.FRAMES)
+        self._status = node.create_publisher(DiagnosticArray, "status", 10)
+        self._infos = node.create_publisher(CameraInfo, "camera_info", 10)
+        self._view: View | None = None
+        self._info_follower: qos.Follower | None = None
+        self._info: CameraInfo | None = None
+
+    def publish(self, frame: FusedFrame) -> None:
+        view = self._view = frame.job.view
+        header = messages.header(frame.job.stamp_ns, view.frame_id)
+        self._labels.publish(messages.image(frame.labels, "mono8", header))
+        if self._confidence.get_subscription_count():
+            self._confidence.publish(messages.image(frame.confidence, "mono8", header))
+        values = {"method": frame.job.method, "experts": ",".join(frame.experts)}
+        status = messages.status(self._node.get_fully_qualified_name(), 0, "ok", values)
+        self._status.publish(DiagnosticArray(header=header, status=[status]))
+        if self._infos.get_subscription_count():
+            info = copy.copy(self._info)
+            if info is None or (info.width, info.height) != view.size:
+                info = messages.camera_info(view.size, None, header)
+            info.header = header
+            self._infos.publish(info)
+
+    def follow(self) -> None:
+        """Keep hold of the CameraInfo of the camera that the labels are in."""
+        rig, view = self._node.rig, self._view
+        if view is None or view.expert in rig.file.experts:
+            topic: str | None = rig.camera_of(
+                view.expert if view else rig.expert_names[0]
+            ).info_topic
+        else:
+            topic = camera_info_beside(view.topic) if view.topic else None
+        self._info_follower = qos.retarget(self._info_follower, topic, self._subscribe)
+
+    def _subscribe(self, topic: str) -> qos.Follower:
+        self._info = None
+        return qos.Follower(self._node, CameraInfo, topic, self._on_info)
+
+    def _on_info(self, info: CameraInfo) -> None:
+        self._info = info

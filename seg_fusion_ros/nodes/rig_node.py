@@ -1,0 +1,95 @@
+"""What our nodes share: a rig from parameters, worker threads, and a clean start and stop."""
+
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from typing import NoReturn
+
+import cv2
+import rclpy
+from rcl_interfaces.msg import ParameterDescriptor
+from rclpy.clock import Clock, ClockType
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.node import Node
+from rclpy.signals import SignalHandlerOptions
+
+from seg_fusion_ros.errors import EXIT_BAD_INPUT, SegFusionError
+from seg_fusion_ros.names import NAMESPACE
+from seg_fusion_ros.rig import DEFAULT_RIG, Overrides, load_rig
+
+_JOIN_S = 2.0
+
+
+class RigNode(Node):
+    def __init__(self, name: str, changeable: tuple[str, ...] = ()) -> None:
+        """The overrides in `changeable` can be set while the node runs."""
+        super().__init__(name, namespace=NAMESPACE)
+        self.stopping = threading.Event()
+        self._workers: list[threading.Thread] = []
+        self._failure: Exception | None = None
+        overrides = {
+            key: self.text_parameter(key, "", field.description or "", key not in changeable)
+            for key, field in Overrides.model_fields.items()
+        }
+        rig = self.text_parameter("rig", DEFAULT_RIG, "A rig file, or a built-in rig's name.")
+        self.rig = load_rig(rig, Overrides(**overrides))
+
+    def text_parameter(self, name: str, default: str, meaning: str, read_only: bool = True) -> str:
+        descriptor = ParameterDescriptor(description=meaning, read_only=read_only)
+        return str(self.declare_parameter(name, default, descriptor).value)
+
+    def every(self, period_s: float, callback: Callable[[], None]) -> None:
+        """A timer on the steady clock, so that liveness goes on while simulated time is paused."""
+        self.create_timer(period_s, callback, clock=Clock(clock_type=ClockType.STEADY_TIME))
+
+    def start_worker(self, work: Callable[[], None]) -> None:
+        """Run `work` on a thread. If it raises, the node ends: it must not live on half dead."""
+
+        def guarded() -> None:
+            try:
+                work()
+            except Exception as error:
+                self._failure = error
+                self.stopping.set()
+
+        self._workers.append(threading.Thread(target=guarded, daemon=True))
+        self._workers[-1].start()
+
+    def wake_workers(self) -> None:
+        """Called once `stopping` is set, to end whatever the workers wait for."""
+
+    def spin_until_stopped(self) -> None:
+        # The multi-threaded executor loses most large messages, and fails as subscriptions change.
+        executor = SingleThreadedExecutor()
+        executor.add_node(self)
+        try:
+            while not self.stopping.is_set():
+                executor.spin_once(timeout_sec=0.2)
+        finally:
+            self.stopping.set()
+            self.wake_workers()
+            for worker in self._workers:
+                worker.join(_JOIN_S)
+        if self._failure is not None:
+            raise self._failure
+
+
+def run(make_node: Callable[[], RigNode]) -> NoReturn:
+    """The main function of a node's process."""
+    cv2.setNumThreads(1)
+    rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
+    try:
+        node = make_node()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: node.stopping.set())
+        node.spin_until_stopped()
+        node.destroy_node()
+    except SegFusionError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(EXIT_BAD_INPUT)
+    except KeyboardInterrupt:
+        pass
+    finally:
+        rclpy.shutdown()
+    sys.exit(0)

@@ -1,0 +1,119 @@
+import json
+import subprocess
+from pathlib import Path
+
+import numpy as np
+from rclpy.qos import ReliabilityPolicy
+from sensor_msgs.msg import CameraInfo
+from std_msgs.msg import String
+
+from seg_fusion_ros.experts.card import card_hash
+from seg_fusion_ros.nodes import messages, qos
+from seg_fusion_ros.plan import Plan
+from seg_fusion_ros.rig import load_rig
+from seg_fusion_ros.sensors.picture import Intrinsics
+from support.builders import CLASSES, write_rig
+from support.graph import Camera, pixels_of
+
+TENSORS = "experts/rgb/probabilities"
+
+
+def test_it_publishes_tensor_card_heartbeat_and_colours(graph, tmp_path):
+    graph.start(write_rig(tmp_path, ["rgb"]), fusion=False)
+    assert "/rgb/image" in graph.heartbeat("rgb", "no input")["cause"]
+    graph.add_cameras("rgb")
+    graph.listen(TENSORS)
+    graph.listen("experts/rgb/color")
+    graph.listen("experts/rgb/card", String, qos.LATCHED)
+
+    tensor = graph.next(TENSORS)
+    assert (tensor.encoding, tensor.header.frame_id) == ("8UC3", "rgb_frame")
+    assert pixels_of(tensor).argmin(axis=2)[0].tolist() == [0, 0, 1, 1, 1, 1, 2, 2]
+    text = graph.until(lambda: graph.received["experts/rgb/card"], "the card")[0].data
+    classes = json.loads(text)["classes"]
+    assert tuple(entry["name"] for entry in classes) == CLASSES
+    beat = graph.heartbeat("rgb", "ok")
+    assert (beat["card_hash"], beat["source_width"], beat["device"]) == (
+        card_hash(text),
+        "64",
+        "cpu",
+    )
+    assert int(beat["last_stamp_ns"]) >= messages.stamp_ns(tensor)
+    assert pixels_of(graph.next("experts/rgb/color"))[47, 63].tolist() == classes[2]["color"]
+
+
+def test_it_follows_the_reliability_of_the_camera(graph, tmp_path):
+    def subscribes(policy):
+        found = graph.node.get_subscriptions_info_by_topic("/rgb/image")
+        return [entry.qos_profile.reliability for entry in found] == [policy]
+
+    graph.listen(TENSORS)
+    graph.start(write_rig(tmp_path, ["rgb"]), fusion=False)
+    graph.add_cameras("rgb", reliable=False)
+    graph.next(TENSORS, count=3)
+    graph.until(lambda: subscribes(ReliabilityPolicy.BEST_EFFORT), "a best-effort subscription")
+
+    old = graph.cameras.pop("rgb")
+    graph.heartbeat("rgb", "no input")
+    graph.node.destroy_publisher(old.publisher)
+    graph.cameras["rgb"] = Camera(graph.node, "rgb", size=(640, 480))
+    graph.until(lambda: subscribes(ReliabilityPolicy.RELIABLE), "a reliable subscription")
+    graph.next(TENSORS, count=10)
+
+
+def test_a_hung_inference_shows_and_frames_do_not_queue_behind_it(graph, tmp_path):
+    graph.add_cameras("rgb")
+    graph.start(write_rig(tmp_path, ["rgb"], hangs=True))
+    graph.fuses("rgb")
+    graph.cameras["rgb"].pixels = np.full((48, 64, 3), 255, np.uint8)
+    assert int(graph.heartbeat("rgb", "stuck")["skipped_frames"]) >= 3
+    graph.diagnosis("fusion", "no live expert", "rgb: stuck")
+
+    process = graph.supervisor.children["expert_rgb"]
+    graph.supervisor.stop(["expert_rgb"])
+    assert process.returncode == 0
+
+
+def test_a_malformed_frame_is_dropped_and_named_while_fusion_goes_on(graph, tmp_path):
+    graph.add_cameras("rgb", "depth")
+    graph.start(write_rig(tmp_path))
+    graph.fuses("depth,rgb")
+    graph.cameras["depth"].encoding = "32FC1"
+    graph.diagnosis("expert_depth", "no input", "step is 128", "need 256")
+    graph.fuses("rgb")
+    graph.cameras["depth"].pixels = np.full((48, 64), 543, np.float32)
+    graph.diagnosis("expert_depth", "blind", "32FC1 in metres")
+    graph.cameras["depth"].pixels = np.full((48, 64), 3, np.float32)
+    graph.fuses("depth,rgb")
+
+
+def test_the_depth_expert_takes_the_focal_length_from_camera_info(graph, tmp_path):
+    rig = write_rig(tmp_path, ["depth"], reads=0)  # It scores the x of the surface normal.
+    graph.add_cameras("depth")
+    graph.cameras["depth"].pixels = np.tile(np.linspace(2000, 3000, 64), (48, 1)).astype(np.uint16)
+    graph.listen("experts/depth/probabilities")
+    graph.start(rig, fusion=False)
+    assumed = graph.next("experts/depth/probabilities").data
+    infos = graph.node.create_publisher(CameraInfo, "/depth/camera_info", 1)
+    info = messages.camera_info((64, 48), Intrinsics(3.0, 4.0), messages.header(0))
+    graph.each_tick.append(lambda _: infos.publish(info))
+    assert graph.next("experts/depth/probabilities", lambda tensor: tensor.data != assumed)
+
+
+def test_changed_weights_end_the_node_with_the_cause_and_no_traceback(tmp_path):
+    process = Plan(load_rig(write_rig(tmp_path, ["rgb"]))).expert("rgb")
+    (tmp_path / "rgb" / "model.onnx").write_bytes(b"other weights")
+    result = subprocess.run(process.command, capture_output=True, text=True, timeout=60)
+    assert result.returncode == 2
+    assert "card.yaml: weights.sha256: does not match" in result.stderr
+    assert "Traceback" not in result.stderr
+
+
+def test_nodes_on_the_cpu_never_load_torch(graph, tmp_path):
+    graph.add_cameras("rgb")
+    graph.start(write_rig(tmp_path, ["rgb"]))
+    graph.fuses("rgb")
+    for process in graph.supervisor.children.values():
+        libraries = Path(f"/proc/{process.pid}/maps").read_text()
+        assert "librcl" in libraries
+        assert "libtorch" not in libraries

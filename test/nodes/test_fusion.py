@@ -1,0 +1,167 @@
+import importlib.util
+import subprocess
+import time
+
+import cv2
+import numpy as np
+import pytest
+import yaml
+from diagnostic_msgs.msg import DiagnosticStatus
+from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
+from sensor_msgs.msg import CameraInfo, CompressedImage, Image
+from std_msgs.msg import String
+
+from seg_fusion_ros.devices import has_cuda_driver
+from seg_fusion_ros.errors import SetupError
+from seg_fusion_ros.experts.card import card_hash, card_to_json
+from seg_fusion_ros.nodes import messages, qos
+from seg_fusion_ros.plan import Plan
+from seg_fusion_ros.resources import share_folder
+from seg_fusion_ros.rig import load_rig
+from seg_fusion_ros.sensors.picture import Intrinsics
+from support.builders import card, heartbeat_of, write_rig
+from support.graph import pixels_of
+
+
+@pytest.fixture
+def fusing(graph, tmp_path):
+    graph.add_cameras("rgb", "depth", size=(320, 240))
+    graph.start(write_rig(tmp_path, fusion={"device": "auto"}))
+    graph.fuses("depth,rgb", "dirichlet")
+    return graph
+
+
+class Stranger:
+    """An expert written from the formats alone. Tests change what it sends."""
+
+    def __init__(self, graph, name):
+        self.name, node = name, graph.node
+        self._cards = node.create_publisher(String, f"experts/{name}/card", qos.LATCHED)
+        self._beats = node.create_publisher(DiagnosticStatus, "heartbeats", 1)
+        self._tensors = node.create_publisher(Image, f"experts/{name}/probabilities", 2)
+        self.probabilities, self.encoding = np.full((3, 4, 3), 1 / 3, np.float32), "32FC3"
+        self.show(card_to_json(card()))
+        graph.each_tick.append(self._send)
+
+    def show(self, text):
+        self._cards.publish(String(data=text))
+        self.values = heartbeat_of(card(), card_hash=card_hash(text))
+
+    def _send(self, stamp_ns):
+        self._beats.publish(messages.status(self.name, 0, "", self.values))
+        header = messages.header(stamp_ns)
+        self._tensors.publish(messages.image(self.probabilities, self.encoding, header))
+
+
+def test_the_method_changes_from_the_next_frame_and_a_bad_one_changes_nothing(fusing):
+    for method in ("bayes", "average"):
+        fusing.node.set_parameter_of("fusion", "method", method)
+        first_after = fusing.stamped("status", time.time_ns())
+        assert messages.values_of(first_after.status[0])["method"] == method
+    with pytest.raises(SetupError, match="'best' is not a method; choose one of average, bayes"):
+        fusing.node.set_parameter_of("fusion", "method", "best")
+    with pytest.raises(SetupError, match="read-only"):
+        fusing.node.set_parameter_of("fusion", "device", "cpu")
+    fusing.fuses("depth,rgb", "average")
+
+
+def test_all_outputs_share_the_stamp_size_and_frame_of_the_reference(fusing):
+    infos = fusing.node.create_publisher(CameraInfo, "/rgb/camera_info", 1)
+    sent = messages.camera_info((320, 240), Intrinsics(1.0, 1.5), messages.header(0))
+    fusing.each_tick.append(lambda _: infos.publish(sent))
+    kinds = dict.fromkeys(("confidence", "labels/color", "overlay"), Image)
+    kinds |= {"overlay/compressed": CompressedImage, "camera_info": CameraInfo}
+    for topic, kind in kinds.items():
+        fusing.listen(topic, kind)
+    fusing.next("camera_info", lambda info: info.k[0] == 320)
+
+    def one_of_each():
+        inboxes = [fusing.received[topic] for topic in ("labels", *kinds)]
+        by_stamp = [{messages.stamp_ns(m): m for m in inbox} for inbox in inboxes]
+        common = set.intersection(*map(set, by_stamp))
+        return len(common) > 10 and [inbox[max(common)] for inbox in by_stamp]
+
+    labels, confidence, colors, overlay, jpeg, info = fusing.until(one_of_each, "whole frames")
+    for message in (labels, confidence, colors, overlay, info):
+        assert (message.width, message.height, message.header.frame_id) == (320, 240, "rgb_frame")
+    assert (labels.encoding, confidence.encoding, overlay.encoding) == ("mono8", "mono8", "rgb8")
+    assert np.median(pixels_of(confidence)) > 200
+    chair = np.array(card().classes[2].color)
+    assert (pixels_of(colors)[120, 300] == chair).all()
+    assert np.allclose(pixels_of(overlay)[120, 300], 0.55 * chair + 0.45 * 230, atol=1)
+    unpacked = cv2.imdecode(np.frombuffer(jpeg.data, np.uint8), cv2.IMREAD_COLOR)[:, :, ::-1]
+    assert np.allclose(unpacked[120, 300], pixels_of(overlay)[120, 300], atol=6)
+
+
+def test_diagnostics_give_each_experts_figures_and_the_chosen_device(fusing):
+    values = messages.values_of(fusing.diagnosis("expert_depth", "ok"))
+    assert {"state", "cause", "latency_ms", "skew_ms", "dropped_messages"} <= values.keys()
+    assert float(values["rate_hz"]) > 0
+    device = messages.values_of(fusing.diagnosis("fusion", "fusing depth, rgb"))["device"]
+    assert has_cuda_driver() or device == "cpu (auto: no NVIDIA GPU answers)"
+
+
+def test_rviz_displays_match_what_is_published_and_cost_nothing_until_then(fusing):
+    config = yaml.safe_load((share_folder() / "config" / "fusion.rviz").read_text())
+    displays = config["Visualization Manager"]["Displays"]
+    assert any(d["Enabled"] and d["Topic"]["Value"] == "/seg_fusion/overlay" for d in displays)
+    assert fusing.node.count_subscribers("/rgb/image") == 1
+    for display in displays:
+        assert display["Class"] == "rviz_default_plugins/Image"
+        topic = display["Topic"]
+        profile = QoSProfile(
+            depth=topic["Depth"],
+            reliability=ReliabilityPolicy[topic["Reliability Policy"].upper().replace(" ", "_")],
+            durability=DurabilityPolicy[topic["Durability Policy"].upper().replace(" ", "_")],
+        )
+        (offered,) = fusing.node.get_publishers_info_by_topic(topic["Value"])
+        assert offered.qos_profile.reliability == profile.reliability
+        assert offered.qos_profile.durability == profile.durability
+        fusing.listen(topic["Value"], profile=profile)
+        assert fusing.next(topic["Value"]).encoding == "rgb8"
+    fusing.until(lambda: fusing.node.count_subscribers("/rgb/image") == 2, "the overlay's camera")
+
+
+def test_bad_messages_are_dropped_and_named_while_fusion_goes_on(fusing):
+    stranger = Stranger(fusing, "lidar")
+    fusing.fuses("depth,lidar,rgb")
+
+    def is_refused(*phrases):
+        fusing.diagnosis("expert_lidar", *phrases)
+        fusing.fuses("depth,rgb")
+
+    stranger.probabilities = np.full((3, 4, 3), np.nan, np.float32)
+    is_refused("malformed tensor", "NaN")
+    stranger.probabilities = np.full((3, 4, 3), 1 / 3, np.float32)
+    stranger.show("{not json")
+    is_refused("refused", "malformed card")
+    stranger.show(card_to_json(card(classes=("floor", "wall", "tree"))))
+    is_refused("other classes", "lacks chair", "adds tree")
+    stranger.show(card_to_json(card(calibrated=False)))
+    is_refused("left out", "seg-fusion calibrate")
+    stranger.show(card_to_json(card()))
+    stranger.values["state"] = "splendid"
+    is_refused("malformed heartbeat", "state")
+    stranger.name = "no/such name"
+    fusing.diagnosis("fusion", "no/such name", "malformed heartbeat")
+    stranger.name, stranger.values["state"] = "lidar", "ok"
+    fusing.fuses("depth,lidar,rgb")
+
+
+def start_alone(rig, *parameters):
+    command = [*Plan(load_rig(rig)).fusion().command, *parameters]
+    return subprocess.run(command, capture_output=True, text=True, timeout=60)
+
+
+@pytest.mark.skipif(has_cuda_driver(), reason="needs a machine without a GPU")
+def test_cuda_without_a_gpu_fails_at_start(tmp_path):
+    result = start_alone(write_rig(tmp_path), "-p", "device:=cuda")
+    assert result.returncode == 2
+    assert "error: device is cuda, but no NVIDIA GPU answers" in result.stderr
+
+
+@pytest.mark.skipif(bool(importlib.util.find_spec("message_filters")), reason="it is installed")
+def test_approximate_sync_without_message_filters_names_the_cure(tmp_path):
+    result = start_alone(write_rig(tmp_path, fusion={"sync": "approximate"}))
+    assert result.returncode == 2
+    assert "set fusion.sync to deadline" in result.stderr
