@@ -38,7 +38,14 @@ setup(
     extras_require={
         "ros": ["ros-rclpy[fastrtps]", "ros-diagnostic-msgs", "ros-sensor-msgs", "ros-std-msgs"],
         "torch": ["onnx>=1.17", "onnxscript>=0.5", "timm>=1.0", "torch>=2.9"],
-        "test": ["hypothesis", "onnx>=1.17", "psutil", "pytest>=8"],
+        "test": [
+            "colcon-ros",
+            "hypothesis",
+            "onnx>=1.17",
+            "psutil",
+            "pytest>=8",
+            "setuptools>=70.1",
+        ],
         "lint": ["import-linter", "mypy", "ruff", "types-PyYAML"],
     },
     entry_points={"console_scripts": [f"seg-fusion = {PACKAGE}.cli.main:main"]},

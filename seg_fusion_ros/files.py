@@ -45,17 +45,15 @@ def read_yaml(path: Path, model: type[Model]) -> Model:
             return model.model_validate(yaml.load(stream, _TextLoader))
     except OSError as error:
         raise FileError(f"{path}: {error.strerror}; check the path") from error
-    except (yaml.YAMLError, RecursionError) as error:
-        raise FileError(f"{path}: is not valid YAML: {' '.join(str(error).split())}") from error
     except ValidationError as error:
         raise FileError(f"{path}: {explain(error)}") from error
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise FileError(f"{path}: is not valid YAML: {' '.join(str(error).split())}") from error
 
 
 def write_yaml(path: Path, record: BaseModel) -> None:
     content = record.model_dump(mode="json", exclude_none=True)
-    text = yaml.safe_dump(
-        content, sort_keys=False, default_flow_style=None, allow_unicode=True, width=200
-    )
+    text = yaml.safe_dump(content, sort_keys=False, default_flow_style=None, width=200)
     with replacing(path) as draft:
         draft.write_text(text, encoding="utf-8")
 

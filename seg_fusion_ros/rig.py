@@ -65,11 +65,11 @@ class RigFile(Schema):
 class Overrides(Schema):
     """What a launch argument or a node parameter changes in a rig. Empty text changes nothing."""
 
-    method: str = Field("", description=f"How to fuse: {', '.join(METHODS)}.")
-    device: str = Field("", description="Where to compute: auto, cpu or cuda.")
-    rgb_topic: str = Field("", description="The RGB camera's Image topic.")
-    depth_topic: str = Field("", description="The depth camera's Image topic.")
-    thermal_topic: str = Field("", description="The thermal camera's Image topic.")
+    method: str = Field(default="", description=f"How to fuse: {', '.join(METHODS)}.")
+    device: str = Field(default="", description="Where to compute: auto, cpu or cuda.")
+    rgb_topic: str = Field(default="", description="The RGB camera's Image topic.")
+    depth_topic: str = Field(default="", description="The depth camera's Image topic.")
+    thermal_topic: str = Field(default="", description="The thermal camera's Image topic.")
 
 
 NO_OVERRIDES = Overrides()

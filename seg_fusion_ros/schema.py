@@ -30,7 +30,10 @@ Version = Annotated[int, AfterValidator(_known_version)]
 
 
 class Schema(BaseModel):
-    """An immutable record that refuses unknown keys, so that a typo is never ignored."""
+    """An immutable record that refuses unknown keys, so that a typo is never ignored.
+
+    A key without a value counts as left out.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -47,7 +50,7 @@ class Schema(BaseModel):
                 near = difflib.get_close_matches(str(key).lower(), known, n=1)
                 cure = f"did you mean '{near[0]}'?" if near else f"use {', '.join(known)}"
                 raise ValueError(f"unknown key '{str(key)[:80]}'; {cure}")
-        return value
+        return {key: item for key, item in value.items() if item is not None}
 
 
 def explain(error: ValidationError) -> str:

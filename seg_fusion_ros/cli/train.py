@@ -9,7 +9,7 @@ import typer
 
 from seg_fusion_ros.cli.terminal import Force, console, progress_bar
 from seg_fusion_ros.errors import SetupError
-from seg_fusion_ros.experts.card import CARD_FILE, Provenance
+from seg_fusion_ros.experts.card import CARD_FILE, WEIGHTS_FILE, Provenance
 from seg_fusion_ros.files import claim_outputs
 from seg_fusion_ros.sensors.picture import MODALITIES, Size
 
@@ -32,7 +32,7 @@ def train(
     if chosen is None:
         raise SetupError(f"--modality: '{modality}' is not one of {', '.join(MODALITIES)}")
     input_size = _parse_size(size)
-    claim_outputs([out / CARD_FILE, out / "model.onnx"], force)
+    claim_outputs([out / CARD_FILE, out / WEIGHTS_FILE], force)
     try:
         from seg_fusion_ros.training.recipe import Recipe, train_expert
         from seg_fusion_ros.training.trainer import Progress

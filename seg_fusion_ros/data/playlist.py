@@ -28,10 +28,10 @@ class _Drive:
     lap: int | None = None
 
     def __init__(self) -> None:
-        from seg_fusion_ros.data import simulator  # Imports numba.
+        from seg_fusion_ros.data.simulator import render, street  # Imports numba.
 
-        self.classes = simulator.CLASSES
-        self._render, self._street = simulator.render, simulator.Street(seed=0)
+        self.classes = street.CLASSES
+        self._render, self._street = render, street.Street(seed=0)
         self._darkness = 0.0
 
     def sample(self, index: int, rate_hz: float, light: str) -> Sample:

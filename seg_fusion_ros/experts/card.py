@@ -4,7 +4,7 @@ import hashlib
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
 
 from seg_fusion_ros.errors import MessageError
 from seg_fusion_ros.experts.classes import MAX_CLASSES, SemanticClass, distinct
@@ -13,6 +13,7 @@ from seg_fusion_ros.schema import AnyCase, Schema, Version, explain
 from seg_fusion_ros.sensors.picture import MAX_SIDE, Size
 
 CARD_FILE = "card.yaml"
+WEIGHTS_FILE = "model.onnx"
 
 Positive = Annotated[float, Field(gt=0)]
 Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]
@@ -69,8 +70,25 @@ class ThermalInput(_Input):
 Input = RgbInput | DepthInput | ThermalInput
 
 
+def _modality_in_any_case(entry: object) -> object:
+    if isinstance(entry, dict) and isinstance(entry.get("modality"), str):
+        return entry | {"modality": entry["modality"].lower()}
+    return entry
+
+
+_TaggedInput = Annotated[
+    Input, Field(discriminator="modality"), BeforeValidator(_modality_in_any_case)
+]
+
+
+def _bare_file_name(name: str) -> str:
+    if "/" in name or not name.isprintable():
+        raise ValueError("must name a file beside the card, without a folder")
+    return name
+
+
 class Weights(Schema):
-    file: Annotated[str, Field(pattern=r"^\w[\w .+-]*$", max_length=200)] = "model.onnx"
+    file: Annotated[str, Field(max_length=200), AfterValidator(_bare_file_name)] = WEIGHTS_FILE
     sha256: Sha256
     output: Annotated[Literal["logits", "probabilities"], AnyCase] = "logits"
 
@@ -101,10 +119,7 @@ class Calibration(Schema):
 
 class Card(Schema):
     version: Version
-    inputs: Annotated[
-        tuple[Annotated[Input, Field(discriminator="modality")], ...],
-        Field(min_length=1, max_length=4),
-    ]
+    inputs: Annotated[tuple[_TaggedInput, ...], Field(min_length=1, max_length=4)]
     classes: Annotated[tuple[SemanticClass, ...], Field(min_length=2, max_length=MAX_CLASSES)]
     weights: Weights
     provenance: Provenance = Provenance()

@@ -55,7 +55,10 @@ def _rgb(pixels: NDArray[np.uint8], spec: RgbInput) -> NetworkInput:
 def _thermal(counts: NDArray[Any], spec: ThermalInput) -> NetworkInput:
     # The window follows the picture, so 8-bit frames and any range of raw counts look alike.
     small = resize(counts.astype(np.float32), spec.size)
-    return NetworkInput(((stretch(small, spec.tail_percent) - 0.5) * 2 * _FEATURE_GAIN)[None])
+    features = stretch(small, spec.tail_percent)[None]
+    features -= 0.5
+    features *= 2 * _FEATURE_GAIN
+    return NetworkInput(features)
 
 
 def _depth(depth_m: NDArray[np.float32], camera: Intrinsics, spec: DepthInput) -> NetworkInput:

@@ -37,8 +37,7 @@ def from_probabilities(p: NDArray[np.floating]) -> Tensor:
 
 def has_evidence(tensor: Tensor) -> NDArray[np.bool_]:
     """(h, w). Summing is several times faster than `any` over a short last axis."""
-    total: NDArray[np.float32] = tensor @ np.ones(tensor.shape[-1], np.float32)
-    return total > 0
+    return tensor @ np.ones(tensor.shape[-1], np.float32) > 0
 
 
 def tensor_encoding(tensor: Tensor) -> str:

@@ -20,13 +20,13 @@ from seg_fusion_ros.fusion.methods import METHODS, known_method
 from seg_fusion_ros.fusion.record import Record
 from seg_fusion_ros.fusion.roster import Roster, Standing
 from seg_fusion_ros.fusion.rule import Rule
-from seg_fusion_ros.fusion.sampling import resample
+from seg_fusion_ros.fusion.sampling import on_one_grid
 from seg_fusion_ros.fusion.settings import FusionSettings
 from seg_fusion_ros.fusion.statistics import Statistics
 from seg_fusion_ros.fusion.stream import Answer
 from seg_fusion_ros.fusion.synchroniser import DeadlineSynchroniser, Match, Synchroniser
 from seg_fusion_ros.sensors.decoding import ImageFields
-from seg_fusion_ros.sensors.picture import Modality, Size, size_of
+from seg_fusion_ros.sensors.picture import Modality, Size
 
 
 @dataclass(frozen=True)
@@ -154,8 +154,7 @@ class Engine:
         )
 
     def fuse(self, job: Job) -> FusedFrame:
-        grid = max((size_of(answer.tensor) for answer in job.answers), key=lambda s: s[0] * s[1])
-        tensors = [resample(answer.tensor, grid) for answer in job.answers]
+        tensors = on_one_grid([answer.tensor for answer in job.answers])
 
         def rules(members: Sequence[int]) -> Rule:
             return self._rule(job.method, tuple(job.statistics[i] for i in members))

@@ -59,7 +59,7 @@ class CalibrationFit:
             weights_sha256=weights_sha256,
             source=source,
             frames=self.frames,
-            confusion=self.counts.tolist(),
+            confusion=tuple(map(tuple, self.counts.tolist())),
             dirichlet=max((self.dirichlet(*pair) for pair in product(BETAS, DELTAS)), key=own_miou),
         )
 

@@ -1,5 +1,6 @@
 """How the cells of a tensor map onto a grid of another size. Both grids span the same view."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -29,6 +30,12 @@ def taps(cells: int, pixels: int) -> Taps:
     before = position.astype(np.intp)
     after = np.minimum(before + 1, cells - 1)
     return Taps(before, after, (position - before).astype(np.float32), nearest_cells(cells, pixels))
+
+
+def on_one_grid(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """The tensors, all at the size of the finest."""
+    grid = size_of(max(tensors, key=lambda tensor: tensor.size))
+    return [resample(tensor, grid) for tensor in tensors]
 
 
 def resample(tensor: Tensor, size: Size) -> Tensor:

@@ -15,7 +15,7 @@ _SLACK_PERIODS = 0.75  # With the period itself, a death costs under two periods
 _MIN_SLACK_S = 0.01
 _ASSUMED_PERIOD_S = 0.1
 _SLOWER = 1.25  # A stream is a slow one when its period is this many times the leader's.
-_HANDOVER_S = 0.5
+_OTHER_CLOCK_S = 0.5
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,8 @@ class DeadlineSynchroniser:
         if lead.expert == self._last.expert:
             return lead is not self._last and lead.arrival_s >= self._last.arrival_s
         # A new leader must not go back in time, but a clock that is far off must not silence it.
-        return lead.stamp_ns > self._last.stamp_ns or lead.arrival_s > self._sent_s + _HANDOVER_S
+        behind_s = (self._last.stamp_ns - lead.stamp_ns) / 1e9
+        return behind_s < 0 or (behind_s > _OTHER_CLOCK_S and lead.arrival_s > self._sent_s)
 
     def _deadline_s(self, follower: Stream, leader: Stream, lead: Answer) -> float | None:
         """Until when to wait for the follower's answer to this frame; None if none is expected."""

@@ -67,7 +67,7 @@ class Monitor(Node):
         return [self._open.pop(stamp) for stamp in sorted(settled)]
 
     def set_parameter_of(self, node: str, name: str, value: str) -> None:
-        client = self.create_client(SetParameters, f"{node}/set_parameters")
+        client: Any = self.create_client(SetParameters, f"{node}/set_parameters")
         request = SetParameters.Request(
             parameters=[Parameter(name, value=value).to_parameter_msg()]
         )

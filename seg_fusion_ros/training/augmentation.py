@@ -57,7 +57,7 @@ def _vary_thermal(counts: NDArray[Any], random: np.random.Generator) -> NDArray[
     shifted = counts.astype(np.float32) - float(counts.min())
     unit = shifted / max(float(shifted.max()), 1.0)
     noise = random.standard_normal(unit.shape, np.float32) * random.uniform(0, 0.015)
-    varied: NDArray[np.float32] = 255 * (unit ** float(np.exp(random.uniform(-0.4, 0.4))) + noise)
+    varied: NDArray[Any] = 255 * (unit ** float(np.exp(random.uniform(-0.4, 0.4))) + noise)
     return varied
 
 

@@ -1,5 +1,7 @@
 """From a torch module to a compact ONNX file."""
 
+from typing import Any
+
 import numpy as np
 import onnx
 import torch
@@ -45,7 +47,8 @@ def _strip_metadata(model: onnx.ModelProto) -> None:
     """The exporter records stack traces, which hold the paths of the training machine."""
     graph = model.graph
     graph.ClearField("value_info")
-    for part in (model, graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
+    parts: list[Any] = [model, graph, *graph.node, *graph.input, *graph.output, *graph.initializer]
+    for part in parts:
         part.ClearField("metadata_props")
         part.ClearField("doc_string")
 

@@ -35,7 +35,7 @@ def photograph(
 
     in_range_m = np.where(hits.depth_m < _DEPTH_RANGE_M, hits.depth_m, np.float32(0))
     # A stereo camera's error grows with the square of the distance.
-    depth_m = in_range_m * (1 + 3e-4 * in_range_m * _noise(shape, random))
+    depth_m: NDArray[Any] = in_range_m * (1 + 3e-4 * in_range_m * _noise(shape, random))
     soft = cv2.GaussianBlur(celsius, (7, 7), 1.5) + 0.4 * _noise(shape, random)
     return rgb, depth_m, (_COUNTS_AT_ZERO_C + _COUNTS_PER_C * soft).astype(np.uint16), labels
 

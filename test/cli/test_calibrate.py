@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+
+from seg_fusion_ros.experts.card import read_card
+from seg_fusion_ros.resources import models_folder
+from seg_fusion_ros.rig import load_rig
+from support.builders import seg_fusion, write_dataset, write_rig
+
+
+def test_it_calibrates_from_one_modality_alone_matching_classes_by_name(tmp_path):
+    rig = write_rig(tmp_path / "rig", calibrated=False)
+    split = write_dataset(tmp_path / "data", folders=("depth", "labels"))
+    (tmp_path / "data" / "dataset.yaml").write_text("classes: [wall, floor, chair]")
+    before = read_card(rig.parent / "depth")
+    result = seg_fusion("calibrate", split, "--rig", rig)
+    assert result.returncode == 0, result.stderr
+
+    stored = read_card(rig.parent / "depth").calibration
+    assert np.array_equal(stored.confusion, 4 * 48 * np.array([[0, 32, 0], [16, 0, 0], [0, 0, 16]]))
+    assert (stored.weights_sha256, stored.frames) == (before.weights.sha256, 4)
+    assert "rgb: left as it is" in result.stdout
+    assert read_card(rig.parent / "rgb").calibration is None
+    assert "calibration" not in (rig.parent / "depth" / "card.previous.yaml").read_text()
+
+
+def test_a_built_in_rig_is_copied_and_its_shipped_calibration_is_reproduced(tmp_path, real_data):
+    shipped = {path: path.read_bytes() for path in models_folder().glob("*/*")}
+    command = ("calibrate", real_data / "mfnet" / "val", "--rig", "street")
+    result = seg_fusion(*command, cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert "few labelled pixels of guardrail (308)" in result.stdout
+    assert {path: path.read_bytes() for path in models_folder().glob("*/*")} == shipped
+
+    copy = load_rig(tmp_path / "street-calibrated" / "rig.yaml")
+    for name in ("rgb", "thermal"):
+        assert copy.folder_of(name).is_relative_to(tmp_path)
+        ours, theirs = (r.card_of(name).calibration.confusion for r in (copy, load_rig("street")))
+        assert np.abs(np.subtract(ours, theirs)).sum() < 1e-3 * np.sum(theirs)
+    assert "--force" in seg_fusion(*command, cwd=tmp_path).stderr
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (("dataset.yaml", "classes: [floor, wall, tree]"), "lacks chair and adds tree"),
+        (("val/depth/f2.png", "torn"), "f2.png: is not a readable image"),
+    ],
+)
+def test_bad_data_changes_no_card(tmp_path, damage, message):
+    rig, split = write_rig(tmp_path / "rig", calibrated=False), write_dataset(tmp_path / "data")
+    (tmp_path / "data" / damage[0]).write_text(damage[1])
+    result = seg_fusion("calibrate", split, "--rig", rig)
+    assert (result.returncode, message in result.stderr) == (2, True)
+    assert read_card(rig.parent / "rgb").calibration is None

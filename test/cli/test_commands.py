@@ -1,0 +1,75 @@
+import os
+import signal
+import subprocess
+from contextlib import contextmanager
+
+import psutil
+import pytest
+
+from seg_fusion_ros.data.bags import read_bag
+from support.builders import SEG_FUSION, bands, seg_fusion, write_dataset, write_rig
+
+
+@contextmanager
+def started(*arguments):
+    command = [*SEG_FUSION, *map(str, arguments)]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("run nowhere.yaml", "no such rig file"),
+        ("run indoor --experts lidar", "has no 'lidar'; choose from rgb, depth"),
+        ("run indoor --method [b]est", "'[b]est' is not a method"),
+        ("run indoor --namespace 9!", "namespace"),
+        ("play nowhere --rig indoor", "no such folder"),
+        ("demo --rig indoor", "sim: has other classes than the rig indoor"),
+        ("calibrate sim --rig sim", "splits are sim/train, sim/val, sim/test"),
+        ("train sim --modality sonar --out x", "not one of rgb, depth, thermal"),
+        ("train sim --modality rgb --out x --size big", "not WIDTHxHEIGHT"),
+    ],
+)
+def test_bad_input_ends_with_its_cause_and_leaves_nothing(tmp_path, arguments, message):
+    result = seg_fusion(*arguments.split(), cwd=tmp_path)
+    assert result.returncode == 2
+    assert message in result.stderr
+    assert "Traceback" not in result.stderr
+    assert not list(tmp_path.iterdir())
+
+
+def test_run_and_play_label_a_data_set_and_a_killed_expert_is_restarted(graph, tmp_path):
+    rig = write_rig(tmp_path / "my rig: #1")
+    split = write_dataset(tmp_path / "data", frames=1)
+    graph.listen("/ground_truth/labels")
+    with started("run", rig) as run, started("play", split, "--rig", rig):
+        graph.fuses("depth,rgb")
+        assert bytes(graph.next("/ground_truth/labels").data) == bands()["labels"].tobytes()
+        nodes = psutil.Process(run.pid).children()
+        os.kill(next(n.pid for n in nodes if "__node:=expert_rgb" in n.cmdline()), signal.SIGKILL)
+        graph.fuses("depth")
+        graph.fuses("depth,rgb")
+        nodes = psutil.Process(run.pid).children()
+        run.send_signal(signal.SIGINT)
+        assert "Traceback" not in run.communicate(timeout=30)[1]
+    assert len(nodes) == 3
+    assert not any(node.is_running() for node in nodes)
+
+
+def test_a_real_bag_plays_in_a_loop(graph, tmp_path, real_data):
+    from rosbags.highlevel import AnyReader
+
+    bag = real_data / "bags" / "spot-raw.bag"
+    with AnyReader([bag]) as reader:
+        topic = next(name for name in reader.topics if "depth" in name)
+    rig = write_rig(tmp_path, ["depth"])
+    assert topic in seg_fusion("play", bag, "--rig", rig).stderr  # It lists the bag's own topics.
+    rig.write_text(rig.read_text().replace("/depth/image", topic))
+    recorded = {r.message.data.tobytes() for r in read_bag(str(bag), [topic])}
+    graph.listen(topic)
+    with started("play", bag, "--rig", rig):
+        assert graph.next(topic, lambda image: bytes(image.data) in recorded, 2 * len(recorded) + 1)

@@ -1,0 +1,65 @@
+import json
+import signal
+import subprocess
+
+import cv2
+import psutil
+import pytest
+
+from support.builders import SEG_FUSION, seg_fusion
+
+
+def play(out, *arguments):
+    result = seg_fusion("demo", "--out", out, *arguments)
+    assert result.returncode == 0, result.stderr
+    phases = json.loads((out / "summary.json").read_text())["phases"]
+    assert f"labels topic with every expert live: {phases[0]['miou']:.1f}" in result.stdout
+    return phases
+
+
+def test_the_story_is_played_scored_and_filmed(tmp_path):
+    phases = play(tmp_path, "--seconds", 12)
+    assert [(p["phase"], p["method"], p["experts"]) for p in phases] == [
+        ("day", "dirichlet", "depth,rgb,thermal"),
+        ("night falls", "dirichlet", "depth,rgb,thermal"),
+        ("thermal killed", "dirichlet", "depth,rgb"),
+        ("thermal returns", "dirichlet", "depth,rgb,thermal"),
+        ("method bayes", "bayes", "depth,rgb,thermal"),
+    ]
+    assert all(phase["miou"] > 50 for phase in phases)
+    assert phases[3]["expert_miou"]["rgb"] < phases[0]["expert_miou"]["rgb"] - 5
+    video = cv2.VideoCapture(str(tmp_path / "demo.mp4"))
+    assert video.get(cv2.CAP_PROP_FRAME_COUNT) >= 180
+    assert video.read()[1][100:400].std() > 20
+
+
+def test_on_nyuv2_the_labels_topic_beats_both_experts(tmp_path, real_data):
+    healthy = play(tmp_path, "--rig", "indoor", "--data", real_data / "nyuv2" / "test")[0]
+    assert healthy["frames_played"] == 116
+    assert healthy["miou"] > max(healthy["expert_miou"].values()) > 35
+
+
+def test_mfnet_plays_through_the_street_rig(tmp_path, real_data):
+    healthy = play(tmp_path, "--rig", "street", "--data", real_data / "mfnet" / "test")[0]
+    assert (healthy["experts"], healthy["frames_played"]) == ("rgb,thermal", 40)
+    assert healthy["miou"] > 25
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_it_confines_its_nodes_and_leaves_none_behind(tmp_path, domain, number):
+    command = [*SEG_FUSION, "demo", "--out", tmp_path, "--seconds", "5"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with subprocess.Popen(command, **pipes) as demo:
+        try:
+            assert any("night falls" in line for line in demo.stdout)
+            nodes = psutil.Process(demo.pid).children()
+            environments = [node.environ() for node in nodes]
+        finally:
+            demo.send_signal(number)
+        assert "Traceback" not in demo.stdout.read()
+    assert len(nodes) == 5
+    for environment in environments:
+        assert environment["ROS_AUTOMATIC_DISCOVERY_RANGE"] == "LOCALHOST"
+        assert environment["ROS_DOMAIN_ID"] != str(domain)
+    _, alive = psutil.wait_procs(nodes, timeout=0 if number == signal.SIGINT else 10)
+    assert all(node.status() == psutil.STATUS_ZOMBIE for node in alive)

@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+
+from seg_fusion_ros.experts.heartbeat import read_heartbeat
+from seg_fusion_ros.experts.vitals import Vitals
+from support.builders import card, heartbeat_of
+
+
+@pytest.fixture
+def vitals():
+    loading = Vitals(read_heartbeat("rgb", heartbeat_of(card(), cameras="/cam")))
+    assert loading.heartbeat(0).state == "warming up"
+    loading.loaded("cpu")
+    return loading
+
+
+def work(vitals, times_s, duration_s=0.01):
+    for now_s in times_s:
+        vitals.frame_arrived(now_s, replaced_one=False)
+        vitals.work_started(now_s)
+        vitals.tensor_made(now_s + duration_s, 5, (64, 48), "")
+
+
+def test_a_silent_camera_is_named_and_its_return_is_noticed(vitals):
+    work(vitals, np.arange(0, 1, 0.1))
+    assert vitals.heartbeat(1.3).state == "ok"
+    assert (vitals.heartbeat(1.5).state, "/cam" in vitals.heartbeat(1.5).cause) == (
+        "no input",
+        True,
+    )
+    work(vitals, [9])
+    assert vitals.heartbeat(9.1).state == "ok"
+    assert vitals.heartbeat(9.6).state == "no input"
+
+
+def test_a_slow_camera_and_a_slow_network_are_healthy(vitals):
+    work(vitals, [0, 2, 4], duration_s=1.5)
+    assert vitals.heartbeat(5.9).state == "ok"
+    vitals.frame_arrived(6, replaced_one=False)
+    vitals.work_started(6)
+    assert vitals.heartbeat(7.4).state == "ok"
+    assert vitals.heartbeat(11).state == "stuck"
+
+
+def test_one_bad_frame_is_reported_for_a_while_and_only_bad_frames_are_no_input(vitals):
+    work(vitals, [0, 0.1])
+    for now_s in np.arange(0.2, 1, 0.1):
+        vitals.frame_arrived(now_s, replaced_one=False)
+        vitals.frame_dropped(now_s, "torn")
+        assert vitals.heartbeat(now_s).bad_frame_cause == "torn"
+        assert vitals.heartbeat(now_s).state == ("ok" if now_s < 0.65 else "no input")
+    work(vitals, [7])
+    beat = vitals.heartbeat(7)
+    assert (beat.state, beat.bad_frames, beat.bad_frame_cause) == ("ok", 8, "")

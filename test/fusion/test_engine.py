@@ -1,0 +1,133 @@
+import numpy as np
+import pytest
+
+from seg_fusion_ros.experts.card import Calibration, card_to_json
+from seg_fusion_ros.fusion.diagnosis import Level, diagnose
+from seg_fusion_ros.fusion.engine import Engine, Job
+from seg_fusion_ros.fusion.kernels import open_kernel
+from seg_fusion_ros.fusion.roster import MAX_KNOWN
+from seg_fusion_ros.fusion.settings import FusionSettings
+from support.builders import CLASSES, calibration, card, heartbeat_of, image_fields, uniform_tensor
+
+WALL = uniform_tensor([0.1, 0.8, 0.1])
+
+
+class Bench:
+    """Drives an engine at 10 Hz with the experts that have joined."""
+
+    def __init__(self, **settings):
+        self.engine = Engine(CLASSES, ["rgb"], FusionSettings(**settings), open_kernel("cpu"))
+        self.experts, self.now_s = {}, 0.0
+
+    def join(self, name, made=None, tensor=WALL, offset_s=0.0, **beat):
+        made = made or card()
+        self.experts[name] = (heartbeat_of(made, **beat), tensor, offset_s)
+        self.engine.on_heartbeat(name, self.experts[name][0], self.now_s)
+        self.engine.on_card(name, card_to_json(made), self.now_s)
+        return self
+
+    def frame(self, ticks=2):
+        for _ in range(ticks):
+            self.now_s += 0.1
+            for name, (beat, tensor, offset_s) in self.experts.items():
+                self.engine.on_heartbeat(name, beat, self.now_s)
+                image, stamp_ns = image_fields(tensor, "8UC3"), round((self.now_s + offset_s) * 1e9)
+                self.engine.on_tensor(name, image, stamp_ns, name, self.now_s)
+            job = self.engine.poll(self.now_s)
+        return self.engine.fuse(job) if isinstance(job, Job) else None
+
+    def says(self, name=None):
+        return next(f for f in diagnose(self.engine, self.now_s, 0) if f.expert == name)
+
+
+@pytest.mark.parametrize("method", ["average", "bayes", "dirichlet"])
+def test_classes_are_matched_by_name_in_the_tensor_and_in_the_calibration(method):
+    random, order = np.random.default_rng(0), [2, 0, 1]
+    tensor = np.stack([uniform_tensor(p, (8, 1))[0] for p in np.eye(3) * 0.7 + 0.1])
+    counts, alpha = (
+        random.integers(1, 99, (3, 3)) + 200 * np.eye(3, dtype=int),
+        random.uniform(1, 4, (3, 3)),
+    )
+
+    def fused(order, names):
+        grid = np.ix_(order, order)
+        fields = calibration().model_dump() | {"confusion": counts[grid].tolist()}
+        fields["dirichlet"]["alpha"] = alpha[grid].tolist()
+        made = card(classes=names).model_copy(update={"calibration": Calibration(**fields)})
+        frame = Bench(method=method).join("rgb", made, tensor[:, :, order]).frame()
+        return frame.labels, frame.confidence
+
+    assert np.array_equal(fused(order, ["Chair", "floor", "wall"]), fused([0, 1, 2], CLASSES))
+
+
+def test_an_uncalibrated_expert_is_left_out_unless_needed_averaged_or_trusted():
+    def bench(**settings):
+        return Bench(**settings).join("rgb").join("new", card(calibrated=False))
+
+    strict = bench()
+    assert strict.frame().experts == ["rgb"]
+    assert "left out: uncalibrated; run seg-fusion calibrate" in strict.says("new").message
+    del strict.experts["rgb"]
+    assert (strict.frame(8).labels == 1).all()
+    assert strict.says("new").level == Level.WARN
+    assert bench(method="average").frame().experts == ["new", "rgb"]
+    assert bench(trust_uncalibrated=["new"]).frame().experts == ["new", "rgb"]
+
+
+def test_a_calibration_of_other_weights_is_not_used():
+    stale = card(sha256="1" * 64).model_copy(update={"calibration": calibration()})
+    bench = Bench().join("rgb").join("new", stale)
+    assert bench.frame().experts == ["rgb"]
+    assert "calibrated for other weights" in bench.says("new").message
+
+
+def test_of_two_experts_on_one_camera_one_stands_by():
+    bench = Bench().join("rgb", cameras="/cam").join("again", cameras="/cam")
+    assert bench.frame().experts == ["rgb"]
+    assert "shares /cam with rgb" in bench.says("again").message
+    del bench.experts["rgb"]
+    assert bench.frame(8).experts == ["again"]
+
+
+def test_a_restart_is_accepted_at_once_but_twins_are_set_aside():
+    bench = Bench().join("rgb")
+    bench.frame()
+    assert bench.join("rgb", instance="second").frame(1).experts == ["rgb"]
+    bench.engine.on_heartbeat("rgb", heartbeat_of(card(), instance="first"), bench.now_s)
+    assert bench.frame(1) is None
+    assert "two experts use this name" in bench.says().message
+    assert bench.frame(8).experts == ["rgb"]
+
+
+def test_tensors_of_different_sizes_are_fused_on_the_finer_grid():
+    fine = uniform_tensor([1 / 3] * 3, (64, 48))
+    fine[:, 5] = uniform_tensor([0.001, 0.001, 0.998], (1, 1))
+    frame = Bench(method="average").join("rgb").join("fine", tensor=fine).frame()
+    assert frame.labels[0].tolist() == [1] * 5 + [2] + [1] * 58
+
+
+def test_a_frame_keeps_the_method_that_it_was_matched_under():
+    bench = Bench().join("rgb")
+    before = bench.frame()
+    bench.engine.set_method("Average")
+    with pytest.raises(ValueError, match="choose one of"):
+        bench.engine.set_method("best")
+    assert np.array_equal(bench.engine.fuse(before.job).confidence, before.confidence)
+    after = bench.frame(1)
+    assert (after.job.method, after.confidence[0, 0]) == ("average", 203)
+
+
+def test_an_expert_whose_clock_is_off_is_reported_with_the_offset_not_as_dead():
+    bench = Bench().join("rgb").join("late", offset_s=0.0).join("early", offset_s=-0.45)
+    assert bench.frame(30).experts == ["late", "rgb"]
+    assert "ok: not fused: its stamps are -450 ms" in bench.says("early").message
+
+
+def test_strangers_are_bounded_and_forgotten_but_the_rigs_experts_are_not():
+    bench = Bench()
+    for number in range(2 * MAX_KNOWN):
+        bench.engine.on_heartbeat(f"e{number}", heartbeat_of(card()), 0)
+    assert len(bench.engine.roster.members) == MAX_KNOWN
+    assert "over 64 experts" in bench.says().message
+    bench.engine.prune(100)
+    assert list(bench.engine.roster.members) == ["rgb"]

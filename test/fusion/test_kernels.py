@@ -1,0 +1,111 @@
+"""One suite for every kernel and method, against the float64 reference."""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from seg_fusion_ros.experts.tensor import from_probabilities, has_evidence
+from seg_fusion_ros.fusion.kernels import open_kernel, reference
+from seg_fusion_ros.fusion.methods import METHODS
+from seg_fusion_ros.fusion.sampling import resample
+from seg_fusion_ros.fusion.statistics import Statistics
+from support.builders import uniform_tensor
+
+
+@pytest.fixture(params=["numba", "torch on the CPU", "torch on CUDA"])
+def kernel(request):
+    if request.param == "numba":
+        return open_kernel("cpu")
+    torch = pytest.importorskip("torch", reason="needs the torch extra")
+    if request.param == "torch on the CPU":
+        from seg_fusion_ros.fusion.kernels.torch_ops import TorchKernel
+
+        return TorchKernel("cpu")
+    if not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    return open_kernel("cuda")
+
+
+def random_case(seed, method, experts, classes, grid, holes):
+    random = np.random.default_rng(seed)
+    tensors = []
+    for _ in range(experts):
+        p = random.dirichlet(np.full(classes, 0.3), grid[::-1])
+        p[random.random(grid[::-1]) < holes] = 0
+        tensors.append(from_probabilities(p))
+    eye = np.eye(classes)
+    statistics = [
+        Statistics(
+            random.uniform(1, 99, eye.shape) + 500 * eye, random.uniform(0.1, 2, eye.shape) + eye
+        )
+        for _ in range(experts)
+    ]
+    if experts > 2:
+        statistics[1] = None
+
+    @cache
+    def rules(members):
+        rule = METHODS[method].rule([statistics[i] for i in members], classes)
+        # Each subset has its own temperature, and a small bias keeps exact ties away.
+        nudge = np.random.default_rng(members).uniform(0, 1e-3, classes)
+        return replace(rule, temperature=1 + sum(members) / 4, bias=rule.bias + nudge)
+
+    return tensors, rules
+
+
+@pytest.mark.parametrize("method", METHODS)
+@given(
+    seed=st.integers(0, 999),
+    experts=st.integers(1, 4),
+    classes=st.sampled_from([2, 3, 13, 40]),
+    grid=st.tuples(st.integers(1, 9), st.integers(1, 9)),
+    size=st.tuples(st.integers(1, 50), st.integers(1, 50)),
+    holes=st.sampled_from([0, 0.3, 0.8]),
+)
+def test_it_agrees_with_the_reference(kernel, method, seed, experts, classes, grid, size, holes):
+    tensors, rules = random_case(seed, method, experts, classes, grid, holes)
+    labels, confidence = kernel.fuse(tensors, rules, size)
+    true_labels, true_confidence = reference.fuse(tensors, rules, size)
+    assert (labels.shape, labels.dtype, confidence.dtype) == (size[::-1], np.uint8, np.uint8)
+    same = labels == true_labels
+    assert same.mean() >= 0.999
+    assert np.abs(confidence.astype(int) - true_confidence)[same].max() <= 1
+
+
+def test_it_takes_255_classes_and_16_experts(kernel):
+    tensors, rules = random_case(0, "dirichlet", 16, 255, (3, 2), 0.2)
+    assert (
+        kernel.fuse(tensors, rules, (7, 5))[0] == reference.fuse(tensors, rules, (7, 5))[0]
+    ).all()
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_tensor_without_evidence_changes_nothing(kernel, method):
+    (tensor, _), rules = random_case(1, method, 2, 5, (8, 6), 0)
+    alone = kernel.fuse([tensor], rules, (32, 24))
+    assert np.array_equal(kernel.fuse([tensor, 0 * tensor], rules, (32, 24)), alone)
+
+
+@pytest.mark.parametrize("fuse", ["kernel", "reference"])
+def test_a_hole_is_unknown_and_does_not_bleed_into_its_neighbours(kernel, fuse):
+    tensor = uniform_tensor([0.2, 0.8], (3, 1))
+    tensor[0, 1] = 0
+    rule = METHODS["average"].rule([None], 2)
+    run = kernel.fuse if fuse == "kernel" else reference.fuse
+    labels, confidence = run([tensor], lambda _: rule, (12, 1))
+    assert labels.tolist() == [[1] * 4 + [255] * 4 + [1] * 4]
+    assert confidence.tolist() == [[204] * 4 + [0] * 4 + [204] * 4]
+
+
+@given(st.integers(0, 999), st.tuples(st.integers(1, 20), st.integers(1, 20)))
+def test_a_resampled_tensor_says_what_the_reference_would_upsample(seed, size):
+    (tensor,), _ = random_case(seed, "average", 1, 4, (5, 4), 0.3)
+    labels, _ = reference.fuse([tensor], lambda _: METHODS["average"].rule([None], 4), size)
+    resampled, known = resample(tensor, size), labels != 255
+    assert (has_evidence(resampled) == known).all()
+    chosen = np.take_along_axis(resampled[known], labels[known][:, None].astype(int), 1)[:, 0]
+    assert (chosen == resampled[known].min(axis=1)).all()

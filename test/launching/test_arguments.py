@@ -1,0 +1,66 @@
+"""What the launch arguments start. These tests need no `launch` package."""
+
+import os
+
+import pytest
+
+from seg_fusion_ros.devices import has_cuda_driver
+from seg_fusion_ros.errors import SetupError
+from seg_fusion_ros.launching import ARGUMENTS, launch_processes
+
+
+def processes(**arguments):
+    defaults = {name: default for name, (default, _) in ARGUMENTS.items()}
+    return {process.name: process for process in launch_processes(defaults | arguments)}
+
+
+def test_the_public_arguments_exist_and_are_described():
+    public = "rig method device rviz demo bag namespace use_sim_time respawn"
+    assert set(ARGUMENTS) == {*public.split(), "rgb_topic", "depth_topic", "thermal_topic"}
+    assert all(len(description) > 20 for _, description in ARGUMENTS.values())
+
+
+def test_the_default_is_the_indoor_rig_with_respawn():
+    started = processes()
+    assert list(started) == ["fusion", "expert_rgb", "expert_depth"]
+    assert all(process.respawn for process in started.values())
+    assert not processes(respawn="False")["fusion"].respawn
+
+
+def test_the_demo_plays_the_simulator_on_this_machine_only():
+    started = processes(demo="true")
+    assert {"player", "expert_thermal"} <= started.keys()
+    for process in started.values():
+        assert process.environment["ROS_AUTOMATIC_DISCOVERY_RANGE"] == "LOCALHOST"
+
+
+def test_a_users_own_environment_is_left_alone(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "3")
+    assert "OMP_NUM_THREADS" not in processes()["fusion"].environment
+
+
+def test_rviz_follows_the_namespace(tmp_path, monkeypatch):
+    (tmp_path / "rviz2").touch(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    command = processes(rviz="true", namespace="robot1/")["rviz2"].command
+    assert "/seg_fusion/overlay:=/robot1/overlay" in command
+    assert os.path.isfile(command[command.index("-d") + 1])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"rviz": "maybe"}, "rviz: .*use true or false"),
+        ({"method": "best"}, "choose one of"),
+        ({"demo": "true", "bag": "drive"}, "choose one"),
+        ({"thermal_topic": "/ir"}, "has 0 thermal cameras"),
+        pytest.param(
+            {"device": "cuda"},
+            "no NVIDIA GPU",
+            marks=pytest.mark.skipif(has_cuda_driver(), reason="needs a machine without a GPU"),
+        ),
+    ],
+)
+def test_a_bad_argument_stops_before_anything_starts(arguments, message):
+    with pytest.raises(SetupError, match=message):
+        processes(**arguments)

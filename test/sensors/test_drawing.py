@@ -1,0 +1,23 @@
+import numpy as np
+import pytest
+
+from seg_fusion_ros.experts.classes import palette_of, with_colors
+from seg_fusion_ros.sensors.picture import Picture
+
+
+@pytest.mark.parametrize("size", [(1, 1), (8, 8), (64, 48), (640, 480)])
+@pytest.mark.parametrize("count", [2, 150])
+def test_the_overlay_fits_any_size_and_class_count(size, count):
+    palette = palette_of(with_colors([f"class {k}" for k in range(count)]))
+    labels = np.random.default_rng(0).integers(0, count, size[::-1]).astype(np.uint8)
+    picture = Picture("depth", np.ones((10, 10), np.float32))
+    assert palette.overlay(labels, picture, "bayes: depth").shape == (*labels.shape, 3)
+
+
+def test_the_overlay_names_the_experts_and_shows_each_class_in_its_legend():
+    classes = with_colors(["floor", "wall", "chair"])
+    unknown = np.full((240, 320), 255, np.uint8)
+    one, two = (palette_of(classes).overlay(unknown, None, title) for title in ("a", "a + b"))
+    assert (one[:20] != two[:20]).any()
+    assert not one[20:220].any()
+    assert all((one[220:] == entry.color).all(axis=2).any() for entry in classes)
