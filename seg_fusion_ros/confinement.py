@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from seg_fusion_ros.errors import SetupError
+from seg_fusion_ros.transport import PROFILE_VARIABLES
 
 LOCALHOST_ONLY = {
     "ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST",
@@ -17,7 +18,7 @@ LOCALHOST_ONLY = {
     **({"ROS_LOCALHOST_ONLY": "1"} if os.environ.get("ROS_DISTRO") == "humble" else {}),
 }
 # A user's own DDS profile may name peers on other hosts.
-_PROFILES = ("FASTDDS_DEFAULT_PROFILES_FILE", "FASTRTPS_DEFAULT_PROFILES_FILE", "CYCLONEDDS_URI")
+_PROFILES = (*PROFILE_VARIABLES, "CYCLONEDDS_URI")
 _DOMAINS = range(30, 101)  # Their ports lie below Linux's ephemeral range.
 _FIRST_PORT, _PORTS_PER_DOMAIN = 7400, 250
 

@@ -17,6 +17,7 @@ from seg_fusion_ros.names import (
     expert_node,
 )
 from seg_fusion_ros.rig import NO_OVERRIDES, Overrides, Rig
+from seg_fusion_ros.transport import transport_environment
 
 RESPAWN_DELAY_S = 2.0
 
@@ -85,7 +86,9 @@ class Plan:
             # ROS reads the value as YAML. Quoted, a path or an expert named `on` stays text.
             command += ["-p", f"{key}:={json.dumps(value, ensure_ascii=False)}"]
         unset = {key: value for key, value in _DEFAULT_ENVIRONMENT.items() if key not in os.environ}
-        return Process(name, tuple(command), unset, essential, self.respawn)
+        return Process(
+            name, tuple(command), unset | transport_environment(), essential, self.respawn
+        )
 
 
 def _check_device(device: str) -> None:

@@ -37,7 +37,7 @@ def train(
         from seg_fusion_ros.training.recipe import Recipe, train_expert
         from seg_fusion_ros.training.trainer import Progress
     except ImportError as error:
-        raise SetupError(f"training needs the torch extra ({error}); run make train-env") from error
+        raise SetupError(f"training needs the torch extra ({error}); install it") from error
 
     name = Path(dataset).resolve().name  # Cards travel, so they hold no local path.
     command = ["seg-fusion", "train", name, "--modality", chosen, "--network", network]

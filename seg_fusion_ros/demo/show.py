@@ -1,5 +1,6 @@
 """Runs the story over real processes, and scores and films what comes out."""
 
+import os
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -18,6 +19,7 @@ from seg_fusion_ros.nodes.monitor import Monitor, monitoring, scored_topics
 from seg_fusion_ros.plan import Plan
 from seg_fusion_ros.rig import Rig
 from seg_fusion_ros.supervisor import Supervisor
+from seg_fusion_ros.transport import transport_environment
 
 _SIMULATED_PHASE_S = 6.0
 _LONGEST_LAP_S = 30.0
@@ -39,15 +41,16 @@ def show(rig: Rig, source: str, seconds: float | None, files: Files, on: OnUpdat
     label_table(source, playlist.classes, rig.classes(), f"the rig {rig.path.stem}")
     playlist.sample(0, playlist.rate_hz, "day")  # A source that cannot be read fails here.
     plan = Plan(rig)
-    processes = [*plan.graph(), plan.player(source, light="day")]
+    plan.graph()  # A wrong card or device fails here, before any file is written.
     scorer = Scorer(rig)
     topics = [*scored_topics(rig), "overlay", *(camera.topic for camera in rig.cameras.values())]
 
     with ExitStack() as stack:
         stack.enter_context(private_domain())
+        os.environ.update(transport_environment())  # For the monitor too.
         video = stack.enter_context(recording(files.video, rig, playlist.rate_hz))
         supervisor = stack.enter_context(Supervisor(stack.enter_context(files.log.open("wb"))))
-        for process in processes:
+        for process in [*plan.graph(), plan.player(source, light="day")]:
             supervisor.start(process)
         monitor = stack.enter_context(monitoring(topics))
         phases = story(plan, supervisor, monitor, has_night=source == SIMULATOR)

@@ -61,12 +61,13 @@ def _of_expert(
         values["latency_ms"] = f"{1000 * latency_s:.1f}"
     if record.skew_s is not None:
         values["skew_ms"] = f"{1000 * record.skew_s:.1f}"
-    if (
-        standing.state == "ok"
-        and record.missed_frames
-        and now_s - record.fused_s > _UNFUSED_AFTER_S
-    ):
+    if standing.state == "ok" and now_s - record.missed_since_s > _UNFUSED_AFTER_S:
         causes.append(_why_unfused(engine, name, now_s))
+    if record.skew_s is not None and record.frame_id != engine.output.frame_id:
+        causes.append(
+            f"its frame {record.frame_id!r:.80} is not the labels' {engine.output.frame_id!r:.80}, "
+            "yet it is fused as if aligned; publish its images registered to that camera"
+        )
     if heartbeat:
         values |= {
             "device": heartbeat.device,

@@ -4,6 +4,7 @@ Times are monotonic seconds. The engine starts no thread and reads no clock. Onl
 beside the other methods.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ from seg_fusion_ros.experts.tensor import read_tensor
 from seg_fusion_ros.fusion.kernels import Kernel
 from seg_fusion_ros.fusion.methods import METHODS, known_method
 from seg_fusion_ros.fusion.record import Record
-from seg_fusion_ros.fusion.roster import Roster, Standing
+from seg_fusion_ros.fusion.roster import Member, Roster, Standing
 from seg_fusion_ros.fusion.rule import Rule
 from seg_fusion_ros.fusion.sampling import on_one_grid
 from seg_fusion_ros.fusion.settings import FusionSettings
@@ -105,7 +106,7 @@ class Engine:
 
     def on_card(self, name: str, text: str, now_s: float) -> None:
         try:
-            if self.roster.read_card(name, text):
+            if name in self.roster.members and self.roster.read_card(name, text):
                 self._synchroniser.forget(name)
         except MessageError as error:
             self.records[name].drop(str(error), now_s)
@@ -113,17 +114,18 @@ class Engine:
     def on_tensor(
         self, name: str, image: ImageFields, stamp_ns: int, frame_id: str, now_s: float
     ) -> None:
-        member, record = self.roster.members[name], self.records[name]
+        member = self.roster.members.get(name) or Member()
         profile, heartbeat = member.profile, member.heartbeat
         if not (profile and heartbeat and profile.card_hash == heartbeat.card_hash):
             return  # Without its card, the tensor's channels have no names.
+        record = self.records[name]
         try:
             tensor = read_tensor(image, self._classes).take(profile.order, axis=2)
         except MessageError as error:
             record.drop(f"malformed tensor: {error}", now_s)
             return
         record.arrivals_s.append(now_s)
-        record.stamp_ns = stamp_ns
+        record.stamp_ns, record.frame_id = stamp_ns, frame_id
         if not self._synchroniser.add(Answer(name, stamp_ns, frame_id, now_s, tensor)):
             record.drop("a tensor's stamp did not advance; check the camera's clock", now_s)
 
@@ -141,13 +143,15 @@ class Engine:
         match = self._synchroniser.poll(live, now_s)
         if not isinstance(match, Match):
             return match
+        view = self._output_view(match)
         self._keep_records(match, live, now_s)
+        self.output.stamp_ns, self.output.frame_id = match.lead.stamp_ns, view.frame_id
         answers = tuple(sorted(match.answers, key=lambda answer: answer.expert))
         profiles = [self.roster.members[answer.expert].profile for answer in answers]
         return Job(
             method=self.method,
             stamp_ns=match.lead.stamp_ns,
-            view=self._output_view(match),
+            view=view,
             lead_view=self._view_of(match.lead),
             answers=answers,
             statistics=tuple(profile.statistics if profile else None for profile in profiles),
@@ -182,9 +186,13 @@ class Engine:
 
     def _keep_records(self, match: Match, live: list[str], now_s: float) -> None:
         self.output.arrivals_s.append(now_s)
-        for answer in match.answers:
-            record = self.records[answer.expert]
-            record.skew_s, record.fused_s = (answer.stamp_ns - match.lead.stamp_ns) / 1e9, now_s
-        for name in set(live) - {answer.expert for answer in match.answers}:
-            self.records[name].missed_frames += 1
-        self.output.stamp_ns = match.lead.stamp_ns
+        fused = {answer.expert: answer for answer in match.answers}
+        for name in self.roster.members:
+            record = self.records[name]
+            if name in fused:
+                record.skew_s = (fused[name].stamp_ns - match.lead.stamp_ns) / 1e9
+            if name in live and name not in fused:
+                record.missed_frames += 1
+                record.missed_since_s = min(record.missed_since_s, now_s)
+            else:
+                record.missed_since_s = math.inf

@@ -12,9 +12,11 @@ _REPORT_FAULT_S = 5.0
 class Record:
     arrivals_s: deque[float] = field(default_factory=lambda: deque(maxlen=512))
     stamp_ns: int = 0
+    frame_id: str = ""
     skew_s: float | None = None
     """Its stamp less the frame's, when it was last fused."""
-    fused_s: float = -math.inf
+    missed_since_s: float = math.inf
+    """The start of the run of frames that it is missing from."""
     missed_frames: int = 0
     """Frames that went out without it, although it was live."""
     dropped_messages: int = 0

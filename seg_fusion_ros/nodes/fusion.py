@@ -1,6 +1,7 @@
 """The fusion node: it feeds the engine from DDS, and publishes what the engine fuses."""
 
 import math
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -151,6 +152,8 @@ class FusionNode(RigNode):
 
 
 def main() -> None:
+    # numba imports SciPy's BLAS wherever it can, which costs 12 MB. The kernel does not use it.
+    sys.modules.setdefault("scipy.linalg", None)  # type: ignore[arg-type]
     run(FusionNode)
 
 

@@ -17,7 +17,7 @@ class Bench:
 
     def __init__(self, **settings):
         self.engine = Engine(CLASSES, ["rgb"], FusionSettings(**settings), open_kernel("cpu"))
-        self.experts, self.now_s = {}, 0.0
+        self.experts, self.frames, self.now_s = {}, {}, 0.0
 
     def join(self, name, made=None, tensor=WALL, offset_s=0.0, **beat):
         made = made or card()
@@ -32,7 +32,7 @@ class Bench:
             for name, (beat, tensor, offset_s) in self.experts.items():
                 self.engine.on_heartbeat(name, beat, self.now_s)
                 image, stamp_ns = image_fields(tensor, "8UC3"), round((self.now_s + offset_s) * 1e9)
-                self.engine.on_tensor(name, image, stamp_ns, name, self.now_s)
+                self.engine.on_tensor(name, image, stamp_ns, self.frames.get(name, ""), self.now_s)
             job = self.engine.poll(self.now_s)
         return self.engine.fuse(job) if isinstance(job, Job) else None
 
@@ -121,6 +121,16 @@ def test_an_expert_whose_clock_is_off_is_reported_with_the_offset_not_as_dead():
     bench = Bench().join("rgb").join("late", offset_s=0.0).join("early", offset_s=-0.45)
     assert bench.frame(30).experts == ["late", "rgb"]
     assert "ok: not fused: its stamps are -450 ms" in bench.says("early").message
+
+
+def test_a_camera_in_another_frame_is_reported():
+    bench = Bench().join("rgb").join("ir")
+    bench.frame()
+    assert bench.says().level == Level.OK
+    bench.frames["ir"] = "thermal_link"
+    bench.frame()
+    assert bench.says().level == Level.WARN
+    assert "'thermal_link' is not the labels'" in bench.says("ir").message
 
 
 def test_strangers_are_bounded_and_forgotten_but_the_rigs_experts_are_not():

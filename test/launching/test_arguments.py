@@ -36,7 +36,10 @@ def test_the_demo_plays_the_simulator_on_this_machine_only():
 
 def test_a_users_own_environment_is_left_alone(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "3")
-    assert "OMP_NUM_THREADS" not in processes()["fusion"].environment
+    ours = [value for value in processes()["fusion"].environment.values() if os.path.isfile(value)]
+    assert len(ours) == (os.environ.get("ROS_DISTRO") != "humble")
+    monkeypatch.setenv("FASTRTPS_DEFAULT_PROFILES_FILE", "mine.xml")
+    assert processes()["fusion"].environment.keys() <= {"OPENBLAS_NUM_THREADS"}
 
 
 def test_rviz_follows_the_namespace(tmp_path, monkeypatch):
