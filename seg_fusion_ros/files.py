@@ -51,8 +51,8 @@ def read_yaml(path: Path, model: type[Model]) -> Model:
         raise FileError(f"{path}: is not valid YAML: {' '.join(str(error).split())}") from error
 
 
-def write_yaml(path: Path, record: BaseModel) -> None:
-    content = record.model_dump(mode="json", exclude_none=True)
+def write_yaml(path: Path, record: BaseModel, with_defaults: bool = True) -> None:
+    content = record.model_dump(mode="json", exclude_none=True, exclude_unset=not with_defaults)
     text = yaml.safe_dump(content, sort_keys=False, default_flow_style=None, width=200)
     with replacing(path) as draft:
         draft.write_text(text, encoding="utf-8")

@@ -158,7 +158,7 @@ def load_rig(name_or_file: str | Path, overrides: Overrides = NO_OVERRIDES) -> R
 
 
 def _overridden(rig: Rig, overrides: Overrides) -> Rig:
-    content = rig.file.model_dump()
+    content = {"fusion": {}, **rig.file.model_dump(exclude_unset=True)}
     for key, value in overrides.model_dump(exclude_defaults=True).items():
         if not key.endswith("_topic"):
             content["fusion"][key] = value

@@ -70,7 +70,8 @@ class Destination:
             )
             write_yaml(self.copy / name / CARD_FILE, card)
             experts[name] = entry.model_copy(update={"model": name})
-        write_yaml(self.copy / RIG_FILE, self.rig.file.model_copy(update={"experts": experts}))
+        rig_file = self.rig.file.model_copy(update={"version": 1, "experts": experts})
+        write_yaml(self.copy / RIG_FILE, rig_file, with_defaults=False)
 
 
 def _copy(source: Path, target: Path) -> None:

@@ -4,6 +4,7 @@ from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import log_softmax
 
 from seg_fusion_ros.experts.card import Calibration, Dirichlet
 from seg_fusion_ros.experts.tensor import LOG_PROBABILITY, Tensor, has_evidence
@@ -16,6 +17,7 @@ from seg_fusion_ros.metrics import UNKNOWN, confusion, mean_iou
 BETAS = (0.0, 0.01, 0.1, 0.3)
 DELTAS = (1e-4, 1e-3, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
 _SEARCH_PIXELS = 300_000
+_MIOU_MARGIN = 0.5
 
 
 class CalibrationFit:
@@ -46,21 +48,12 @@ class CalibrationFit:
 
     def calibration(self, weights_sha256: str, source: str) -> Calibration:
         """Needs at least one counted pixel."""
-        log_p = LOG_PROBABILITY[self._sample_outputs]
-        counts = smoothed(self.counts.astype(np.float64))
-
-        def own_miou(candidate: Dirichlet) -> float:
-            rule = dirichlet.rule([Statistics(counts, np.array(candidate.alpha))], len(counts))
-            scores = log_p @ rule.weights[0].astype(np.float32) + rule.bias.astype(np.float32)
-            answers = scores.argmax(axis=1).astype(np.uint8)
-            return mean_iou(confusion(self._sample_truth, answers, len(counts)))
-
         return Calibration(
             weights_sha256=weights_sha256,
             source=source,
             frames=self.frames,
             confusion=tuple(map(tuple, self.counts.tolist())),
-            dirichlet=max((self.dirichlet(*pair) for pair in product(BETAS, DELTAS)), key=own_miou),
+            dirichlet=self._search(),
         )
 
     def dirichlet(self, beta: float, delta: float) -> Dirichlet:
@@ -70,6 +63,23 @@ class CalibrationFit:
         rows = (fit_dirichlet(*means, beta, delta) for means in zip(own, others, strict=True))
         alpha = tuple(tuple(float(f"{value:.6g}") for value in row) for row in rows)
         return Dirichlet(beta=beta, delta=delta, alpha=alpha)
+
+    def _search(self) -> Dirichlet:
+        """Among the fits under which the expert alone is about best, the least overconfident.
+
+        mIoU cannot see how sharp a likelihood is, yet sharpness is the expert's weight in fusion.
+        """
+        log_p, truth = LOG_PROBABILITY[self._sample_outputs], self._sample_truth
+        counts = smoothed(self.counts.astype(np.float64))
+        trials = []
+        for candidate in (self.dirichlet(*pair) for pair in product(BETAS, DELTAS)):
+            rule = dirichlet.rule([Statistics(counts, np.array(candidate.alpha))], len(counts))
+            scores = log_p @ rule.weights[0].astype(np.float32) + rule.bias.astype(np.float32)
+            miou = mean_iou(confusion(truth, scores.argmax(axis=1).astype(np.uint8), len(counts)))
+            log_loss = -log_softmax(scores, axis=1)[np.arange(len(truth)), truth].mean()
+            trials.append((miou, float(log_loss), candidate))
+        enough = max(miou for miou, _, _ in trials) - _MIOU_MARGIN
+        return min((trial for trial in trials if trial[0] >= enough), key=lambda t: t[1])[2]
 
     def _keep_sample(
         self, outputs: NDArray[np.uint8], cells: NDArray[np.intp], truth: NDArray[np.uint8]

@@ -26,7 +26,8 @@ def displayable(picture: Picture, size: Size) -> Rgb:
         grey = stretch(resize(picture.pixels.astype(np.float32), size), 0.5)
     else:
         depth_m = resize_nearest(picture.pixels, size)
-        grey = (depth_m > 0) * (4 / (4 + depth_m))
+        nearness = -np.log(np.where(depth_m > 0, depth_m, depth_m.max() + 1))
+        grey = (depth_m > 0) * (0.15 + 0.85 * stretch(nearness, 0.5))
     return cv2.cvtColor(cv2.convertScaleAbs(grey, alpha=255), cv2.COLOR_GRAY2RGB)
 
 
