@@ -5,6 +5,7 @@ Gaps are in frame periods. Memory is resident size, also as a ratio to a bare rc
 
 import signal
 import sys
+import tempfile
 import threading
 import time
 from collections import defaultdict
@@ -42,7 +43,12 @@ rclpy.spin(node)
 
 def measure(rig: str, rounds: int) -> dict[str, Any]:
     plan = Plan(load_rig(rig))
-    with private_domain(), Supervisor() as supervisor, monitoring([]) as node:
+    with (
+        tempfile.TemporaryFile() as log,
+        private_domain(),
+        Supervisor(log) as supervisor,
+        monitoring([]) as node,
+    ):
         trial = _Trial(plan, supervisor, node)
         try:
             return trial.run(rounds)
@@ -60,6 +66,8 @@ class _Trial:
         self._gaps: dict[str, list[float]] = defaultdict(list)
         self._rejoins_s: dict[str, list[float]] = defaultdict(list)
         self._silent: set[str] = set()
+        self._subscribed_s: dict[str, float] = {}
+        """When each camera last gained a subscriber: no frame can have reached it sooner."""
         self._done = threading.Event()
         node.create_subscription(Image, "labels", self._on_labels, 10)
         node.create_subscription(DiagnosticArray, "status", self._on_status, 10)
@@ -100,6 +108,7 @@ class _Trial:
         name, supervisor = expert_node(expert), self._supervisor
         self._watch("SIGKILL", lambda: supervisor.kill(name))
         self._rejoin("process started", lambda: supervisor.start(self._plan.expert(expert)))
+        self._rejoins_s["its first frame"].append(time.monotonic() - self._subscribed_s[expert])
         self._watch("SIGSTOP", lambda: supervisor.children[name].send_signal(signal.SIGSTOP))
         self._rejoin("SIGCONT", lambda: supervisor.children[name].send_signal(signal.SIGCONT))
         self._watch("camera silent", lambda: self._silent.add(expert))
@@ -151,10 +160,16 @@ class _Trial:
             expert: (self._node.create_publisher(Image, c.topic, qos.FRAMES), frames[c.modality])
             for expert, c in zip(self._experts, cameras, strict=True)
         }
-        due_s = time.monotonic()
+        due_s, subscribers = time.monotonic(), dict.fromkeys(outlets, 0)
         while not self._done.wait(due_s - time.monotonic()):
             header = messages.header(time.time_ns(), "camera")
             for expert, (publisher, frame) in outlets.items():
+                before, subscribers[expert] = (
+                    subscribers[expert],
+                    publisher.get_subscription_count(),
+                )
+                if subscribers[expert] > before:
+                    self._subscribed_s[expert] = time.monotonic()
                 if expert not in self._silent:
                     frame.header = header
                     publisher.publish(frame)
