@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-# Without ROS, `launch` would import as this project's launch folder, so ask for launch_ros.
-for module in ("launch_ros", "launch_testing", "ros2param"):
+# Without ROS, `launch` would import as this project's launch folder, so ask for others.
+for module in ("launch_testing", "ros2param"):
     pytest.importorskip(module, reason="needs a full ROS install")
 
 
