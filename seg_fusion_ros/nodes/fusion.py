@@ -94,7 +94,7 @@ class FusionNode(RigNode):
         stamp_ns, frame_id = messages.stamp_ns(image), image.header.frame_id
         self._tell(self._engine.on_tensor, name, image, stamp_ns, frame_id)
 
-    def _on_parameters(self, parameters: list[Parameter[Any]]) -> SetParametersResult:
+    def _on_parameters(self, parameters: "list[Parameter[Any]]") -> SetParametersResult:
         if any(p.name == "method" and not isinstance(p.value, str) for p in parameters):
             return SetParametersResult(successful=False, reason="method must be a method's name")
         try:

@@ -90,7 +90,7 @@ class PlayerNode(RigNode):
             self._outlets["/clock"].publish(Clock(clock=header.stamp))
 
 
-def _check_light(parameters: list[Parameter[Any]]) -> SetParametersResult:
+def _check_light(parameters: "list[Parameter[Any]]") -> SetParametersResult:
     fine = all(p.value in LIGHTS for p in parameters if p.name == "light")
     return SetParametersResult(successful=fine, reason="" if fine else f"light is one of {LIGHTS}")
 
