@@ -36,6 +36,11 @@ class _TextLoader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
+def typed_path(text: str | Path) -> Path:
+    """No shell expands the `~` in a rig file or in `rig:=~/rig.yaml`."""
+    return Path(os.path.expanduser(text))
+
+
 def read_yaml(path: Path, model: type[Model]) -> Model:
     """Read a YAML file into `model`, or raise a FileError that names the file and the key."""
     try:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pydantic import ValidationError
 
 from seg_fusion_ros.confinement import LOCALHOST_ONLY
+from seg_fusion_ros.data.bags import is_bag
 from seg_fusion_ros.data.sources import SIMULATOR
 from seg_fusion_ros.errors import SetupError
 from seg_fusion_ros.names import NAMESPACE
@@ -47,6 +48,8 @@ def launch_processes(arguments: Mapping[str, str]) -> list[Process]:
         raise SetupError(f"bad argument for {explain(error)}; use true or false") from error
     if on.demo and arguments["bag"]:
         raise SetupError("demo and bag would both publish on the camera topics; choose one")
+    if arguments["bag"] and not is_bag(arguments["bag"]):
+        raise SetupError(f"bag: {arguments['bag']} is no .bag file or folder with a metadata.yaml")
     overrides = Overrides(**{name: arguments[name] for name in Overrides.model_fields})
     rig = "sim" if on.demo and arguments["rig"] == DEFAULT_RIG else arguments["rig"]
     namespace = arguments["namespace"]

@@ -12,8 +12,7 @@ PLAYER_NODE = "player"
 HEARTBEATS = "heartbeats"
 GROUND_TRUTH = "/ground_truth/labels"
 
-# ROS allows neither a leading digit nor doubled underscores in one part of a name.
-_PART = r"[A-Za-z](?:_?[A-Za-z0-9])*_?"
+_PART = "[A-Za-z_][A-Za-z0-9_]*"
 
 
 def expert_node(expert: str) -> str:
@@ -31,8 +30,8 @@ def camera_info_beside(image_topic: str) -> str:
 def valid_name(name: str) -> str:
     if len(name) > 64 or not re.fullmatch(_PART, name):
         raise ValueError(
-            f"{name!r:.80} is not a ROS name; use up to 64 letters, digits and single "
-            "underscores, starting with a letter"
+            f"{name!r:.80} is not a ROS name; use up to 64 letters, digits and "
+            "underscores, not starting with a digit"
         )
     return name
 
@@ -40,7 +39,7 @@ def valid_name(name: str) -> str:
 def absolute_topic(topic: str) -> str:
     """A topic as seen from the root namespace, whether or not it was typed with its first slash."""
     topic = "/" + topic.removeprefix("/")
-    if len(topic) > 180 or not re.fullmatch(f"(?:/_?{_PART})+", topic):
+    if len(topic) > 180 or not re.fullmatch(f"(?:/{_PART})+", topic):
         raise ValueError(f"{topic!r:.80} is not a ROS topic; write it like /camera/image_raw")
     return topic
 

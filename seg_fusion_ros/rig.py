@@ -10,7 +10,7 @@ from seg_fusion_ros.devices import Device
 from seg_fusion_ros.errors import FileError, SetupError
 from seg_fusion_ros.experts.card import CARD_FILE, Card, read_card
 from seg_fusion_ros.experts.classes import ClassNames, SemanticClass, with_colors
-from seg_fusion_ros.files import read_yaml
+from seg_fusion_ros.files import read_yaml, typed_path
 from seg_fusion_ros.fusion.methods import METHODS
 from seg_fusion_ros.fusion.rule import MAX_EXPERTS
 from seg_fusion_ros.fusion.settings import FusionSettings
@@ -113,7 +113,7 @@ class Rig:
 
     def folder_of(self, expert: str) -> Path:
         model = self._entry(expert).model
-        own = self.path.parent / Path(model).expanduser()
+        own = self.path.parent / typed_path(model)
         for folder in (own, models_folder() / model):
             if (folder / CARD_FILE).is_file():
                 return folder
@@ -147,7 +147,7 @@ class Rig:
 
 def load_rig(name_or_file: str | Path, overrides: Overrides = NO_OVERRIDES) -> Rig:
     built_in = {path.stem: path for path in sorted(rigs_folder().glob("*.yaml"))}
-    path = Path(name_or_file).expanduser()
+    path = typed_path(name_or_file)
     if not path.is_file():
         if (name := str(name_or_file).lower()) not in built_in:
             raise FileError(

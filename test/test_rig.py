@@ -84,9 +84,9 @@ def test_any_edit_gives_a_rig_or_our_error(tmp_path, start, length, typed):
 
 
 def test_overrides_replace_the_rigs_settings(tmp_path):
-    rig = load(tmp_path, RIG, method="average", thermal_topic="/flir/raw")
+    rig = load(tmp_path, RIG, method="average", thermal_topic="/flir/_42/raw")
     assert rig.file.fusion.method == "average"
-    assert rig.camera_of("night").info_topic == "/flir/camera_info"
+    assert rig.camera_of("night").info_topic == "/flir/_42/camera_info"
     with pytest.raises(SetupError, match=r"depth_topic: the rig .* has 0 depth cameras"):
         load(tmp_path, RIG, depth_topic="/d")
     with pytest.raises(SetupError, match=r"fusion\.device: .*'auto', 'cpu' or 'cuda'"):

@@ -49,9 +49,11 @@ def demo(
                 announced.append(scores[-1].title)
                 console.print(f"phase: {scores[-1].title}")
 
-        scores = show.show(loaded, data, seconds, show.Files(video, log), on_update)
+        outcome = show.show(loaded, data, seconds, show.Files(video, log), on_update)
 
-    report.write_summary(summary, data, scores, experts)
-    console.print(report.table(scores, experts), soft_wrap=False)
-    console.print(report.headline(scores[0], experts, synthetic=is_simulated(data)))
+    report.write_summary(summary, data, outcome.scores, experts)
+    console.print(report.table(outcome.scores, experts), soft_wrap=False)
+    console.print(report.headline(outcome.scores[0], experts, synthetic=is_simulated(data)))
     console.print(f"Video: {video}")
+    if outcome.interrupted:
+        raise KeyboardInterrupt

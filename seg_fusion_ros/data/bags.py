@@ -2,13 +2,13 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from rosbags.highlevel import AnyReader, AnyReaderError
 from rosbags.typesys import Stores, get_typestore
 
 from seg_fusion_ros.errors import FileError
+from seg_fusion_ros.files import typed_path
 
 IMAGE, CAMERA_INFO = "sensor_msgs/msg/Image", "sensor_msgs/msg/CameraInfo"
 
@@ -22,13 +22,13 @@ class Recorded:
 
 
 def is_bag(source: str) -> bool:
-    path = Path(source).expanduser()
+    path = typed_path(source)
     return path.is_file() or (path / "metadata.yaml").is_file()
 
 
 def read_bag(source: str, topics: Collection[str]) -> Iterator[Recorded]:
     """The Image and CameraInfo messages on `topics`, in recorded order."""
-    path = Path(source).expanduser()
+    path = typed_path(source)
     try:
         with AnyReader([path], default_typestore=get_typestore(Stores.ROS2_HUMBLE)) as reader:
             wanted = [

@@ -1,11 +1,11 @@
 """Turns the SOURCE and DATASET that users type into splits."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from seg_fusion_ros.data.folder import FolderSplit, find_entry
 from seg_fusion_ros.data.split import Split
 from seg_fusion_ros.errors import FileError
+from seg_fusion_ros.files import typed_path
 from seg_fusion_ros.sensors.picture import MODALITIES, Modality
 
 SIMULATOR = "sim"
@@ -17,13 +17,13 @@ def is_simulated(source: str) -> bool:
 
 
 def modalities_in(source: str) -> list[Modality]:
-    folder = Path(source).expanduser()
+    folder = typed_path(source)
     return [name for name in MODALITIES if is_simulated(source) or find_entry(folder, name)]
 
 
 def open_split(source: str, modalities: Sequence[Modality], labelled: bool) -> Split:
     if not is_simulated(source):
-        return FolderSplit(Path(source).expanduser(), modalities, labelled)
+        return FolderSplit(typed_path(source), modalities, labelled)
     from seg_fusion_ros.data.simulator import SPLITS, SimulatedSplit  # Imports numba.
 
     if (split := source.removeprefix(SIMULATOR).strip("/")) not in SPLITS:

@@ -36,7 +36,14 @@ class Files:
     log: Path
 
 
-def show(rig: Rig, source: str, seconds: float | None, files: Files, on: OnUpdate) -> list[Score]:
+@dataclass(frozen=True)
+class Outcome:
+    scores: list[Score]
+    interrupted: bool
+    """By Ctrl-C. What was played until then is kept."""
+
+
+def show(rig: Rig, source: str, seconds: float | None, files: Files, on: OnUpdate) -> Outcome:
     playlist = open_playlist(source, rig)
     label_table(source, playlist.classes, rig.classes(), f"the rig {rig.path.stem}")
     playlist.sample(0, playlist.rate_hz, "day")  # A source that cannot be read fails here.
@@ -55,9 +62,14 @@ def show(rig: Rig, source: str, seconds: float | None, files: Files, on: OnUpdat
         monitor = stack.enter_context(monitoring(topics))
         phases = story(plan, supervisor, monitor, has_night=source == SIMULATOR)
         stage = _Stage(supervisor, monitor, scorer, video, files.log, on)
-        for phase in phases:
-            stage.play(phase, _frames_per_phase(playlist, seconds, len(phases)))
-    return stage.scores
+        try:
+            for phase in phases:
+                stage.play(phase, _frames_per_phase(playlist, seconds, len(phases)))
+        except KeyboardInterrupt:
+            if not any(score.played for score in stage.scores):
+                raise
+            return Outcome(stage.scores, interrupted=True)
+    return Outcome(stage.scores, interrupted=False)
 
 
 def _frames_per_phase(playlist: Playlist, seconds: float | None, phases: int) -> int:

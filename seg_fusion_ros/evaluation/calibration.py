@@ -11,7 +11,7 @@ from seg_fusion_ros.experts.card import CARD_FILE, Card
 from seg_fusion_ros.experts.pipeline import Expert
 from seg_fusion_ros.files import replacing, write_yaml
 from seg_fusion_ros.fusion.fitting import CalibrationFit
-from seg_fusion_ros.resources import share_folder
+from seg_fusion_ros.resources import models_folder, rigs_folder
 from seg_fusion_ros.rig import Rig
 
 RIG_FILE = "rig.yaml"
@@ -40,7 +40,11 @@ def calibrated_card(rig: Rig, name: str, split: Split, advance: Callable[[], Non
 
 def is_shipped(path: Path) -> bool:
     """Whether a rig or a model belongs to the installation, which calibration never changes."""
-    return any(path.is_relative_to(share_folder() / part) for part in ("config", "models"))
+    return any(
+        spelling.is_relative_to(folder)
+        for spelling in (path, path.resolve())
+        for folder in (rigs_folder(), models_folder())
+    )
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from seg_fusion_ros.evaluation.calibration import is_shipped
 from seg_fusion_ros.experts.card import read_card
 from seg_fusion_ros.resources import models_folder
 from seg_fusion_ros.rig import load_rig
@@ -37,6 +38,12 @@ def test_a_built_in_rig_is_copied_and_its_shipped_calibration_is_reproduced(tmp_
         ours, theirs = (r.card_of(name).calibration.confusion for r in (copy, load_rig("street")))
         assert np.abs(np.subtract(ours, theirs)).sum() < 1e-3 * np.sum(theirs)
     assert "--force" in seg_fusion(*command, cwd=tmp_path).stderr
+
+
+def test_a_shipped_model_is_known_however_its_path_is_spelled(tmp_path):
+    (tmp_path / "link").symlink_to(models_folder())
+    assert is_shipped(tmp_path / "link" / "sim_rgb")
+    assert not is_shipped(tmp_path / "sim_rgb")
 
 
 @pytest.mark.parametrize(

@@ -58,6 +58,7 @@ def test_it_confines_its_nodes_and_leaves_none_behind(tmp_path, domain, number):
             demo.send_signal(number)
         assert "Traceback" not in demo.stdout.read()
     assert len(nodes) == 5
+    assert (tmp_path / "demo.mp4").exists() == (number == signal.SIGINT)
     for environment in environments:
         assert environment["ROS_AUTOMATIC_DISCOVERY_RANGE"] == "LOCALHOST"
         assert environment["ROS_DOMAIN_ID"] != str(domain)

@@ -70,6 +70,8 @@ class Graph:
         end_s = time.monotonic() + TIMEOUT_S
         while not (result := condition()):
             assert time.monotonic() < end_s, f"never saw {what}; diagnostics: {self.node.diagnosis}"
+            ended = [name for name, c in self.supervisor.children.items() if c.poll() is not None]
+            assert not ended, f"{ended} ended before {what}"
             self.node.observe(0.01)
         return result
 
