@@ -1,7 +1,8 @@
 """The package's one way to compile a loop."""
 
 from collections.abc import Callable
-from typing import TypeVar, cast
+from pathlib import Path
+from typing import Any, TypeVar, cast
 
 import numba
 
@@ -14,3 +15,8 @@ def compiled(function: Function) -> Function:
     fast = {"contract", "reassoc", "arcp", "nsz"}
     jit = numba.njit(cache=True, nogil=True, fastmath=fast, error_model="numpy")
     return cast(Function, jit(function))
+
+
+def is_cached(function: Any) -> bool:
+    """Whether a compiled function has been stored on disk before."""
+    return any(Path(function.stats.cache_path).glob(f"*.{function.__name__}-*.nbi"))

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from seg_fusion_ros.experts.classes import class_order
 from seg_fusion_ros.experts.tensor import read_tensor
-from seg_fusion_ros.fusion.kernels.cpu import CpuKernel
+from seg_fusion_ros.fusion.kernels import open_kernel
 from seg_fusion_ros.fusion.methods import average
 from seg_fusion_ros.metrics import confusion, mean_iou
 from seg_fusion_ros.names import GROUND_TRUTH, expert_topic
@@ -51,9 +51,8 @@ class Scorer:
         names = [entry.name for entry in rig.classes()]
         self._classes = len(names)
         self._orders = {e: class_order(rig.card_of(e).class_names, names) for e in rig.expert_names}
-        self._kernel = CpuKernel()
+        self._kernel = open_kernel("cpu")
         self._alone = average.rule([None], len(names))
-        self._kernel.fuse([np.ones((1, 1, len(names)), np.uint8)], lambda _: self._alone, (1, 1))
 
     def add(self, score: Score, seen: Observation) -> None:
         """Each expert alone is scored on the frames that have labels, so the figures compare."""

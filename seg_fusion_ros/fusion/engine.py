@@ -87,9 +87,6 @@ class Engine:
         self._synchroniser = synchroniser or DeadlineSynchroniser(settings)
         self._view: View | None = None
         self._rule = lru_cache(64)(self._make_rule)
-        # Compile or load the kernel now, so that the first frame does not wait for it.
-        blank = np.ones((1, 1, self._classes), np.uint8)
-        kernel.fuse([blank], lambda _: self._rule(self.method, (None,)), (1, 1))
 
     def set_method(self, name: str) -> None:
         self.method = known_method(name)

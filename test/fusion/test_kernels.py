@@ -1,5 +1,8 @@
 """One suite for every kernel and method, against the float64 reference."""
 
+import os
+import subprocess
+import sys
 from dataclasses import replace
 from functools import cache
 
@@ -74,6 +77,15 @@ def test_it_agrees_with_the_reference(kernel, method, seed, experts, classes, gr
     same = labels == true_labels
     assert same.mean() >= 0.999
     assert np.abs(confidence.astype(int) - true_confidence)[same].max() <= 1
+
+
+def test_the_first_start_leaves_compiling_to_a_child(tmp_path):
+    script = (
+        "from seg_fusion_ros.fusion.kernels import cpu, open_kernel; open_kernel('cpu');"
+        "print(len(cpu._fuse_cells.stats.cache_hits), len(cpu._fuse_cells.stats.cache_misses))"
+    )
+    cold = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    assert subprocess.check_output([sys.executable, "-c", script], env=cold).split() == [b"1", b"0"]
 
 
 def test_it_takes_255_classes_and_16_experts(kernel):

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from seg_fusion_ros.devices import Device, has_cuda_driver
 from seg_fusion_ros.errors import SetupError
 from seg_fusion_ros.experts.tensor import Tensor
+from seg_fusion_ros.fusion.methods import average
 from seg_fusion_ros.fusion.rule import Rules
 from seg_fusion_ros.sensors.picture import Size
 
@@ -24,6 +25,17 @@ class Kernel(Protocol):
 
 
 def open_kernel(device: Device) -> Kernel:
+    """A kernel that has run once, so that the first frame waits for no compiler."""
+    kernel = _choose(device)
+    warm_up(kernel)
+    return kernel
+
+
+def warm_up(kernel: Kernel) -> None:
+    kernel.fuse([np.ones((1, 1, 2), np.uint8)], lambda _: average.rule([None], 2), (1, 1))
+
+
+def _choose(device: Device) -> Kernel:
     """Imports only the backend that it chooses: each costs 100 MB or more."""
     if device != "cpu":
         try:
@@ -32,8 +44,9 @@ def open_kernel(device: Device) -> Kernel:
             if device == "cuda":
                 raise SetupError(f"device is cuda, but {error}, or set device to auto") from error
             cause = str(error).partition(";")[0]
-    from seg_fusion_ros.fusion.kernels.cpu import CpuKernel
+    from seg_fusion_ros.fusion.kernels.cpu import CpuKernel, fill_cache
 
+    fill_cache()
     return CpuKernel("cpu" if device == "cpu" else f"cpu (auto: {cause})")
 
 

@@ -1,6 +1,8 @@
 """Fusion on one CPU core, compiled by numba. It never imports torch."""
 
 import math
+import subprocess
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +13,7 @@ from seg_fusion_ros.experts.tensor import LOG_PROBABILITY, PROBABILITY, Tensor
 from seg_fusion_ros.fusion.kernels import LabelsAndConfidence
 from seg_fusion_ros.fusion.rule import Feature, Rules, members_of
 from seg_fusion_ros.fusion.sampling import Taps, taps
-from seg_fusion_ros.jit import compiled
+from seg_fusion_ros.jit import compiled, is_cached
 from seg_fusion_ros.metrics import UNKNOWN
 from seg_fusion_ros.sensors.picture import Size
 
@@ -50,6 +52,16 @@ class CpuKernel:
         labels, confidence = np.empty(size[::-1], np.uint8), np.empty(size[::-1], np.uint8)
         _upsample(log_p, p, best, taps(height, size[1]), taps(width, size[0]), labels, confidence)
         return labels, confidence
+
+
+def fill_cache() -> None:
+    """On the very first start, compile in a child: the compiler keeps 25 MB for good.
+
+    Should the child fail, this process compiles on first use and shows the error itself.
+    """
+    if not is_cached(_upsample):
+        script = f"from {__package__} import cpu, warm_up; warm_up(cpu.CpuKernel())"
+        subprocess.run([sys.executable, "-c", script], capture_output=True, check=False)
 
 
 @compiled
