@@ -27,7 +27,7 @@ def displayable(picture: Picture, size: Size) -> Rgb:
     else:
         depth_m = resize_nearest(picture.pixels, size)
         nearness = -np.log(np.where(depth_m > 0, depth_m, depth_m.max() + 1))
-        grey = (depth_m > 0) * (0.15 + 0.85 * stretch(nearness, 0.5))
+        grey = np.where(depth_m > 0, 0.15 + 0.85 * stretch(nearness, 0.5), 0)
     return cv2.cvtColor(cv2.convertScaleAbs(grey, alpha=255), cv2.COLOR_GRAY2RGB)
 
 
