@@ -7,6 +7,7 @@ from seg_fusion_ros.fusion.engine import Engine
 from seg_fusion_ros.fusion.roster import Standing
 
 _UNFUSED_AFTER_S = 1.0
+_NO_LABELS_AFTER_S = 2.0
 
 
 class Level(IntEnum):
@@ -29,11 +30,13 @@ def diagnose(engine: Engine, now_s: float, clock_ns: int) -> list[Finding]:
     standings = engine.standings(now_s)
     experts = [_of_expert(engine, name, s, now_s, clock_ns) for name, s in standings.items()]
     live = sorted(name for name, standing in standings.items() if standing.state == "ok")
-    rate_hz = engine.output.rate_hz(now_s)
+    rate_hz, sent_s = engine.output.rate_hz(now_s), engine.output.arrivals_s
     remarks = [f"{f.expert}: {f.message}" for f in experts if f.level != Level.OK]
     remarks += filter(None, [engine.output.recent_fault(now_s)])
     if not live:
         level, summary = Level.ERROR, "no live expert, so no labels"
+    elif not sent_s or now_s - sent_s[-1] > _NO_LABELS_AFTER_S:
+        level, summary = Level.ERROR, f"no usable tensor from {', '.join(live)}, so no labels"
     else:
         level, summary = Level.WARN if remarks else Level.OK, f"fusing {', '.join(live)}"
     values = {

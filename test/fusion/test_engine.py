@@ -133,6 +133,15 @@ def test_a_camera_in_another_frame_is_reported():
     assert "'thermal_link' is not the labels'" in bench.says("ir").message
 
 
+def test_a_live_expert_that_sends_only_bad_tensors_is_an_error():
+    bench = Bench().join("rgb")
+    bench.frame()
+    assert bench.join("rgb", tensor=WALL // 4).frame(25) is None
+    assert bench.says().level == Level.ERROR
+    assert "no usable tensor from rgb" in bench.says().message
+    assert "do not sum to 1" in bench.says().message
+
+
 def test_strangers_are_bounded_and_forgotten_but_the_rigs_experts_are_not():
     bench = Bench()
     for number in range(2 * MAX_KNOWN):
