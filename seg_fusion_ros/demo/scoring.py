@@ -51,6 +51,9 @@ class Scorer:
         names = [entry.name for entry in rig.classes()]
         self._classes = len(names)
         self._orders = {e: class_order(rig.card_of(e).class_names, names) for e in rig.expert_names}
+        tensors = [expert_topic(name, "probabilities") for name in rig.expert_names]
+        self.topics = ["labels", GROUND_TRUTH, *tensors]
+        """What an observation must hold to be scored in full."""
         self._kernel = open_kernel("cpu")
         self._alone = average.rule([None], len(names))
 

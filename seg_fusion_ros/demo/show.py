@@ -15,7 +15,7 @@ from seg_fusion_ros.demo.scoring import Score, Scorer
 from seg_fusion_ros.demo.story import Phase, story
 from seg_fusion_ros.demo.video import Video, recording
 from seg_fusion_ros.errors import SetupError
-from seg_fusion_ros.nodes.monitor import Monitor, monitoring, scored_topics
+from seg_fusion_ros.nodes.monitor import Monitor, monitoring
 from seg_fusion_ros.plan import Plan
 from seg_fusion_ros.rig import Rig
 from seg_fusion_ros.supervisor import Supervisor
@@ -48,16 +48,17 @@ def show(rig: Rig, source: str, seconds: float | None, files: Files, on: OnUpdat
     label_table(source, playlist.classes, rig.classes(), f"the rig {rig.path.stem}")
     playlist.sample(0, playlist.rate_hz, "day")  # A source that cannot be read fails here.
     plan = Plan(rig)
-    plan.graph()  # A wrong card or device fails here, before any file is written.
     scorer = Scorer(rig)
-    topics = [*scored_topics(rig), "overlay", *(camera.topic for camera in rig.cameras.values())]
+    topics = [*scorer.topics, "overlay", *(camera.topic for camera in rig.cameras.values())]
 
     with ExitStack() as stack:
         stack.enter_context(private_domain())
         os.environ.update(transport_environment())  # For the monitor too.
+        # A wrong card or device fails here, before any file is written.
+        processes = [*plan.graph(), plan.player(source, light="day")]
         video = stack.enter_context(recording(files.video, rig, playlist.rate_hz))
         supervisor = stack.enter_context(Supervisor(stack.enter_context(files.log.open("wb"))))
-        for process in [*plan.graph(), plan.player(source, light="day")]:
+        for process in processes:
             supervisor.start(process)
         monitor = stack.enter_context(monitoring(topics))
         phases = story(plan, supervisor, monitor, has_night=source == SIMULATOR)

@@ -16,6 +16,7 @@ from seg_fusion_ros.experts.heartbeat import HEARTBEAT_PERIOD_S, Heartbeat, hear
 from seg_fusion_ros.experts.pipeline import Expert
 from seg_fusion_ros.experts.tensor import Tensor, has_evidence, tensor_encoding
 from seg_fusion_ros.experts.vitals import Vitals
+from seg_fusion_ros.fusion.diagnosis import Level
 from seg_fusion_ros.metrics import UNKNOWN
 from seg_fusion_ros.names import HEARTBEATS, expert_topic
 from seg_fusion_ros.nodes import messages, qos
@@ -24,7 +25,7 @@ from seg_fusion_ros.nodes.rig_node import RigNode, run
 from seg_fusion_ros.sensors.decoding import decode, intrinsics_from_matrix
 from seg_fusion_ros.sensors.picture import Intrinsics, resize_nearest
 
-_LEVELS = {"ok": 0, "warming up": 1}
+_LEVELS = {"ok": Level.OK, "warming up": Level.WARN}
 
 
 class ExpertNode(RigNode):
@@ -123,7 +124,7 @@ class ExpertNode(RigNode):
             beat, last = self._vitals.heartbeat(time.monotonic()), self._last_heartbeat
             if always or (beat.state, beat.source_size) != (last.state, last.source_size):
                 self._last_heartbeat = beat
-                level, text = _LEVELS.get(beat.state, 2), beat.cause or beat.state
+                level, text = _LEVELS.get(beat.state, Level.ERROR), beat.cause or beat.state
                 status = messages.status(beat.name, level, text, heartbeat_values(beat))
                 self._heartbeats.publish(status)
 

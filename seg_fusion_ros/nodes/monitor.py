@@ -18,9 +18,8 @@ from rclpy.signals import SignalHandlerOptions
 from sensor_msgs.msg import Image
 
 from seg_fusion_ros.errors import SetupError
-from seg_fusion_ros.names import GROUND_TRUTH, NAMESPACE, expert_topic
+from seg_fusion_ros.names import NAMESPACE
 from seg_fusion_ros.nodes import messages
-from seg_fusion_ros.rig import Rig
 from seg_fusion_ros.sensors.decoding import ImageFields
 
 _SETTLE_S = 0.5
@@ -97,11 +96,6 @@ class Monitor(Node):
 
     def _on_diagnostics(self, report: DiagnosticArray) -> None:
         self.diagnosis = report.status[0].message
-
-
-def scored_topics(rig: Rig) -> list[str]:
-    tensors = [expert_topic(name, "probabilities") for name in rig.expert_names]
-    return ["labels", GROUND_TRUTH, *tensors]
 
 
 @contextmanager

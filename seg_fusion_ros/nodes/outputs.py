@@ -5,6 +5,7 @@ import copy
 from diagnostic_msgs.msg import DiagnosticArray
 from sensor_msgs.msg import CameraInfo, Image
 
+from seg_fusion_ros.fusion.diagnosis import Level
 from seg_fusion_ros.fusion.engine import FusedFrame, View
 from seg_fusion_ros.names import camera_info_beside
 from seg_fusion_ros.nodes import messages, qos
@@ -29,7 +30,7 @@ class Outputs:
         if self._confidence.get_subscription_count():
             self._confidence.publish(messages.image(frame.confidence, "mono8", header))
         values = {"method": frame.job.method, "experts": ",".join(frame.experts)}
-        status = messages.status(self._node.get_fully_qualified_name(), 0, "ok", values)
+        status = messages.status(self._node.get_fully_qualified_name(), Level.OK, "ok", values)
         self._status.publish(DiagnosticArray(header=header, status=[status]))
         if self._infos.get_subscription_count():
             info = copy.copy(self._info)
@@ -40,14 +41,15 @@ class Outputs:
 
     def follow(self) -> None:
         """Keep hold of the CameraInfo of the camera that the labels are in."""
+        self._info_follower = qos.retarget(self._info_follower, self._info_topic(), self._subscribe)
+
+    def _info_topic(self) -> str | None:
         rig, view = self._node.rig, self._view
-        if view is None or view.expert in rig.file.experts:
-            topic: str | None = rig.camera_of(
-                view.expert if view else rig.expert_names[0]
-            ).info_topic
-        else:
-            topic = camera_info_beside(view.topic) if view.topic else None
-        self._info_follower = qos.retarget(self._info_follower, topic, self._subscribe)
+        if view is None:
+            return rig.camera_of(rig.expert_names[0]).info_topic
+        if view.expert in rig.file.experts:
+            return rig.camera_of(view.expert).info_topic
+        return camera_info_beside(view.topic) if view.topic else None
 
     def _subscribe(self, topic: str) -> qos.Follower:
         self._info = None
