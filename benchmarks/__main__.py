@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from benchmarks import accuracy, experts, failover
+from benchmarks import calibration, experts, failover, faults, memory
 
 app = typer.Typer(no_args_is_help=True, add_completion=False)
 JsonFile = Annotated[Path | None, typer.Option("--json", help="Also write the figures here.")]
@@ -17,10 +17,28 @@ def _report(figures: dict[str, Any], path: Path | None) -> None:
         path.write_text(text)
 
 
-@app.command("accuracy")
-def accuracy_command(rig: str, source: str, path: JsonFile = None) -> None:
-    """mIoU of each expert and each method on a labelled split."""
-    _report(accuracy.measure(rig, source), path)
+@app.command("faults")
+def faults_command(rig: str, source: str, path: JsonFile = None) -> None:
+    """mIoU of auto against each fault's severity, beside the other expert alone."""
+    _report(faults.measure(rig, source), path)
+
+
+@app.command("frames")
+def frames_command(rig: str, dataset: Path, path: JsonFile = None) -> None:
+    """Accuracy on DATASET/test after calibrating on 5, 20 and all frames of DATASET/val."""
+    _report(calibration.by_frames(rig, dataset), path)
+
+
+@app.command("useless")
+def useless_command(rig: str, dataset: Path, path: JsonFile = None) -> None:
+    """What a useless, calibrated expert costs, for the indoor or street rig."""
+    _report(calibration.with_useless_expert(rig, dataset), path)
+
+
+@app.command("memory")
+def memory_command(frames: int = 30, path: JsonFile = None) -> None:
+    """Peak memory of pack, calibrate and evaluate at ten times the frames."""
+    _report(memory.measure(frames), path)
 
 
 @app.command("experts")

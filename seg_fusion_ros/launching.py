@@ -7,8 +7,7 @@ from dataclasses import replace
 from pydantic import ValidationError
 
 from seg_fusion_ros.confinement import LOCALHOST_ONLY
-from seg_fusion_ros.data.bags import is_bag
-from seg_fusion_ros.data.sources import SIMULATOR
+from seg_fusion_ros.data.sources import SIMULATOR, is_bag
 from seg_fusion_ros.errors import SetupError
 from seg_fusion_ros.names import NAMESPACE
 from seg_fusion_ros.plan import Plan, Process
@@ -49,7 +48,7 @@ def launch_processes(arguments: Mapping[str, str]) -> list[Process]:
     if on.demo and arguments["bag"]:
         raise SetupError("demo and bag would both publish on the camera topics; choose one")
     if arguments["bag"] and not is_bag(arguments["bag"]):
-        raise SetupError(f"bag: {arguments['bag']} is no .bag file or folder with a metadata.yaml")
+        raise SetupError(f"bag: {arguments['bag']} is no bag folder, or .mcap, .db3 or .bag file")
     overrides = Overrides(**{name: arguments[name] for name in Overrides.model_fields})
     rig = "sim" if on.demo and arguments["rig"] == DEFAULT_RIG else arguments["rig"]
     namespace = arguments["namespace"]

@@ -11,6 +11,8 @@ FUSION_NODE = "fusion"
 PLAYER_NODE = "player"
 HEARTBEATS = "heartbeats"
 GROUND_TRUTH = "/ground_truth/labels"
+GROUND_TRUTH_CLASSES = "/ground_truth/classes"
+GROUND_TRUTH_NAME = "/ground_truth/name"
 
 _PART = "[A-Za-z_][A-Za-z0-9_]*"
 

@@ -53,6 +53,7 @@ class Plan:
 
     def fusion(self) -> Process:
         self.rig.classes()
+        self.rig.joint_calibration()
         _check_device(self.rig.file.fusion.device)
         return self._node("fusion", FUSION_NODE, {}, essential=True)
 

@@ -1,6 +1,8 @@
 """The rig file: cameras, the experts that read them, and the fusion settings."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated
 
@@ -11,15 +13,18 @@ from seg_fusion_ros.errors import FileError, SetupError
 from seg_fusion_ros.experts.card import CARD_FILE, Card, read_card
 from seg_fusion_ros.experts.classes import ClassNames, SemanticClass, with_colors
 from seg_fusion_ros.files import read_yaml, typed_path
-from seg_fusion_ros.fusion.methods import METHODS
+from seg_fusion_ros.fusion.joint import JointCalibration
+from seg_fusion_ros.fusion.methods import METHOD_NAMES
 from seg_fusion_ros.fusion.rule import MAX_EXPERTS
 from seg_fusion_ros.fusion.settings import FusionSettings
 from seg_fusion_ros.names import Name, Topic, camera_info_beside
 from seg_fusion_ros.resources import models_folder, rigs_folder
 from seg_fusion_ros.schema import AnyCase, Schema, Version, explain
+from seg_fusion_ros.sensors.health import Blindness
 from seg_fusion_ros.sensors.picture import MODALITIES, Modality
 
 DEFAULT_RIG = "indoor"
+JOINT_SUFFIX = ".calibration.yaml"
 
 
 class CameraEntry(Schema):
@@ -36,6 +41,8 @@ class ExpertEntry(Schema):
     """Needed unless the expert is named after its camera."""
     device: Annotated[Device, AnyCase] | None = None
     threads: Annotated[int, Field(ge=1, le=64)] = 1
+    tolerate: tuple[Annotated[Blindness, AnyCase], ...] = ()
+    """Kinds of blindness that are normal here, as frozen is for a simulator without noise."""
 
 
 class RigFile(Schema):
@@ -65,7 +72,7 @@ class RigFile(Schema):
 class Overrides(Schema):
     """What a launch argument or a node parameter changes in a rig. Empty text changes nothing."""
 
-    method: str = Field(default="", description=f"How to fuse: {', '.join(METHODS)}.")
+    method: str = Field(default="", description=f"How to fuse: {', '.join(METHOD_NAMES)}.")
     device: str = Field(default="", description="Where to compute: auto, cpu or cuda.")
     rgb_topic: str = Field(default="", description="The RGB camera's Image topic.")
     depth_topic: str = Field(default="", description="The depth camera's Image topic.")
@@ -92,6 +99,12 @@ class Rig:
     def expert_names(self) -> list[str]:
         """The reference first, then as the file lists them."""
         return sorted(self.file.experts, key=lambda name: name != self.file.fusion.reference)
+
+    def in_order(self, experts: Collection[str]) -> list[str]:
+        """These of the rig's experts, or for none all, in the order of `expert_names`."""
+        for name in experts:
+            self._entry(name)
+        return [name for name in self.expert_names if name in experts or not experts]
 
     @property
     def cameras(self) -> dict[str, Camera]:
@@ -134,9 +147,49 @@ class Rig:
 
     def classes(self) -> tuple[SemanticClass, ...]:
         """The meaning of the label ids: the rig's own list, or else the reference's."""
+        return self._classes
+
+    @cached_property
+    def _classes(self) -> tuple[SemanticClass, ...]:
         if self.file.classes:
             return with_colors(self.file.classes)
         return self.card_of(self.expert_names[0]).classes
+
+    def class_names(self) -> tuple[str, ...]:
+        return tuple(entry.name for entry in self.classes())
+
+    @property
+    def joint_path(self) -> Path:
+        return self.path.with_suffix(JOINT_SUFFIX)
+
+    def joint_calibration(self) -> JointCalibration | None:
+        """The file beside the rig. Without one, shipped models bring their built-in rig's."""
+        joint = self._own_joint() or self._shipped_joint()
+        try:
+            return joint and joint.in_order(self.class_names())
+        except ValueError as error:
+            raise FileError(
+                f"{self.joint_path}: is for other classes than the rig: it {error}; "
+                "delete it and run seg-fusion calibrate"
+            ) from error
+
+    def _own_joint(self) -> JointCalibration | None:
+        return read_yaml(self.joint_path, JointCalibration) if self.joint_path.exists() else None
+
+    def _shipped_joint(self) -> JointCalibration | None:
+        ours = {
+            entry.model: name
+            for name, entry in self.file.experts.items()
+            if not (self.path.parent / entry.model / CARD_FILE).exists()
+        }
+        for rig in map(load_rig, _built_in_rigs().values()):
+            models = {name: entry.model for name, entry in rig.file.experts.items()}
+            if names := {name: ours[model] for name, model in models.items() if model in ours}:
+                joint = rig._own_joint()
+                folded = {name.casefold() for name in self.class_names()}
+                if joint and folded == {name.casefold() for name in joint.classes}:
+                    return joint.renamed(names)
+        return None
 
     def _entry(self, expert: str) -> ExpertEntry:
         if expert not in self.file.experts:
@@ -146,7 +199,7 @@ class Rig:
 
 
 def load_rig(name_or_file: str | Path, overrides: Overrides = NO_OVERRIDES) -> Rig:
-    built_in = {path.stem: path for path in sorted(rigs_folder().glob("*.yaml"))}
+    built_in = _built_in_rigs()
     path = typed_path(name_or_file)
     if not path.is_file():
         if (name := str(name_or_file).lower()) not in built_in:
@@ -155,6 +208,11 @@ def load_rig(name_or_file: str | Path, overrides: Overrides = NO_OVERRIDES) -> R
             )
         path = built_in[name]
     return _overridden(Rig(path.absolute(), read_yaml(path, RigFile)), overrides)
+
+
+def _built_in_rigs() -> dict[str, Path]:
+    paths = sorted(rigs_folder().glob("*.yaml"))
+    return {path.stem: path for path in paths if not path.name.endswith(JOINT_SUFFIX)}
 
 
 def _overridden(rig: Rig, overrides: Overrides) -> Rig:

@@ -6,70 +6,109 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from seg_fusion_ros.cli.terminal import RIG_HELP, Force, console, progress_bar
-from seg_fusion_ros.data.sources import modalities_in, open_split
+from seg_fusion_ros.cli.options import (
+    RIG_HELP,
+    Force,
+    LabelsFolder,
+    LabelsTopic,
+    labels_origin,
+    names_in,
+)
+from seg_fusion_ros.cli.terminal import console, progress_bar
+from seg_fusion_ros.data.sources import is_bag, modalities_in, refuse_writing_into
 from seg_fusion_ros.errors import SetupError
 from seg_fusion_ros.experts.card import Card
 from seg_fusion_ros.files import claim_outputs
+from seg_fusion_ros.fusion.joint import SubsetFit
 from seg_fusion_ros.metrics import mean_iou
 from seg_fusion_ros.rig import Rig, load_rig
-
-_FEW_PIXELS = 1000
+from seg_fusion_ros.sensors.health import PictureLimits
 
 
 def calibrate(
-    source: Annotated[str, typer.Argument(help="A labelled data set split folder, or sim/val.")],
+    source: Annotated[str, typer.Argument(help="A bag, a data set split folder, or sim/val.")],
     rig: Annotated[str, typer.Option(help=RIG_HELP)],
+    labels: LabelsFolder = None,
+    labels_topic: LabelsTopic = None,
     experts: Annotated[
-        str, typer.Option(help="Separated by commas. Default: all that the source has frames for.")
+        str, typer.Option(help="Separated by commas. Default: all; for a split, all that it has.")
     ] = "",
     out: Annotated[
         Path | None, typer.Option(help="Write a calibrated copy of the rig to this folder.")
     ] = None,
     force: Force = False,
 ) -> None:
-    """Fit each expert's confusion counts and Dirichlet parameters, and store them in its card."""
-    from seg_fusion_ros.evaluation import calibration  # Imports SciPy and ONNX Runtime.
+    """Fit the experts' statistics, alone and together, and choose each subset's method."""
+    from seg_fusion_ros.evaluation import destination  # Imports SciPy and ONNX Runtime.
+    from seg_fusion_ros.evaluation.calibration import Evidence
+    from seg_fusion_ros.evaluation.run import open_run
 
     loaded = load_rig(rig)
-    names = experts.replace(",", " ").split() or _experts_with_frames(loaded, source)
+    names = loaded.in_order(names_in(experts) or _experts_with_frames(loaded, source))
     folders = [loaded.folder_of(name) for name in names]
-    if out is None and any(map(calibration.is_shipped, [loaded.path, *folders])):
+    if out is None and any(map(destination.is_shipped, [loaded.path, *folders])):
         out = Path(f"{loaded.path.stem}-calibrated")
     if out is None and len({folder.resolve() for folder in folders}) < len(folders):
         raise SetupError("two experts share one model folder; pass --out to give each its own card")
-    destination = calibration.Destination(loaded, out)
-    claim_outputs(destination.new_files(), force)
+    target = destination.Destination(loaded, out)
+    refuse_writing_into(source, out or loaded.joint_path)
+    claim_outputs(target.new_files(), force)
 
-    splits = {name: open_split(source, [loaded.camera_of(name).modality], True) for name in names}
-    cards = {}
-    for name, split in splits.items():
-        with progress_bar(name, len(split)) as advance:
-            cards[name] = calibration.calibrated_card(loaded, name, split, advance)
-        _describe(name, cards[name])
-    destination.store(cards)
+    origin = labels_origin(labels, labels_topic)
+    with open_run(loaded, source, names, origin, progress_bar, labelled_only=True) as run:
+        run.require_labels("calibrating")
+        calibrated = Evidence(run).fit(run.survey.labelled)
+    for line in (
+        *(f"The bag is partial: {loss}." for loss in run.recording.losses),
+        *run.survey.notes,
+    ):
+        console.print(line)
+    for name, card in calibrated.cards.items():
+        _describe(name, card, len(run.survey.labelled))
+    for fit in calibrated.joint.subsets if calibrated.joint else ():
+        _describe_choice(fit)
+    target.store(calibrated)
     if out is None:
-        console.print(f"Updated the cards. The old ones are {calibration.PREVIOUS_CARD_FILE}.")
+        console.print(
+            f"Updated the cards and {loaded.joint_path}. "
+            f"The old files end in {destination.PREVIOUS_SUFFIX}."
+        )
     else:
-        console.print(f"Wrote a calibrated copy of the rig: {out / calibration.RIG_FILE}")
+        console.print(f"Wrote a calibrated copy of the rig: {out / destination.RIG_FILE}")
 
 
 def _experts_with_frames(rig: Rig, source: str) -> list[str]:
-    present = modalities_in(source)
+    """None means all: opening the source then names what is missing."""
+    present = [] if is_bag(source) else modalities_in(source)
     names = [name for name in rig.expert_names if rig.camera_of(name).modality in present]
     for name in rig.expert_names:
         if names and name not in names:
             console.print(f"{name}: left as it is; the source has no frames of its camera")
-    return names or rig.expert_names  # With none, opening the split names what is missing.
+    return names
 
 
-def _describe(name: str, card: Card) -> None:
-    assert card.calibration is not None
-    counts, dirichlet = np.array(card.calibration.confusion), card.calibration.dirichlet
+def _describe(name: str, card: Card, labelled: int) -> None:
+    made = card.calibration
+    assert made is not None
     console.print(
-        f"{name}: {card.calibration.frames} frames, mIoU {mean_iou(counts):.1f}, "
-        f"beta {dirichlet.beta:g}, delta {dirichlet.delta:g}"
+        f"{name}: {made.frames} frames, mIoU {mean_iou(np.array(made.confusion)):.1f}, "
+        f"beta {made.dirichlet.beta:g}, delta {made.dirichlet.delta:g}"
     )
-    pixels = zip(card.class_names, counts.sum(axis=1), strict=True)
-    if scarce := [f"{label} ({count})" for label, count in pixels if count < _FEW_PIXELS]:
-        console.print(f"{name}: few labelled pixels of {', '.join(scarce)}; add frames with them")
+    if made.frames < labelled:
+        console.print(
+            f"{name}: blind or silent in {labelled - made.frames} more, which are left out"
+        )
+    if scarce := card.scarce_classes():
+        console.print(f"{name}: few labelled pixels of {scarce}; add frames with them")
+    if loose := [f"{k} {v:g}" for k, v in made.picture_limits if v != getattr(PictureLimits(), k)]:
+        console.print(
+            f"{name}: its pictures are near blind, so limits are loosened: {', '.join(loose)}"
+        )
+
+
+def _describe_choice(fit: SubsetFit) -> None:
+    scores = ", ".join(f"{title} {miou:.1f}" for title, miou in fit.cross_validated_miou.items())
+    basis = f"cross-validated mIoU: {scores}" if scores else "one frame cannot be cross-validated"
+    console.print(
+        f"auto with {'+'.join(fit.experts)}: {fit.auto.title(len(fit.experts))} ({basis})"
+    )

@@ -8,7 +8,9 @@ import cv2
 import typer
 from rich.live import Live
 
-from seg_fusion_ros.cli.terminal import RIG_HELP, Force, console
+from seg_fusion_ros.cli.options import RIG_HELP, Faults, Force
+from seg_fusion_ros.cli.terminal import console
+from seg_fusion_ros.data.faults import parse_faults
 from seg_fusion_ros.data.sources import SIMULATOR, is_simulated
 from seg_fusion_ros.files import claim_outputs
 from seg_fusion_ros.rig import load_rig
@@ -25,10 +27,15 @@ def demo(
     out: Annotated[
         Path | None, typer.Option(help="Default: a new folder under demo-output.")
     ] = None,
+    fault: Faults = None,
     force: Force = False,
 ) -> None:
-    """Start the real nodes and play a story: night falls, an expert dies and returns."""
+    """Start the real nodes and play a story: night falls, an expert dies and returns.
+
+    With --fault, the story is that of the faults instead.
+    """
     loaded = load_rig(rig)
+    faults = parse_faults(fault or [], loaded)
     out = out or Path("demo-output", time.strftime("%Y-%m-%d_%H-%M-%S"))
     video, summary, log = out / "demo.mp4", out / "summary.json", out / "nodes.log"
     claim_outputs([video, summary, log], force)
@@ -49,7 +56,7 @@ def demo(
                 announced.append(scores[-1].title)
                 console.print(f"phase: {scores[-1].title}")
 
-        outcome = show.show(loaded, data, seconds, show.Files(video, log), on_update)
+        outcome = show.show(loaded, data, seconds, faults, show.Files(video, log), on_update)
 
     report.write_summary(summary, data, outcome.scores, experts)
     console.print(report.table(outcome.scores, experts), soft_wrap=False)

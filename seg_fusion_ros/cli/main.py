@@ -7,6 +7,8 @@ import typer
 
 from seg_fusion_ros.cli.calibrate import calibrate
 from seg_fusion_ros.cli.demo import demo
+from seg_fusion_ros.cli.evaluate import evaluate
+from seg_fusion_ros.cli.pack import pack
 from seg_fusion_ros.cli.play import play
 from seg_fusion_ros.cli.run import run
 from seg_fusion_ros.cli.train import train
@@ -18,7 +20,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo, run, play, train, calibrate):
+for command in (demo, run, play, pack, train, calibrate, evaluate):
     app.command()(command)
 
 

@@ -4,7 +4,9 @@ from typing import Annotated
 
 import typer
 
-from seg_fusion_ros.cli.terminal import RIG_HELP, console
+from seg_fusion_ros.cli.options import RIG_HELP, Faults
+from seg_fusion_ros.cli.terminal import console
+from seg_fusion_ros.data.faults import parse_faults
 from seg_fusion_ros.plan import Plan
 from seg_fusion_ros.rig import load_rig
 from seg_fusion_ros.supervisor import supervise
@@ -17,7 +19,10 @@ def play(
         float | None,
         typer.Option(min=0.01, max=1000, help="Hz; 10 for a split, 15 for sim. Not for bags."),
     ] = None,
+    fault: Faults = None,
 ) -> None:
     """Publish a source on the rig's camera topics, over and over."""
-    player = Plan(load_rig(rig)).player(source, rate_hz=rate or 0.0)
+    loaded = load_rig(rig)
+    faults = " ".join(map(str, parse_faults(fault or [], loaded)))
+    player = Plan(loaded).player(source, rate_hz=rate or 0.0, faults=faults)
     supervise([player], console.print)

@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from seg_fusion_ros.cli.terminal import RIG_HELP, console
+from seg_fusion_ros.cli.options import RIG_HELP, names_in
+from seg_fusion_ros.cli.terminal import console
 from seg_fusion_ros.errors import SetupError
 from seg_fusion_ros.names import NAMESPACE
 from seg_fusion_ros.plan import Plan
@@ -27,7 +28,7 @@ def run(
     """Run the launch file's graph, without `ros2 launch`."""
     overrides = Overrides(method=method, device=device)
     plan = Plan(load_rig(rig, overrides), overrides, namespace, use_sim_time, respawn)
-    names = None if experts is None else experts.replace(",", " ").split()
+    names = None if experts is None else names_in(experts)
     if not (processes := plan.graph(names, fusion)):
         raise SetupError("nothing to start; name an expert, or leave out --no-fusion")
     supervise(processes, console.print)

@@ -7,7 +7,8 @@ from typing import Annotated
 
 import typer
 
-from seg_fusion_ros.cli.terminal import Force, console, progress_bar
+from seg_fusion_ros.cli.options import Force
+from seg_fusion_ros.cli.terminal import console, progress_bar
 from seg_fusion_ros.errors import SetupError
 from seg_fusion_ros.experts.card import CARD_FILE, WEIGHTS_FILE, Provenance
 from seg_fusion_ros.files import claim_outputs

@@ -15,7 +15,14 @@ from seg_fusion_ros.experts.classes import ClassNames, SemanticClass, with_color
 from seg_fusion_ros.files import read_yaml
 from seg_fusion_ros.metrics import UNKNOWN
 from seg_fusion_ros.schema import Schema, Version
-from seg_fusion_ros.sensors.picture import MAX_SIDE, Intrinsics, Modality, Picture, size_of
+from seg_fusion_ros.sensors.picture import (
+    MAX_SIDE,
+    Intrinsics,
+    Modality,
+    Picture,
+    same_view,
+    size_of,
+)
 
 DATASET_FILE = "dataset.yaml"
 _IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp")
@@ -35,7 +42,7 @@ class FolderSplit:
     def __init__(self, folder: Path, modalities: Sequence[Modality], labelled: bool) -> None:
         folder = find_entry(folder.absolute().parent, folder.name) or folder
         if not folder.is_dir():
-            raise FileError(f"{folder}: no such folder; give a split such as DATASET/val")
+            raise FileError(f"{folder}: no such folder or file; give a split such as DATASET/val")
         if find_entry(folder, DATASET_FILE):
             raise FileError(f"{folder}: is a whole data set; give a split such as {folder / 'val'}")
         root = folder.parent if find_entry(folder.parent, DATASET_FILE) else folder.resolve().parent
@@ -66,16 +73,16 @@ class FolderSplit:
             for modality, images in self._pictures.items()
         }
         if stem not in self._labels:
-            return Sample(pictures, None)
-        labels = self._label_ids(self._labels[stem])
+            return Sample(pictures, None, stem)
+        labels = read_labels(self._labels[stem], self._file, DATASET_FILE)
         width, height = size_of(labels)
         for modality, picture in pictures.items():
-            if abs(picture.size[0] / picture.size[1] * height / width - 1) > 0.02:
+            if not same_view(picture.size, (width, height)):
                 raise FileError(
                     f"{self._labels[stem]}: is {width}x{height}, another shape than its {modality} "
                     f"picture ({picture.size[0]}x{picture.size[1]}); both must show the same view"
                 )
-        return Sample(pictures, labels)
+        return Sample(pictures, labels, self._labels[stem].name)
 
     def _picture(self, path: Path, modality: Modality) -> Picture:
         image = _open(path)
@@ -96,18 +103,25 @@ class FolderSplit:
         focal_ratio = self._file.focal_px / image.width
         return Picture(modality, pixels, Intrinsics.centred(focal_ratio, image.size))
 
-    def _label_ids(self, path: Path) -> NDArray[np.uint8]:
-        image = _open(path)
-        if image.mode not in ("1", "L", "P", *_DEEP_MODES) or image.format == "JPEG":
-            raise FileError(f"{path}: labels must be class ids in a grey or indexed PNG")
-        ids = np.asarray(image).astype(np.int32)
-        ignored = ids == self._file.ignore_label
-        if (outside := ids[~ignored & ((ids < 0) | (ids >= len(self.classes)))]).size:
-            raise FileError(
-                f"{path}: holds the id {outside[0]}, but {DATASET_FILE} lists "
-                f"{len(self.classes)} classes; add the class, or set ignore_label"
-            )
-        return np.where(ignored, UNKNOWN, ids).astype(np.uint8)
+
+def read_labels(path: Path, dataset: DatasetFile, owner: str) -> NDArray[np.uint8]:
+    image = _open(path)
+    if image.mode not in ("1", "L", "P", *_DEEP_MODES) or image.format == "JPEG":
+        raise FileError(f"{path}: labels must be class ids in a grey or indexed PNG")
+    return checked_ids(np.asarray(image), dataset, str(path), owner)
+
+
+def checked_ids(
+    ids: NDArray[Any], dataset: DatasetFile, place: str, owner: str
+) -> NDArray[np.uint8]:
+    ids = ids.astype(np.int32)
+    ignored = ids == dataset.ignore_label
+    if (outside := ids[~ignored & ((ids < 0) | (ids >= len(dataset.classes)))]).size:
+        raise FileError(
+            f"{place}: holds the id {outside[0]}, but {owner} lists {len(dataset.classes)} "
+            f"classes; add the class, or give such pixels ignore_label ({dataset.ignore_label})"
+        )
+    return np.where(ignored, UNKNOWN, ids).astype(np.uint8)
 
 
 def find_entry(folder: Path, name: str) -> Path | None:
@@ -118,14 +132,20 @@ def find_entry(folder: Path, name: str) -> Path | None:
     return next((entry for entry in entries if entry.name.casefold() == name.casefold()), None)
 
 
-def _images(split: Path, name: str) -> dict[str, Path]:
-    folder = find_entry(split, name)
+def images_in(folder: Path) -> dict[str, Path]:
+    """By stem, in lower case."""
     images: dict[str, Path] = {}
-    for path in sorted(folder.iterdir()) if folder and folder.is_dir() else []:
+    for path in sorted(folder.iterdir()):
         if path.suffix.lower() not in _IMAGE_SUFFIXES or path.name.startswith("."):
             continue
         if (twin := images.setdefault(path.stem.casefold(), path)) != path:
             raise FileError(f"{twin} and {path.name} name the same frame; remove one")
+    return images
+
+
+def _images(split: Path, name: str) -> dict[str, Path]:
+    folder = find_entry(split, name)
+    images = images_in(folder) if folder and folder.is_dir() else {}
     if not images:
         found = ", ".join(sorted(entry.name for entry in split.iterdir() if entry.is_dir()))
         raise FileError(f"{split / name}: no images there; the split's folders: {found or 'none'}")

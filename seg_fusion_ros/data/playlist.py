@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from seg_fusion_ros.data.sources import SIMULATOR, open_split
+from seg_fusion_ros.data.sources import SIMULATOR, SPLIT_RATE_HZ, open_split
 from seg_fusion_ros.data.split import Sample, Split
-from seg_fusion_ros.experts.classes import SemanticClass
 from seg_fusion_ros.rig import Rig
 
 LIGHTS = ("cycle", "day", "night")
@@ -14,7 +13,7 @@ _DAY_S = 20.0
 
 
 class Playlist(Protocol):
-    classes: Sequence[SemanticClass]
+    classes: Sequence[str]
     rate_hz: float
     lap: int | None
     """The number of frames until it repeats."""
@@ -30,7 +29,7 @@ class _Drive:
     def __init__(self) -> None:
         from seg_fusion_ros.data.simulator import render, street  # Imports numba.
 
-        self.classes = street.CLASSES
+        self.classes: Sequence[str] = [entry.name for entry in street.CLASSES]
         self._render, self._street = render, street.Street(seed=0)
         self._darkness = 0.0
 
@@ -43,12 +42,10 @@ class _Drive:
 
 
 class _Laps:
-    # Consecutive frames show unrelated scenes. At this rate they lie outside the default
-    # max_skew_s, so a late tensor is left out instead of being fused with the wrong scene.
-    rate_hz = 10.0
+    rate_hz = SPLIT_RATE_HZ
 
     def __init__(self, split: Split) -> None:
-        self.classes = split.classes
+        self.classes: Sequence[str] = [entry.name for entry in split.classes]
         self.lap: int | None = len(split)
         self._split = split
 

@@ -1,14 +1,23 @@
-"""Turns the SOURCE and DATASET that users type into splits."""
+"""Turns the SOURCE and DATASET that users type into splits and recordings."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 
+from seg_fusion_ros.data.bags.files import METADATA, holds_a_bag
+from seg_fusion_ros.data.bags.reading import open_bag
 from seg_fusion_ros.data.folder import FolderSplit, find_entry
+from seg_fusion_ros.data.recording import Recording, SampleRecording
 from seg_fusion_ros.data.split import Split
 from seg_fusion_ros.errors import FileError
 from seg_fusion_ros.files import typed_path
+from seg_fusion_ros.rig import Camera
 from seg_fusion_ros.sensors.picture import MODALITIES, Modality
 
 SIMULATOR = "sim"
+SPLIT_RATE_HZ = 10.0
+"""A split's frames show unrelated scenes. At this rate they lie outside the default max_skew_s,
+so a late tensor is left out instead of being fused with the wrong scene."""
 
 
 def is_simulated(source: str) -> bool:
@@ -19,6 +28,39 @@ def is_simulated(source: str) -> bool:
 def modalities_in(source: str) -> list[Modality]:
     folder = typed_path(source)
     return [name for name in MODALITIES if is_simulated(source) or find_entry(folder, name)]
+
+
+def is_bag(source: str) -> bool:
+    if is_simulated(source):
+        return False
+    path = typed_path(source)
+    return (
+        path.is_file()
+        or (path / METADATA).is_file()
+        or (holds_a_bag(path) and not modalities_in(source))
+    )
+
+
+@contextmanager
+def open_recording(
+    source: str, cameras: Sequence[Camera], labelled: bool = False
+) -> Iterator[Recording]:
+    """Every camera must be in it. With `labelled`, a split gives only its labelled frames."""
+    if is_bag(source):
+        with open_bag(typed_path(source)) as bag:
+            if problem := bag.lacking([camera.topic for camera in cameras]):
+                raise FileError(f"{problem}; set the rig's topics, or name the others in --experts")
+            yield bag
+    else:
+        split = open_split(source, [camera.modality for camera in cameras], labelled)
+        classes = [entry.name for entry in split.classes]
+        yield SampleRecording(split.name, classes, cameras, split.read, len(split), SPLIT_RATE_HZ)
+
+
+def refuse_writing_into(source: str, out: Path) -> None:
+    bag = typed_path(source).resolve()
+    if is_bag(source) and out.resolve().is_relative_to(bag.parent if bag.name == METADATA else bag):
+        raise FileError(f"{out} is inside the bag, which is never written to; choose another --out")
 
 
 def open_split(source: str, modalities: Sequence[Modality], labelled: bool) -> Split:

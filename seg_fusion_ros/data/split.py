@@ -18,6 +18,13 @@ class Sample:
     pictures: dict[Modality, Picture]
     labels: NDArray[np.uint8] | None
     """(H, W) positions in the split's classes, 255 to ignore; None for an unlabelled frame."""
+    name: str = ""
+    """Of its label file, where it has one."""
+
+    def relabelled(self, table: NDArray[np.uint8] | None) -> "Sample":
+        """With the ids of a `label_table`. Without one, unlabelled."""
+        labels = None if table is None or self.labels is None else table.take(self.labels)
+        return Sample(self.pictures, labels, self.name)
 
 
 class Split(Protocol):
@@ -32,11 +39,11 @@ class Split(Protocol):
 
 
 def label_table(
-    source: str, classes: Sequence[SemanticClass], wanted: Sequence[SemanticClass], owner: str
+    source: str, classes: Sequence[str], wanted: Sequence[SemanticClass], owner: str
 ) -> NDArray[np.uint8]:
     """(256,) from a source's label ids to those of `wanted`, matched by name."""
     try:
-        order = class_order([entry.name for entry in classes], [entry.name for entry in wanted])
+        order = class_order(classes, [entry.name for entry in wanted])
     except ValueError as error:
         raise FileError(
             f"{source}: has other classes than {owner}: it {error}; choose the rig that fits it"

@@ -2,17 +2,18 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 from seg_fusion_ros.confinement import private_domain
+from seg_fusion_ros.data.faults import Fault
 from seg_fusion_ros.data.playlist import Playlist, open_playlist
 from seg_fusion_ros.data.sources import SIMULATOR
 from seg_fusion_ros.data.split import label_table
 from seg_fusion_ros.demo.scoring import Score, Scorer
-from seg_fusion_ros.demo.story import Phase, story
+from seg_fusion_ros.demo.story import Phase, story, story_of_faults
 from seg_fusion_ros.demo.video import Video, recording
 from seg_fusion_ros.errors import SetupError
 from seg_fusion_ros.nodes.monitor import Monitor, monitoring
@@ -43,7 +44,14 @@ class Outcome:
     """By Ctrl-C. What was played until then is kept."""
 
 
-def show(rig: Rig, source: str, seconds: float | None, files: Files, on: OnUpdate) -> Outcome:
+def show(
+    rig: Rig,
+    source: str,
+    seconds: float | None,
+    faults: Sequence[Fault],
+    files: Files,
+    on: OnUpdate,
+) -> Outcome:
     playlist = open_playlist(source, rig)
     label_table(source, playlist.classes, rig.classes(), f"the rig {rig.path.stem}")
     playlist.sample(0, playlist.rate_hz, "day")  # A source that cannot be read fails here.
@@ -61,11 +69,14 @@ def show(rig: Rig, source: str, seconds: float | None, files: Files, on: OnUpdat
         for process in processes:
             supervisor.start(process)
         monitor = stack.enter_context(monitoring(topics))
-        phases = story(plan, supervisor, monitor, has_night=source == SIMULATOR)
+        if faults:
+            phases = story_of_faults(plan, monitor, faults)
+        else:
+            phases = story(plan, supervisor, monitor, has_night=source == SIMULATOR)
         stage = _Stage(supervisor, monitor, scorer, video, files.log, on)
         try:
             for phase in phases:
-                stage.play(phase, _frames_per_phase(playlist, seconds, len(phases)))
+                stage.play(phase, _frames_of(phase, phases, playlist, seconds))
         except KeyboardInterrupt:
             if not any(score.played for score in stage.scores):
                 raise
@@ -73,10 +84,13 @@ def show(rig: Rig, source: str, seconds: float | None, files: Files, on: OnUpdat
     return Outcome(stage.scores, interrupted=False)
 
 
-def _frames_per_phase(playlist: Playlist, seconds: float | None, phases: int) -> int:
+def _frames_of(phase: Phase, phases: list[Phase], playlist: Playlist, seconds: float | None) -> int:
     """By default each phase of a data set is one lap, so that all score the same frames."""
+    if phase.seconds is not None:
+        return max(round(phase.seconds * playlist.rate_hz), 1)
     if seconds is not None:
-        return max(round(seconds * playlist.rate_hz / phases), 1)
+        left_s = seconds - sum(other.seconds or 0 for other in phases)
+        return max(round(left_s * playlist.rate_hz / sum(not p.seconds for p in phases)), 1)
     if playlist.lap is None:
         return round(_SIMULATED_PHASE_S * playlist.rate_hz)
     return min(playlist.lap, round(_LONGEST_LAP_S * playlist.rate_hz))

@@ -1,1 +1,1 @@
-"""Runs of experts over labelled frames."""
+"""Runs of a rig over a recording, without ROS: calibration, replay and the report."""

@@ -1,83 +1,160 @@
-"""Calibrates a rig's experts from labelled frames, and stores the result."""
+"""Calibrates a rig's experts, each alone and all together, from a recording's labelled frames."""
 
-import shutil
-from collections.abc import Callable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
-from seg_fusion_ros.data.split import Split, label_table
-from seg_fusion_ros.errors import FileError
-from seg_fusion_ros.experts.card import CARD_FILE, Card
-from seg_fusion_ros.experts.pipeline import Expert
-from seg_fusion_ros.files import replacing, write_yaml
-from seg_fusion_ros.fusion.fitting import CalibrationFit
-from seg_fusion_ros.resources import models_folder, rigs_folder
-from seg_fusion_ros.rig import Rig
+import numpy as np
 
-RIG_FILE = "rig.yaml"
-PREVIOUS_CARD_FILE = "card.previous.yaml"
-
-
-def calibrated_card(rig: Rig, name: str, split: Split, advance: Callable[[], None]) -> Card:
-    """Runs the expert's live pipeline, so that the fit sees the encoding that fusion will see."""
-    card = rig.card_of(name)
-    truth_ids = label_table(split.name, split.classes, card.classes, f"the expert '{name}'")
-    expert = Expert(rig.folder_of(name), card, rig.device_of(name), rig.file.experts[name].threads)
-    fit = CalibrationFit(len(card.classes))
-    for index in range(len(split)):
-        sample = split.read(index)
-        assert sample.labels is not None, "the split was opened for its labelled frames"
-        tensor = expert.infer([sample.pictures[spec.modality] for spec in card.inputs])
-        fit.add(tensor, truth_ids.take(sample.labels))
-        advance()
-    if not fit.counts.any():
-        raise FileError(
-            f"{split.name}: no labelled pixel has evidence from '{name}'; "
-            "check ignore_label, and that depth is in millimetres"
-        )
-    return card.model_copy(update={"calibration": fit.calibration(card.weights.sha256, split.name)})
-
-
-def is_shipped(path: Path) -> bool:
-    """Whether a rig or a model belongs to the installation, which calibration never changes."""
-    return any(
-        spelling.is_relative_to(folder)
-        for spelling in (path, path.resolve())
-        for folder in (rigs_folder(), models_folder())
-    )
+from seg_fusion_ros.data.recording import IMAGE
+from seg_fusion_ros.errors import FileError, MessageError
+from seg_fusion_ros.evaluation.progress import tracked
+from seg_fusion_ros.evaluation.run import Run
+from seg_fusion_ros.evaluation.survey import Moment, Shot
+from seg_fusion_ros.experts.card import CARD_FILE, Calibration, Card, fingerprint_sample
+from seg_fusion_ros.experts.lookout import Lookout
+from seg_fusion_ros.fusion.fitting.card import Tally, search_dirichlet
+from seg_fusion_ros.fusion.fitting.cells import CellSample
+from seg_fusion_ros.fusion.fitting.subsets import fit_subsets
+from seg_fusion_ros.fusion.joint import JointCalibration, subsets_of
+from seg_fusion_ros.sensors.decoding import decode, intrinsics_from_info
+from seg_fusion_ros.sensors.health import LOOSEST, loosened
+from seg_fusion_ros.sensors.measures import Measures
 
 
 @dataclass(frozen=True)
-class Destination:
-    """The experts' own cards, or with `copy` a folder for a whole new rig."""
+class Calibrated:
+    cards: dict[str, Card]
+    joint: JointCalibration | None
 
-    rig: Rig
-    copy: Path | None
 
-    def new_files(self) -> list[Path]:
-        if self.copy is None:
-            return []
-        return [self.copy / RIG_FILE, *(self.copy / name for name in self.rig.expert_names)]
+@dataclass(frozen=True)
+class _Sighting:
+    shot: Shot
+    measures: Measures
 
-    def store(self, cards: dict[str, Card]) -> None:
-        if self.copy is None:
-            for name, card in cards.items():
-                folder = self.rig.folder_of(name)
-                _copy(folder / CARD_FILE, folder / PREVIOUS_CARD_FILE)
-                write_yaml(folder / CARD_FILE, card)
-            return
-        experts = {}
-        for name, entry in self.rig.file.experts.items():
-            card = cards.get(name) or self.rig.card_of(name)
-            _copy(
-                self.rig.folder_of(name) / card.weights.file, self.copy / name / card.weights.file
+
+class Evidence:
+    """The experts' tensors for the labelled frames, through the encoding that fusion will see.
+
+    Pictures that are blind under any limits are left out.
+    """
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._sightings: dict[tuple[str, int], _Sighting] = {}
+        feeds, skew_s = run.survey.feeds, run.rig.file.fusion.max_skew_s
+        wanted: dict[tuple[str, int], list[tuple[int, Shot]]] = {}
+        for moment in run.survey.labelled:
+            for name, feed in feeds.items():
+                if shot := feed.nearest(moment.stamp_ns, skew_s):
+                    wanted.setdefault((name, shot.stamp_ns), []).append((moment.stamp_ns, shot))
+                    run.networks[name].needed_again.add(shot.fingerprint)
+        self._infer(wanted)
+
+    def fit(self, moments: Sequence[Moment], what: str = "fitting") -> Calibrated:
+        run, names = self._run, list(self._run.networks)
+        classes = run.rig.class_names()
+        sample, tallies = (
+            CellSample(len(names), len(classes)),
+            [Tally.empty(len(classes))] * len(names),
+        )
+        for frame, moment in enumerate(tracked(moments, run.progress, "counting", len(moments))):
+            assert moment.labels is not None
+            truth = run.survey.truth.read(moment.labels)
+            keys = [(name, moment.stamp_ns) for name in names]
+            tensors = [run.shelf.get(key) if key in self._sightings else None for key in keys]
+            sample.add(frame, tensors, truth)
+            tallies = [
+                tally if tensor is None else tally + Tally.of_frame(tensor, truth)
+                for tally, tensor in zip(tallies, tensors, strict=True)
+            ]
+        cells = sample.cells()
+        for index, name in enumerate(names):
+            if not cells.seen_by([index]).any():
+                raise FileError(
+                    f"{run.recording.name}: no labelled pixel has evidence from '{name}'; check "
+                    "ignore_label, that its camera is not blind, and that depth is in millimetres"
+                )
+        with run.progress(what, len(names) + len(subsets_of(len(names)))) as advance:
+            dirichlets = []
+            for index, tally in enumerate(tallies):
+                dirichlets.append(search_dirichlet(tally, cells.of([index])))
+                advance()
+            subsets = fit_subsets(names, cells, dirichlets, advance)
+
+        cards = {}
+        for name, tally, dirichlet, alone in zip(names, tallies, dirichlets, subsets, strict=False):
+            network, seen = run.networks[name], list(self._seen(name, moments))
+            calibration = Calibration(
+                weights_sha256=network.card.weights.sha256,
+                source=run.recording.name,
+                frames=len(seen),
+                confusion=tuple(map(tuple, tally.counts.astype(np.int64).tolist())),
+                dirichlet=dirichlet,
+                pool=alone.pool,
+                confidence=alone.confidence,
+                picture_limits=loosened([sighting.measures for sighting in seen]),
+                fingerprints=fingerprint_sample(sighting.shot.fingerprint for sighting in seen),
+            ).in_order(np.argsort(network.order).tolist())
+            cards[name] = network.card.model_copy(update={"calibration": calibration})
+        joint = JointCalibration(
+            version=1,
+            source=run.recording.name,
+            frames=len(moments),
+            classes=classes,
+            weights_sha256={name: card.weights.sha256 for name, card in cards.items()},
+            subsets=tuple(subsets),
+            fingerprints=fingerprint_sample(
+                s.shot.fingerprint for s in self._seen(names[0], moments)
+            ),
+        )
+        return Calibrated(cards, joint)
+
+    def _seen(self, name: str, moments: Sequence[Moment]) -> Iterable[_Sighting]:
+        return filter(None, (self._sightings.get((name, m.stamp_ns)) for m in moments))
+
+    def _infer(self, wanted: dict[tuple[str, int], list[tuple[int, Shot]]]) -> None:
+        """`wanted` gives, by expert and picture stamp, the moments that the picture serves."""
+        run, feeds = self._run, self._run.survey.feeds
+        intrinsics = {name: feed.intrinsics for name, feed in feeds.items()}
+        lookouts = {
+            name: Lookout(network.card, run.rig.file.experts[name].tolerate, LOOSEST)
+            for name, network in run.networks.items()
+        }
+        for recorded in run.camera_messages("running the experts"):
+            for name, network in run.networks.items():
+                camera = feeds[name].camera
+                if recorded.topic == camera.info_topic:
+                    intrinsics[name] = intrinsics_from_info(recorded.message)
+                if recorded.topic != camera.topic or recorded.kind != IMAGE:
+                    continue
+                try:
+                    picture = decode(recorded.message, camera.modality, intrinsics[name])
+                    verdict = lookouts[name].judge(picture, recorded.stamp_ns)
+                    served = wanted.pop((name, recorded.stamp_ns), [])
+                    if not (served and verdict.votes):
+                        continue
+                    tensor = network.infer([picture], verdict.weight).take(network.order, axis=2)
+                except MessageError:
+                    continue  # The survey has counted it.
+                for stamp_ns, shot in served:
+                    run.shelf.put((name, stamp_ns), tensor)
+                    self._sightings[name, stamp_ns] = _Sighting(shot, verdict.measures)
+
+
+def stored_calibration(run: Run) -> Calibrated:
+    """What the rig holds. A calibration of other weights is refused."""
+    cards = {name: network.card for name, network in run.networks.items()}
+    joint = run.rig.joint_calibration()
+    for name, card in cards.items():
+        digest, place = card.weights.sha256, None
+        if card.calibration and not card.valid_calibration:
+            place = run.rig.folder_of(name) / CARD_FILE
+        elif joint and joint.weights_sha256.get(name, digest) != digest:
+            place = run.rig.joint_path
+        if place:
+            raise FileError(
+                f"{place}: its calibration is stale: it was made for other weights than those of "
+                f"the expert '{name}'; run seg-fusion calibrate, or evaluate with --folds"
             )
-            write_yaml(self.copy / name / CARD_FILE, card)
-            experts[name] = entry.model_copy(update={"model": name})
-        rig_file = self.rig.file.model_copy(update={"version": 1, "experts": experts})
-        write_yaml(self.copy / RIG_FILE, rig_file, with_defaults=False)
-
-
-def _copy(source: Path, target: Path) -> None:
-    with replacing(target) as draft:
-        shutil.copyfile(source, draft)
+    return Calibrated(cards, joint)

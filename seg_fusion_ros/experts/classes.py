@@ -35,12 +35,16 @@ class SemanticClass(Schema):
     color: tuple[Byte, Byte, Byte]
 
 
+def is_background(name: str) -> bool:
+    return name.casefold() in _BACKGROUND_NAMES
+
+
 def with_colors(names: Sequence[str]) -> tuple[SemanticClass, ...]:
     """Give each class a colour far from those of its neighbours, and the background black."""
     classes = []
     for index, name in enumerate(names):
         saturation, value = ((0.9, 1.0), (0.5, 0.95), (0.95, 0.65))[index % 3]
-        if name.casefold() in _BACKGROUND_NAMES:
+        if is_background(name):
             value = 0.0
         rgb = colorsys.hsv_to_rgb(index * _GOLDEN_RATIO % 1.0, saturation, value)
         red, green, blue = (round(255 * channel) for channel in rgb)

@@ -33,6 +33,8 @@ class Heartbeat(Schema):
     last_stamp_ns: Count = 0
     device: Text = ""
     inference_ms: Annotated[float, Field(ge=0)] = 0.0
+    weight: Annotated[float, Field(ge=0, le=1)] = 1.0
+    """The mean weight of its newest picture. The tensor holds it already."""
     skipped_frames: Count = 0
     bad_frames: Count = 0
     bad_frame_cause: Text = ""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -9,10 +10,11 @@ from numpy.typing import NDArray
 
 from seg_fusion_ros.devices import Device
 from seg_fusion_ros.errors import FileError, MessageError
-from seg_fusion_ros.experts.card import CARD_FILE, Card, Crop, DepthInput
+from seg_fusion_ros.experts.card import CARD_FILE, Card, Crop
 from seg_fusion_ros.experts.preprocessing import channels, preprocess
 from seg_fusion_ros.experts.runtime import OnnxNetwork
 from seg_fusion_ros.experts.tensor import PROBABILITY, Tensor, quantise
+from seg_fusion_ros.sensors.health import Weight
 from seg_fusion_ros.sensors.picture import Picture, size_of
 
 _MIN_MEASURED_SHARE = 0.25  # Of a tensor cell's pixels, for the cell to count as evidence.
@@ -33,23 +35,18 @@ class Expert:
                 "check the keys inputs, classes and weights.output"
             ) from error
 
-    def infer(self, pictures: Sequence[Picture]) -> Tensor:
-        """One picture per input of the card. The tensor spans the first picture's whole view."""
+    def infer(self, pictures: Sequence[Picture], weight: Weight | None = None) -> Tensor:
+        """One picture per input of the card. The tensor spans the first picture's whole view.
+
+        A weight under 1 flattens the probabilities: the answer stays, and counts for less.
+        """
         inputs = [preprocess(*pair) for pair in zip(pictures, self.card.inputs, strict=True)]
-        scores = self.network.run([entry.features for entry in inputs])
-        tensor = np.ascontiguousarray(quantise(self._log_softmax(scores)).transpose(1, 2, 0))
+        log_p = self._log_softmax(self.network.run([entry.features for entry in inputs]))
+        if weight is not None and weight.min() < 1:
+            log_p = _normalised(log_p * cv2.resize(weight, size_of(log_p[0])))
+        tensor = np.ascontiguousarray(quantise(log_p).transpose(1, 2, 0))
         _abstain(tensor, inputs[0].valid)
         return _uncropped(tensor, self.card.inputs[0].crop)
-
-    def blind_cause(self, tensor: Tensor) -> str:
-        """Why a tensor holds no evidence at all, or empty text if it holds some."""
-        spec = self.card.inputs[0]
-        if tensor.any() or not isinstance(spec, DepthInput):
-            return ""
-        return (
-            f"no depth from {spec.min_m:g} to {spec.max_m:g} m; "
-            "uncover the camera, and check that 16UC1 is in millimetres and 32FC1 in metres"
-        )
 
     def _log_softmax(self, scores: NDArray[np.float32]) -> NDArray[np.float32]:
         if len(scores) != len(self.card.classes):
@@ -60,9 +57,13 @@ class Expert:
             raise MessageError("the network gave NaN or infinity")
         if self.card.weights.output == "probabilities":
             scores = np.log(np.maximum(scores, PROBABILITY[-1]))
-        shifted = scores - scores.max(axis=0)
-        log_p: NDArray[np.float32] = shifted - np.log(np.exp(shifted).sum(axis=0))
-        return log_p
+        return _normalised(scores)
+
+
+def _normalised(scores: NDArray[Any]) -> NDArray[np.float32]:
+    shifted = scores - scores.max(axis=0)
+    log_p: NDArray[np.float32] = shifted - np.log(np.exp(shifted).sum(axis=0))
+    return log_p
 
 
 def _abstain(tensor: Tensor, measured: NDArray[np.bool_] | None) -> None:

@@ -27,7 +27,7 @@ def channels(spec: Input) -> int:
 
 
 def preprocess(picture: Picture, spec: Input) -> NetworkInput:
-    pixels = _cropped(picture.pixels, spec.crop)
+    pixels = cropped(picture.pixels, spec.crop)
     if isinstance(spec, RgbInput):
         return _rgb(pixels, spec)
     if isinstance(spec, ThermalInput):
@@ -38,7 +38,7 @@ def preprocess(picture: Picture, spec: Input) -> NetworkInput:
     return _depth(pixels, seen, spec)
 
 
-def _cropped(pixels: NDArray[Any], crop: Crop) -> NDArray[Any]:
+def cropped(pixels: NDArray[Any], crop: Crop) -> NDArray[Any]:
     height, width = pixels.shape[:2]
     rows = slice(int(crop.top * height), height - int(crop.bottom * height))
     return pixels[rows, int(crop.left * width) : width - int(crop.right * width)]

@@ -1,10 +1,13 @@
 """An expert's judgement of its own camera and network, from events and the time."""
 
 import statistics
+import uuid
 from collections import deque
 from itertools import pairwise
 
+from seg_fusion_ros.experts.card import card_hash
 from seg_fusion_ros.experts.heartbeat import Heartbeat, State
+from seg_fusion_ros.experts.lookout import Verdict
 from seg_fusion_ros.sensors.picture import Size
 
 SILENT_AFTER_S = 0.5
@@ -15,15 +18,23 @@ _REPORT_BAD_FRAME_S = 5.0
 
 
 class Vitals:
-    """Times are monotonic seconds. `identity` holds the fields of a heartbeat that never change."""
+    """Times are monotonic seconds."""
 
-    def __init__(self, identity: Heartbeat) -> None:
-        self._heartbeat = identity
+    def __init__(self, name: str, card_json: str, camera_topic: str) -> None:
+        self._heartbeat = Heartbeat(
+            name=name,
+            version=1,
+            instance=uuid.uuid4().hex,
+            card_hash=card_hash(card_json),
+            state="warming up",
+            cameras=(camera_topic,),
+        )
+        self._announced = self._heartbeat
         self._loaded = False
         self._arrivals_s: deque[float] = deque(maxlen=9)
         self._durations_s: deque[float] = deque(maxlen=9)
         self._busy_since_s: float | None = None
-        self._tensor_at_s = -float("inf")
+        self._judged_at_s = -float("inf")
         self._bad_frame_at_s = -float("inf")
         self._blind_cause = ""
 
@@ -38,16 +49,17 @@ class Vitals:
     def work_started(self, now_s: float) -> None:
         self._busy_since_s = now_s
 
-    def tensor_made(self, now_s: float, stamp_ns: int, source: Size, blind_cause: str) -> None:
+    def frame_judged(self, now_s: float, stamp_ns: int, source: Size, verdict: Verdict) -> None:
+        """Call it once the tensor, if the verdict allows one, is made."""
         assert self._busy_since_s is not None
-        self._durations_s.append(now_s - self._busy_since_s)
-        self._busy_since_s, self._tensor_at_s, self._blind_cause = None, now_s, blind_cause
-        self._update(
-            source_width=source[0],
-            source_height=source[1],
-            last_stamp_ns=max(stamp_ns, 0),
-            inference_ms=round(1000 * statistics.median(self._durations_s), 2),
-        )
+        if verdict.votes:
+            self._update(last_stamp_ns=max(stamp_ns, 0))
+        if verdict.votes and not verdict.repeat:
+            self._durations_s.append(now_s - self._busy_since_s)
+            self._update(inference_ms=round(1000 * statistics.median(self._durations_s), 2))
+        self._busy_since_s, self._judged_at_s, self._blind_cause = None, now_s, verdict.blind_cause
+        weight = 0.0 if verdict.blind_cause else round(float(verdict.weight.mean()), 2)
+        self._update(source_width=source[0], source_height=source[1], weight=weight)
 
     def frame_dropped(self, now_s: float, cause: str) -> None:
         self._busy_since_s, self._bad_frame_at_s = None, now_s
@@ -58,6 +70,14 @@ class Vitals:
             self._update(bad_frame_cause="")
         state, cause = self._judge(now_s)
         return self._heartbeat.model_copy(update={"state": state, "cause": cause})
+
+    def news(self, now_s: float, tick: bool) -> Heartbeat | None:
+        """The heartbeat to send. Between ticks only a change is, so that fusion acts at once."""
+        beat, last = self.heartbeat(now_s), self._announced
+        if not tick and (beat.state, beat.source_size) == (last.state, last.source_size):
+            return None
+        self._announced = beat
+        return beat
 
     def _judge(self, now_s: float) -> tuple[State, str]:
         if not self._loaded:
@@ -74,11 +94,11 @@ class Vitals:
         patience_s = max(SILENT_AFTER_S, _PATIENCE * statistics.median_low(gaps_s or [0.0]))
         if (silent_s := now_s - self._arrivals_s[-1]) > patience_s + busy_s:
             return "no input", f"no frame on {camera} for {silent_s:.0f} s; check the driver"
-        if self._bad_frame_at_s - self._tensor_at_s > patience_s:
+        if self._bad_frame_at_s - self._judged_at_s > patience_s:
             return "no input", f"no usable frame on {camera}: {self._heartbeat.bad_frame_cause}"
-        if not self._durations_s:
-            return "warming up", "working on the first frame"
-        return ("blind", self._blind_cause) if self._blind_cause else ("ok", "")
+        if self._blind_cause:
+            return "blind", self._blind_cause
+        return ("ok", "") if self._durations_s else ("warming up", "working on the first frame")
 
     def _update(self, **fields: object) -> None:
         self._heartbeat = self._heartbeat.model_copy(update=fields)

@@ -40,7 +40,9 @@ def diagnose(engine: Engine, now_s: float, clock_ns: int) -> list[Finding]:
     else:
         level, summary = Level.WARN if remarks else Level.OK, f"fusing {', '.join(live)}"
     values = {
-        "method": engine.method,
+        "method": engine.recipe.title if engine.recipe else engine.method,
+        "setting": engine.method,
+        "calibration": engine.recipe.basis if engine.recipe else "",
         "experts": ",".join(live),
         "device": engine.kernel.device,
         "rate_hz": f"{rate_hz:.1f}",
@@ -52,8 +54,14 @@ def diagnose(engine: Engine, now_s: float, clock_ns: int) -> list[Finding]:
 def _of_expert(
     engine: Engine, name: str, standing: Standing, now_s: float, clock_ns: int
 ) -> Finding:
-    record, heartbeat = engine.records[name], engine.roster.members[name].heartbeat
+    record, member = engine.records[name], engine.roster.members[name]
+    heartbeat = member.heartbeat
     causes = [standing.cause, record.recent_fault(now_s)]
+    if member.profile and engine.rulebook.is_stale(member.profile.voter):
+        causes.append(
+            "the rig's joint calibration is for other weights, and is not used for it; "
+            "run seg-fusion calibrate"
+        )
     values = {
         "rate_hz": f"{record.rate_hz(now_s):.1f}",
         "missed_frames": str(record.missed_frames),
@@ -75,6 +83,7 @@ def _of_expert(
         values |= {
             "device": heartbeat.device,
             "inference_ms": f"{heartbeat.inference_ms:.1f}",
+            "weight": f"{heartbeat.weight:.2f}",
             "skipped_frames": str(heartbeat.skipped_frames),
             "bad_frames": str(heartbeat.bad_frames),
         }

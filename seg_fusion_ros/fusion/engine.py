@@ -8,7 +8,6 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,14 +15,14 @@ from numpy.typing import NDArray
 from seg_fusion_ros.errors import MessageError
 from seg_fusion_ros.experts.heartbeat import read_heartbeat
 from seg_fusion_ros.experts.tensor import read_tensor
+from seg_fusion_ros.fusion.joint import JointCalibration
 from seg_fusion_ros.fusion.kernels import Kernel
 from seg_fusion_ros.fusion.methods import METHODS, known_method
 from seg_fusion_ros.fusion.record import Record
 from seg_fusion_ros.fusion.roster import Member, Roster, Standing
-from seg_fusion_ros.fusion.rule import Rule
+from seg_fusion_ros.fusion.rulebook import Recipe, Rulebook
 from seg_fusion_ros.fusion.sampling import on_one_grid
 from seg_fusion_ros.fusion.settings import FusionSettings
-from seg_fusion_ros.fusion.statistics import Statistics
 from seg_fusion_ros.fusion.stream import Answer
 from seg_fusion_ros.fusion.synchroniser import DeadlineSynchroniser, Match, Synchroniser
 from seg_fusion_ros.sensors.decoding import ImageFields
@@ -45,14 +44,14 @@ class View:
 class Job:
     """All that one frame needs, fixed when it was matched."""
 
-    method: str
     stamp_ns: int
     view: View
     """Gives the labels their size and frame."""
     lead_view: View
     """Gives the stamp, and is sure to be live."""
     answers: tuple[Answer, ...]
-    statistics: tuple[Statistics | None, ...]
+    recipe: Recipe
+    """Its voters are the answers' experts, in the same order."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +73,7 @@ class Engine:
         settings: FusionSettings,
         kernel: Kernel,
         synchroniser: Synchroniser | None = None,
+        joint: JointCalibration | None = None,
     ) -> None:
         """`expected` names the rig's experts, the reference first."""
         self.method = settings.method
@@ -82,11 +82,13 @@ class Engine:
         self.output = Record()
         """Counts the fused frames, and the bad heartbeats that belong to no known expert."""
         self.kernel = kernel
+        self.rulebook = Rulebook(classes, joint)
+        self.recipe: Recipe | None = None
+        """Of the newest frame."""
         self._classes = len(classes)
         self._reference = expected[0] if expected else None
         self._synchroniser = synchroniser or DeadlineSynchroniser(settings)
         self._view: View | None = None
-        self._rule = lru_cache(64)(self._make_rule)
 
     def set_method(self, name: str) -> None:
         self.method = known_method(name)
@@ -132,7 +134,9 @@ class Engine:
             self.records.pop(name, None)
 
     def standings(self, now_s: float) -> dict[str, Standing]:
-        return self.roster.standings(METHODS[self.method].calibrated, now_s)
+        if method := METHODS.get(self.method):
+            return self.roster.standings(method.calibrated, lambda _: False, now_s)
+        return self.roster.standings(True, self.rulebook.is_fitted, now_s)
 
     def poll(self, now_s: float) -> Job | float:
         """The next frame to fuse, or the time at which to ask again if no event comes first."""
@@ -145,25 +149,18 @@ class Engine:
         self.output.stamp_ns, self.output.frame_id = match.lead.stamp_ns, view.frame_id
         answers = tuple(sorted(match.answers, key=lambda answer: answer.expert))
         profiles = [self.roster.members[answer.expert].profile for answer in answers]
+        self.recipe = self.rulebook.recipe(self.method, tuple(p.voter for p in profiles if p))
         return Job(
-            method=self.method,
             stamp_ns=match.lead.stamp_ns,
             view=view,
             lead_view=self._view_of(match.lead),
             answers=answers,
-            statistics=tuple(profile.statistics if profile else None for profile in profiles),
+            recipe=self.recipe,
         )
 
     def fuse(self, job: Job) -> FusedFrame:
         tensors = on_one_grid([answer.tensor for answer in job.answers])
-
-        def rules(members: Sequence[int]) -> Rule:
-            return self._rule(job.method, tuple(job.statistics[i] for i in members))
-
-        return FusedFrame(job, *self.kernel.fuse(tensors, rules, job.view.size))
-
-    def _make_rule(self, method: str, statistics: tuple[Statistics | None, ...]) -> Rule:
-        return METHODS[method].rule(statistics, self._classes)
+        return FusedFrame(job, *self.kernel.fuse(tensors, job.recipe.rules, job.view.size))
 
     def _output_view(self, match: Match) -> View:
         """The reference's view once it has been seen, and until then that of the first leader."""

@@ -1,7 +1,7 @@
 """Who the experts are, and which of them may be fused now."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from seg_fusion_ros.errors import MessageError
@@ -9,8 +9,8 @@ from seg_fusion_ros.experts.card import Card, card_from_json, card_hash
 from seg_fusion_ros.experts.classes import class_order
 from seg_fusion_ros.experts.heartbeat import Heartbeat
 from seg_fusion_ros.fusion.rule import MAX_EXPERTS
+from seg_fusion_ros.fusion.rulebook import Voter
 from seg_fusion_ros.fusion.settings import FusionSettings
-from seg_fusion_ros.fusion.statistics import Statistics
 
 MAX_KNOWN = 64
 _FORGET_AFTER_S = 60.0
@@ -24,7 +24,7 @@ class Profile:
     card: Card
     card_hash: str
     order: list[int]
-    statistics: Statistics | None
+    voter: Voter
 
 
 @dataclass
@@ -86,10 +86,8 @@ class Roster:
         except ValueError as error:
             member.card_problem = f"has other classes: it {error}; use a model with the rig's"
             raise MessageError(member.card_problem) from error
-        statistics = None
-        if card.calibration and card.calibration.weights_sha256 == card.weights.sha256:
-            statistics = Statistics.of(card.calibration, order)
-        member.profile, member.card_problem = Profile(card, digest, order, statistics), ""
+        member.profile = Profile(card, digest, order, Voter.of(name, card, order))
+        member.card_problem = ""
         return True
 
     def prune(self, now_s: float) -> list[str]:
@@ -103,8 +101,13 @@ class Roster:
             del self.members[name]
         return gone
 
-    def standings(self, calibrated_method: bool, now_s: float) -> dict[str, Standing]:
-        """Every expert, in the order in which they may lead. Those in state ok are to be fused."""
+    def standings(
+        self, calibrated_method: bool, jointly_fitted: Callable[[list[Voter]], bool], now_s: float
+    ) -> dict[str, Standing]:
+        """Every expert, in the order in which they may lead. Those in state ok are to be fused.
+
+        Experts that share a camera are not independent, so they need a joint fit to be fused.
+        """
         names = [*self._expected, *sorted(self.members.keys() - self._expected)]
         standings = {name: self._own_standing(self.members[name], now_s) for name in names}
         healthy = {
@@ -114,7 +117,8 @@ class Roster:
             and (member := self.members[name]).heartbeat
             and member.profile
         }
-        any_calibrated = any(profile.statistics for _, profile in healthy.values())
+        voters = [profile.voter for _, profile in healthy.values()]
+        any_calibrated = any(voter.statistics for voter in voters)
         camera_users: dict[str, str] = {}
         fused = 0
         for name, (heartbeat, profile) in healthy.items():
@@ -124,7 +128,7 @@ class Roster:
             if doubt and any_calibrated and not trusted:
                 cure = "or list it under fusion.trust_uncalibrated"
                 standings[name] = Standing("left out", f"{doubt}, {cure}")
-            elif shared:
+            elif shared and not jointly_fitted(voters):
                 cause = f"shares {shared[0]} with {camera_users[shared[0]]}, and stands by for it"
                 standings[name] = Standing("left out", cause)
             elif fused == MAX_EXPERTS:
@@ -155,7 +159,7 @@ class Roster:
 
 
 def _calibration_problem(profile: Profile) -> str:
-    if profile.statistics:
+    if profile.voter.statistics:
         return ""
     if profile.card.calibration:
         return f"calibrated for other weights; {_CALIBRATE}"

@@ -7,6 +7,8 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import NDArray
 
+from seg_fusion_ros.experts.tensor import LOG_PROBABILITY, PROBABILITY
+
 MAX_EXPERTS = 16  # A pixel's subset is a bit mask in a uint16.
 
 
@@ -24,7 +26,8 @@ class Rule:
     """total = bias + sum over experts i of feature_i @ weights_i.
 
     The fused distribution is softmax(total / temperature). In a `mixture`, the total is a
-    probability, and its logarithm takes its place.
+    probability, and its logarithm takes its place. `confidence_bias` shifts that distribution
+    after the label is chosen: labels may favour rare classes, and confidence must not.
     """
 
     features: tuple[Feature, ...]
@@ -34,6 +37,29 @@ class Rule:
     """(K,)"""
     mixture: bool = False
     temperature: float = 1.0
+    confidence_bias: NDArray[np.float64] | None = None
+    """(K,)"""
+
+    def scores(self, outputs: Sequence[NDArray[np.uint8]]) -> NDArray[np.float32]:
+        """(N, K) before the temperature, from one (N, K) output per expert."""
+        total = np.tile(self.bias.astype(np.float32), (len(outputs[0]), 1))
+        tables = self.weights.astype(np.float32)
+        for output, feature, weights in zip(outputs, self.features, tables, strict=True):
+            if feature == Feature.VOTE:
+                total += weights[output.argmin(axis=1)]
+            else:
+                table = PROBABILITY if feature == Feature.PROBABILITY else LOG_PROBABILITY
+                total += table.take(output) @ weights
+        return np.log(total) if self.mixture else total
+
+    def probabilities(self, outputs: Sequence[NDArray[np.uint8]]) -> NDArray[np.float32]:
+        """(N, K): the distribution that confidence is read from."""
+        scores = self.scores(outputs) / np.float32(self.temperature)
+        if self.confidence_bias is not None:
+            scores += self.confidence_bias.astype(np.float32)
+        p: NDArray[np.float32] = np.exp(scores - scores.max(axis=1, keepdims=True))
+        p /= p.sum(axis=1, keepdims=True)
+        return p
 
 
 Rules = Callable[[Sequence[int]], Rule]

@@ -1,12 +1,12 @@
 """An expert's calibration as arrays, in the class order of the rig."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
-from seg_fusion_ros.experts.card import Calibration
+from seg_fusion_ros.experts.card import Calibration, Confidence, Pool
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,12 +15,21 @@ class Statistics:
     """(K true, K answered), none zero."""
     alpha: NDArray[np.float64]
     """(K true, K)"""
+    pool: Pool | None = None
+    confidence: dict[str, Confidence] = field(default_factory=dict)
 
     @staticmethod
     def of(calibration: Calibration, order: Sequence[int]) -> "Statistics":
-        reorder = np.ix_(order, order)
-        counts = np.array(calibration.confusion, np.float64)[reorder]
-        return Statistics(smoothed(counts), np.array(calibration.dirichlet.alpha)[reorder])
+        own = calibration.in_order(order)
+        counts = smoothed(np.array(own.confusion, np.float64))
+        return Statistics(counts, np.array(own.dirichlet.alpha), own.pool, own.confidence)
+
+    @property
+    def information(self) -> float:
+        """What the expert's answer tells of the true class: their mutual information, in nats."""
+        both = self.counts / self.counts.sum()
+        apart = both.sum(axis=1, keepdims=True) * both.sum(axis=0)
+        return max(float((both * np.log(both / apart)).sum()), 1e-6)
 
 
 def smoothed(counts: NDArray[np.float64]) -> NDArray[np.float64]:

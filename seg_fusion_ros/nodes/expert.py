@@ -2,7 +2,6 @@
 
 import threading
 import time
-import uuid
 
 import numpy as np
 from diagnostic_msgs.msg import DiagnosticStatus
@@ -10,9 +9,10 @@ from sensor_msgs.msg import CameraInfo, Image
 from std_msgs.msg import String
 
 from seg_fusion_ros.errors import MessageError
-from seg_fusion_ros.experts.card import card_hash, card_to_json
+from seg_fusion_ros.experts.card import card_to_json
 from seg_fusion_ros.experts.classes import palette_of
-from seg_fusion_ros.experts.heartbeat import HEARTBEAT_PERIOD_S, Heartbeat, heartbeat_values
+from seg_fusion_ros.experts.heartbeat import HEARTBEAT_PERIOD_S, heartbeat_values
+from seg_fusion_ros.experts.lookout import Lookout
 from seg_fusion_ros.experts.pipeline import Expert
 from seg_fusion_ros.experts.tensor import Tensor, has_evidence, tensor_encoding
 from seg_fusion_ros.experts.vitals import Vitals
@@ -22,7 +22,7 @@ from seg_fusion_ros.names import HEARTBEATS, expert_topic
 from seg_fusion_ros.nodes import messages, qos
 from seg_fusion_ros.nodes.newest import Newest
 from seg_fusion_ros.nodes.rig_node import RigNode, run
-from seg_fusion_ros.sensors.decoding import decode, intrinsics_from_matrix
+from seg_fusion_ros.sensors.decoding import decode, intrinsics_from_info
 from seg_fusion_ros.sensors.picture import Intrinsics, resize_nearest
 
 _LEVELS = {"ok": Level.OK, "warming up": Level.WARN}
@@ -35,20 +35,13 @@ class ExpertNode(RigNode):
         name = self._name = self.text_parameter("expert", own_name, "Which of the rig's experts.")
         self._card, self._camera = self.rig.card_of(name), self.rig.camera_of(name)
         self._palette = palette_of(self._card.classes)
+        self._lookout = Lookout(self._card, self.rig.file.experts[name].tolerate)
         self._expert: Expert | None = None
         self._intrinsics: Intrinsics | None = None
         self._frames: Newest[Image] = Newest()
 
         card_json = card_to_json(self._card)
-        self._last_heartbeat = Heartbeat(
-            name=name,
-            version=1,
-            instance=uuid.uuid4().hex,
-            card_hash=card_hash(card_json),
-            state="warming up",
-            cameras=(self.resolve_topic_name(self._camera.topic),),
-        )
-        self._vitals = Vitals(self._last_heartbeat)
+        self._vitals = Vitals(name, card_json, self.resolve_topic_name(self._camera.topic))
         self._vitals_lock = threading.Lock()
 
         self._tensors = self.create_publisher(
@@ -74,10 +67,10 @@ class ExpertNode(RigNode):
             self._vitals.frame_arrived(time.monotonic(), self._frames.put(frame))
 
     def _on_info(self, info: CameraInfo) -> None:
-        self._intrinsics = intrinsics_from_matrix(info.k, (info.width, info.height))
+        self._intrinsics = intrinsics_from_info(info)
 
     def _tick(self) -> None:
-        self._beat(always=True)
+        self._beat(tick=True)
         for follower in self._inputs:
             follower.follow()
 
@@ -103,12 +96,13 @@ class ExpertNode(RigNode):
         with self._vitals_lock:
             self._vitals.work_started(time.monotonic())
         picture = decode(frame, self._camera.modality, self._intrinsics)
-        tensor = expert.infer([picture])
-        blind_cause = expert.blind_cause(tensor)
+        stamp_ns = messages.stamp_ns(frame)
+        verdict, tensor = self._lookout.answer(picture, stamp_ns, expert.infer)
         with self._vitals_lock:
-            stamp_ns = messages.stamp_ns(frame)
-            self._vitals.tensor_made(time.monotonic(), stamp_ns, picture.size, blind_cause)
-        self._beat(always=False)
+            self._vitals.frame_judged(time.monotonic(), stamp_ns, picture.size, verdict)
+        self._beat(tick=False)
+        if tensor is None:
+            return
         self._tensors.publish(messages.image(tensor, tensor_encoding(tensor), frame.header))
         if self._colors.get_subscription_count():
             self._show(tensor, frame)
@@ -118,12 +112,9 @@ class ExpertNode(RigNode):
         colors = resize_nearest(self._palette.colorize(labels), (frame.width, frame.height))
         self._colors.publish(messages.image(colors, "rgb8", frame.header))
 
-    def _beat(self, always: bool) -> None:
-        """Between ticks, speak only of a change, so that the next tensor is fused already."""
+    def _beat(self, tick: bool) -> None:
         with self._vitals_lock:
-            beat, last = self._vitals.heartbeat(time.monotonic()), self._last_heartbeat
-            if always or (beat.state, beat.source_size) != (last.state, last.source_size):
-                self._last_heartbeat = beat
+            if beat := self._vitals.news(time.monotonic(), tick):
                 level, text = _LEVELS.get(beat.state, Level.ERROR), beat.cause or beat.state
                 status = messages.status(beat.name, level, text, heartbeat_values(beat))
                 self._heartbeats.publish(status)

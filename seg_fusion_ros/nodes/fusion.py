@@ -40,6 +40,7 @@ class FusionNode(RigNode):
             settings,
             open_kernel(settings.device),
             ApproximateSynchroniser(settings) if settings.sync == "approximate" else None,
+            self.rig.joint_calibration(),
         )
         self._engine_changed = threading.Condition()
         self._links: dict[str, tuple[Any, qos.Follower]] = {}

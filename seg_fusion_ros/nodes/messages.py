@@ -6,11 +6,8 @@ from typing import Any
 import numpy as np
 from diagnostic_msgs.msg import DiagnosticStatus, KeyValue
 from numpy.typing import NDArray
-from sensor_msgs.msg import CameraInfo, Image
+from sensor_msgs.msg import Image
 from std_msgs.msg import Header
-
-from seg_fusion_ros.sensors.decoding import intrinsics_to_matrix
-from seg_fusion_ros.sensors.picture import Intrinsics, Size
 
 
 def header(stamp: int, frame_id: str = "") -> Header:
@@ -29,17 +26,6 @@ def image(pixels: NDArray[Any], encoding: str, head: Header) -> Image:
     message.step = pixels.nbytes // height
     # Assigning the array instead would convert it byte by byte, 2000 times slower.
     message.data.frombytes(np.ascontiguousarray(pixels).data.cast("B"))
-    return message
-
-
-def camera_info(size: Size, intrinsics: Intrinsics | None, head: Header) -> CameraInfo:
-    """Without intrinsics, the all-zero K that means "uncalibrated"."""
-    message = CameraInfo(header=head, width=size[0], height=size[1])
-    if intrinsics is not None:
-        k = intrinsics_to_matrix(intrinsics, size)
-        message.distortion_model, message.d = "plumb_bob", [0.0] * 5
-        message.k, message.r = k.ravel(), np.eye(3).ravel()
-        message.p = np.column_stack([k, np.zeros(3)]).ravel()
     return message
 
 

@@ -29,13 +29,18 @@ class Outputs:
         self._labels.publish(messages.image(frame.labels, "mono8", header))
         if self._confidence.get_subscription_count():
             self._confidence.publish(messages.image(frame.confidence, "mono8", header))
-        values = {"method": frame.job.method, "experts": ",".join(frame.experts)}
+        recipe = frame.job.recipe
+        values = {
+            "method": recipe.title,
+            "experts": ",".join(frame.experts),
+            "setting": recipe.method,
+        }
         status = messages.status(self._node.get_fully_qualified_name(), Level.OK, "ok", values)
         self._status.publish(DiagnosticArray(header=header, status=[status]))
         if self._infos.get_subscription_count():
             info = copy.copy(self._info)
             if info is None or (info.width, info.height) != view.size:
-                info = messages.camera_info(view.size, None, header)
+                info = CameraInfo(width=view.size[0], height=view.size[1])  # Zero K: uncalibrated.
             info.header = header
             self._infos.publish(info)
 

@@ -2,6 +2,7 @@
 
 import itertools
 import time
+from collections.abc import Iterator
 from typing import Any
 
 from rcl_interfaces.msg import ParameterDescriptor, SetParametersResult
@@ -9,17 +10,18 @@ from rclpy.parameter import Parameter
 from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import CameraInfo, Image
 
-from seg_fusion_ros.data.bags import IMAGE, Recorded, is_bag, read_bag
+from seg_fusion_ros.data.bags.reading import open_bag
+from seg_fusion_ros.data.faults import FORM, Injector, parse_faults
 from seg_fusion_ros.data.playlist import LIGHTS, open_playlist
-from seg_fusion_ros.data.sources import SIMULATOR
-from seg_fusion_ros.data.split import Sample, label_table
-from seg_fusion_ros.errors import FileError
+from seg_fusion_ros.data.recording import IMAGE, Recorded, camera_kinds, sample_messages
+from seg_fusion_ros.data.sources import SIMULATOR, is_bag
+from seg_fusion_ros.data.split import label_table
+from seg_fusion_ros.errors import FileError, SetupError
+from seg_fusion_ros.files import typed_path
 from seg_fusion_ros.names import GROUND_TRUTH, PLAYER_NODE
 from seg_fusion_ros.nodes import messages, qos
 from seg_fusion_ros.nodes.rig_node import RigNode, run
-from seg_fusion_ros.sensors.decoding import encode
 
-FRAME_ID = "camera_color_optical_frame"
 _PAUSE_BETWEEN_LAPS_S = 0.1
 
 
@@ -28,21 +30,28 @@ class PlayerNode(RigNode):
         super().__init__(PLAYER_NODE)
         self._source = self.text_parameter("source", SIMULATOR, "sim, a split folder or a bag.")
         self.text_parameter("light", LIGHTS[0], f"{', '.join(LIGHTS)}: for sim.", read_only=False)
+        faults = self.text_parameter("faults", "", f"{FORM}, separated by spaces.", read_only=False)
         rate = ParameterDescriptor(description="0 for the source's default.", read_only=True)
         self._rate_hz = float(self.declare_parameter("rate_hz", 0.0, rate).value or 0)
-        self.add_on_set_parameters_callback(_check_light)
+        self._injector = Injector(parse_faults(faults.split(), self.rig))
+        self.add_on_set_parameters_callback(self._on_parameters)
 
-        kinds = {GROUND_TRUTH: Image}
-        for camera in self.rig.cameras.values():
-            kinds |= {camera.topic: Image, camera.info_topic: CameraInfo}
-        if self.get_parameter("use_sim_time").value:
-            kinds["/clock"] = Clock
+        self._cameras = list(self.rig.cameras.values())
+        self._kinds = camera_kinds(self._cameras) | {GROUND_TRUTH: IMAGE}
         self._outlets: dict[str, Any] = {
-            topic: self.create_publisher(kind, topic, qos.FRAMES) for topic, kind in kinds.items()
+            topic: self.create_publisher(Image if kind == IMAGE else CameraInfo, topic, qos.FRAMES)
+            for topic, kind in self._kinds.items()
         }
+        if self.get_parameter("use_sim_time").value:
+            self._outlets["/clock"] = self.create_publisher(Clock, "/clock", qos.FRAMES)
         self.start_worker(self._play_bag if is_bag(self._source) else self._play_samples)
 
     def _play_samples(self) -> None:
+        for recorded in self._injector.apply(self._samples_as_they_fall_due()):
+            if recorded.topic in self._kinds:
+                self._publish(recorded)
+
+    def _samples_as_they_fall_due(self) -> Iterator[Recorded]:
         playlist = open_playlist(self._source, self.rig)
         rate_hz = self._rate_hz or playlist.rate_hz
         try:
@@ -52,52 +61,54 @@ class PlayerNode(RigNode):
             truth_ids = None
         due_s = time.monotonic()
         for index in itertools.count():
-            light = str(self.get_parameter("light").value)
+            sample = None
             try:
-                sample = playlist.sample(index, rate_hz, light)
+                sample = playlist.sample(index, rate_hz, str(self.get_parameter("light").value))
             except FileError as error:
                 self.get_logger().warning(f"skipped a frame: {error}")
-                sample = Sample({}, None)
             # After a stall, go on from now: catching up would publish a burst.
             due_s = max(due_s + 1 / rate_hz, time.monotonic())
             if self.stopping.wait(due_s - time.monotonic()):
                 return
-            header = messages.header(time.time_ns(), FRAME_ID)
-            self._tell_time(header)
-            for camera in self.rig.cameras.values():
-                if picture := sample.pictures.get(camera.modality):
-                    info = messages.camera_info(picture.size, picture.intrinsics, header)
-                    self._outlets[camera.info_topic].publish(info)
-                    self._outlets[camera.topic].publish(messages.image(*encode(picture), header))
-            if sample.labels is not None and truth_ids is not None:
-                truth = messages.image(truth_ids.take(sample.labels), "mono8", header)
-                self._outlets[GROUND_TRUTH].publish(truth)
+            if sample is not None:
+                sample = sample.relabelled(truth_ids)
+                yield from sample_messages(sample, self._cameras, time.time_ns())
 
     def _play_bag(self) -> None:
-        while not self.stopping.wait(_PAUSE_BETWEEN_LAPS_S):
-            origin_s = None
-            for recorded in read_bag(self._source, self._outlets):
-                origin_s = origin_s or time.monotonic() - recorded.time_ns / 1e9
-                if self.stopping.wait(origin_s + recorded.time_ns / 1e9 - time.monotonic()):
-                    return
-                self._tell_time(messages.header(recorded.time_ns))
-                message, outlet = _as_ros_message(recorded), self._outlets[recorded.topic]
-                if isinstance(message, outlet.msg_type):
-                    outlet.publish(message)
+        with open_bag(typed_path(self._source)) as bag:
+            topics = [camera.topic for camera in self._cameras]
+            if not bag.count(dict.fromkeys(topics, IMAGE)):
+                raise FileError(f"{bag.lacking(topics)}; set the rig's topics to those")
+            for remark in filter(None, [bag.lacking(topics), *bag.losses]):
+                self.get_logger().warning(f"playing the rest: {remark}")
+            while not self.stopping.wait(_PAUSE_BETWEEN_LAPS_S):
+                origin_s = None
+                for recorded in self._injector.apply(bag.messages(self._kinds)):
+                    origin_s = origin_s or time.monotonic() - recorded.time_ns / 1e9
+                    if self.stopping.wait(origin_s + recorded.time_ns / 1e9 - time.monotonic()):
+                        return
+                    self._publish(recorded)
 
-    def _tell_time(self, header: Any) -> None:
+    def _publish(self, recorded: Recorded) -> None:
         if "/clock" in self._outlets:
-            self._outlets["/clock"].publish(Clock(clock=header.stamp))
+            self._outlets["/clock"].publish(Clock(clock=messages.header(recorded.time_ns).stamp))
+        self._outlets[recorded.topic].publish(_as_ros_message(recorded))
 
-
-def _check_light(parameters: "list[Parameter[Any]]") -> SetParametersResult:
-    fine = all(p.value in LIGHTS for p in parameters if p.name == "light")
-    return SetParametersResult(successful=fine, reason="" if fine else f"light is one of {LIGHTS}")
+    def _on_parameters(self, parameters: "list[Parameter[Any]]") -> SetParametersResult:
+        values = {parameter.name: parameter.value for parameter in parameters}
+        if values.get("light", LIGHTS[0]) not in LIGHTS:
+            return SetParametersResult(successful=False, reason=f"light is one of {LIGHTS}")
+        try:
+            if "faults" in values:
+                self._injector.faults = parse_faults(str(values["faults"]).split(), self.rig)
+        except SetupError as error:
+            return SetParametersResult(successful=False, reason=str(error))
+        return SetParametersResult(successful=True)
 
 
 def _as_ros_message(recorded: Recorded) -> Any:
     source = recorded.message
-    header = messages.header(messages.stamp_ns(source), source.header.frame_id)
+    header = messages.header(recorded.stamp_ns, source.header.frame_id)
     if recorded.kind == IMAGE:
         fields = ("height", "width", "encoding", "is_bigendian", "step")
         image = Image(header=header, **{name: getattr(source, name) for name in fields})
@@ -105,10 +116,8 @@ def _as_ros_message(recorded: Recorded) -> Any:
         return image
     info = CameraInfo(header=header, height=source.height, width=source.width)
     info.distortion_model = source.distortion_model
-    for name in "dkrp":  # ROS 1 spells them in capitals.
-        setattr(
-            info, name, getattr(source, name if hasattr(source, "k") else name.upper()).tolist()
-        )
+    for name in "dkrp":
+        setattr(info, name, getattr(source, name).tolist())
     return info
 
 

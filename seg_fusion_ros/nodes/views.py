@@ -53,7 +53,7 @@ class Views:
             self._colors.publish(messages.image(colors, "rgb8", header))
         if not self._overlay_is_watched():
             return
-        title = f"{frame.job.method}: {' + '.join(frame.experts)}"
+        title = f"{frame.job.recipe.title}: {' + '.join(frame.experts)}"
         overlay = self._palette.overlay(frame.labels, self._backdrop(frame.job), title)
         if self._overlays.get_subscription_count():
             self._overlays.publish(messages.image(overlay, "rgb8", header))

@@ -81,6 +81,11 @@ def encode(picture: Picture) -> tuple[NDArray[Any], str]:
     return picture.pixels, "mono16" if picture.pixels.dtype == np.uint16 else "mono8"
 
 
+def intrinsics_from_info(info: Any) -> Intrinsics | None:
+    """From a sensor_msgs/CameraInfo of rclpy or of a bag."""
+    return intrinsics_from_matrix(info.k, (info.width, info.height))
+
+
 def intrinsics_from_matrix(k: Sequence[float], size: Size) -> Intrinsics | None:
     """From CameraInfo's row-major K; None for the zeros that an uncalibrated camera sends."""
     width, height = size

@@ -1,5 +1,6 @@
 """A decoded camera picture, in the one form that each modality takes inside the package."""
 
+import hashlib
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
@@ -48,9 +49,23 @@ class Picture:
     def size(self) -> Size:
         return size_of(self.pixels)
 
+    def fingerprint(self) -> str:
+        """The same for the same pixels, whichever file or message they came in."""
+        return hashlib.sha256(np.ascontiguousarray(self.pixels).data).hexdigest()[:12]
+
 
 def size_of(array: NDArray[Any]) -> Size:
     return array.shape[1], array.shape[0]
+
+
+def width_of(size: Size, width: int) -> Size:
+    """The size scaled to this width, and at most twice as high."""
+    return width, min(max(round(size[1] * width / size[0]), 1), 2 * width)
+
+
+def same_view(one: Size, other: Size) -> bool:
+    """Whether one could be the other, scaled."""
+    return abs(one[0] / one[1] * other[1] / other[0] - 1) <= 0.02
 
 
 def resize(pixels: NDArray[Any], size: Size) -> NDArray[Any]:

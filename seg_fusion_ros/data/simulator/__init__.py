@@ -26,7 +26,9 @@ def render(street: Street, time_s: float, darkness: float) -> Sample:
         Picture("depth", depth_m, INTRINSICS),
         Picture("thermal", counts, INTRINSICS),
     )
-    return Sample({picture.modality: picture for picture in pictures}, labels)
+    light = "day" if darkness == 0 else "night" if darkness == 1 else "dusk"
+    name = f"{street.seed}_{time_s:.2f}_{light}"
+    return Sample({picture.modality: picture for picture in pictures}, labels, name)
 
 
 class SimulatedSplit:

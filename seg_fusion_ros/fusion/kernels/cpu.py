@@ -35,6 +35,7 @@ class CpuKernel:
         for subset in np.flatnonzero(np.bincount(subsets.ravel())[1:]) + 1:
             members = members_of(int(subset))
             rule = rules(members)
+            shift = np.zeros(shape[2]) if rule.confidence_bias is None else rule.confidence_bias
             _fuse_cells(
                 stack,
                 subsets == subset,
@@ -44,6 +45,7 @@ class CpuKernel:
                 rule.bias.astype(np.float32),
                 rule.mixture,
                 np.float32(1 / rule.temperature),
+                np.asarray(shift, np.float32),
                 log_p,
                 p,
                 best,
@@ -86,12 +88,14 @@ def _fuse_cells(
     bias: NDArray[Any],
     mixture: bool,
     sharpness: np.float32,
+    confidence_bias: NDArray[Any],
     log_p: NDArray[Any],
     p: NDArray[Any],
     best: NDArray[Any],
 ) -> None:
     _, height, width, classes = stack.shape
     total = np.empty(classes, np.float32)
+    odds = np.exp(confidence_bias)
     for y in range(height):
         for x in range(width):
             if not chosen[y, x]:
@@ -119,14 +123,16 @@ def _fuse_cells(
                 total[k] = sharpness * (math.log(total[k]) if mixture else total[k])
                 if total[k] > total[top]:
                     top = k
-            mass = np.float32(0)
+            mass = shifted_mass = np.float32(0)
             for k in range(classes):
                 p[y, x, k] = math.exp(max(total[k] - total[top], np.float32(-30)))
                 mass += p[y, x, k]
+                p[y, x, k] *= odds[k]
+                shifted_mass += p[y, x, k]
             log_mass = math.log(mass)
             for k in range(classes):
                 log_p[y, x, k] = total[k] - total[top] - log_mass
-                p[y, x, k] /= mass
+                p[y, x, k] /= shifted_mass
             best[y, x] = top
 
 

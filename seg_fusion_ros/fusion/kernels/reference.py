@@ -15,10 +15,10 @@ from seg_fusion_ros.sensors.picture import Size
 def fuse(tensors: Sequence[Tensor], rules: Rules, size: Size) -> LabelsAndConfidence:
     """Fuse each cell from the experts valid there, upsample among valid cells, take the argmax.
 
-    Confidence is the fused probability of the chosen label, upsampled in the same way. A pixel in
-    a cell without evidence is unknown.
+    Confidence is the calibrated probability of the chosen label, upsampled in the same way. A
+    pixel in a cell without evidence is unknown.
     """
-    log_p, valid = fuse_cells(tensors, rules)
+    log_p, p, valid = fuse_cells(tensors, rules)
     rows, columns = _tents(valid.shape[0], size[1]), _tents(valid.shape[1], size[0])
 
     def upsample(cells: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -28,7 +28,7 @@ def fuse(tensors: Sequence[Tensor], rules: Rules, size: Size) -> LabelsAndConfid
         return pixels
 
     labels = upsample(log_p).argmax(axis=2)
-    confidence = np.take_along_axis(upsample(np.exp(log_p)), labels[:, :, None], 2)[:, :, 0]
+    confidence = np.take_along_axis(upsample(p), labels[:, :, None], 2)[:, :, 0]
     own_row = ((np.arange(size[1]) + 0.5) * valid.shape[0] / size[1]).astype(int)
     own_column = ((np.arange(size[0]) + 0.5) * valid.shape[1] / size[0]).astype(int)
     known = valid[np.ix_(own_row, own_column)]
@@ -40,15 +40,18 @@ def fuse(tensors: Sequence[Tensor], rules: Rules, size: Size) -> LabelsAndConfid
 
 def fuse_cells(
     tensors: Sequence[Tensor], rules: Rules
-) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
-    """(h, w, K) fused log-probabilities, and (h, w) where any expert had evidence."""
-    log_p = np.zeros(tensors[0].shape)
+) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.bool_]]:
+    """(h, w, K) fused log-probabilities and calibrated probabilities, and (h, w) evidence."""
+    log_p, p = np.zeros((2, *tensors[0].shape))
     valid = np.zeros(log_p.shape[:2], bool)
     for cell in np.ndindex(valid.shape):
         if members := tuple(i for i, tensor in enumerate(tensors) if tensor[cell].any()):
-            log_p[cell] = _apply(rules(members), [tensors[i][cell] for i in members])
-            valid[cell] = True
-    return log_p, valid
+            rule = rules(members)
+            log_p[cell] = _apply(rule, [tensors[i][cell] for i in members])
+            shift = 0 if rule.confidence_bias is None else rule.confidence_bias
+            odds = np.exp(log_p[cell] + shift)
+            p[cell], valid[cell] = odds / odds.sum(), True
+    return log_p, p, valid
 
 
 def _apply(rule: Rule, outputs: list[NDArray[np.uint8]]) -> NDArray[np.float64]:

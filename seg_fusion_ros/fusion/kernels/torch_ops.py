@@ -24,11 +24,16 @@ class TorchKernel:
         stack = torch.from_numpy(np.stack(tensors)).to(self._device)
         bits = 1 << torch.arange(len(stack), device=self._device)
         subsets = ((stack.amax(dim=3) > 0) * bits[:, None, None]).sum(dim=0)
-        log_p = torch.zeros(stack.shape[1:], device=self._device)
+        log_p, p = torch.zeros((2, *stack.shape[1:]), device=self._device)
         for subset in torch.bincount(subsets.flatten())[1:].nonzero().flatten().add(1).tolist():
             members, chosen = members_of(subset), subsets == subset
-            log_p[chosen] = self._apply(rules(members), [stack[i][chosen] for i in members])
-        labels, confidence = self._upsample(log_p.permute(2, 0, 1), subsets > 0, size).cpu().numpy()
+            rule = rules(members)
+            log_p[chosen] = fused = self._apply(rule, [stack[i][chosen] for i in members])
+            if rule.confidence_bias is not None:
+                fused = fused + fused.new_tensor(rule.confidence_bias)
+            p[chosen] = fused.softmax(dim=1)
+        pixels = self._upsample(log_p.permute(2, 0, 1), p.permute(2, 0, 1), subsets > 0, size)
+        labels, confidence = pixels.cpu().numpy()
         return labels, confidence
 
     def _apply(self, rule: Rule, outputs: list[torch.Tensor]) -> torch.Tensor:
@@ -43,8 +48,10 @@ class TorchKernel:
                 total = total + (log_p.exp() if feature == Feature.PROBABILITY else log_p) @ weights
         return ((total.log() if rule.mixture else total) / rule.temperature).log_softmax(dim=1)
 
-    def _upsample(self, log_p: torch.Tensor, valid: torch.Tensor, size: Size) -> torch.Tensor:
-        """(2, H, W) labels and confidence from (K, h, w), which is zero where not valid."""
+    def _upsample(
+        self, log_p: torch.Tensor, p: torch.Tensor, valid: torch.Tensor, size: Size
+    ) -> torch.Tensor:
+        """(2, H, W) labels and confidence from two (K, h, w), which are zero where not valid."""
 
         def stretch(planes: torch.Tensor) -> torch.Tensor:
             stretched: torch.Tensor = functional.interpolate(
@@ -54,7 +61,7 @@ class TorchKernel:
 
         labels = stretch(log_p).argmax(dim=0, keepdim=True)
         support = stretch(valid[None].float()).clamp(min=1e-9)
-        confidence = (255 * stretch(log_p.exp() * valid).gather(0, labels) / support).round()
+        confidence = (255 * stretch(p).gather(0, labels) / support).round()
         rows = torch.as_tensor(nearest_cells(valid.shape[0], size[1]), device=self._device)
         columns = torch.as_tensor(nearest_cells(valid.shape[1], size[0]), device=self._device)
         known = valid[rows][:, columns]

@@ -1,4 +1,4 @@
-"""Fusion methods. A new one is a file with a `rule` function, and a line in METHODS."""
+"""Fusion methods. One that needs only the cards is a file with a `rule`, and a line in METHODS."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,16 +15,19 @@ class Method:
     calibrated: bool = True
 
 
+AUTO, POOLED, AVERAGE = "auto", "pooled", "average"
+
 METHODS = {
-    "average": Method(average.rule, calibrated=False),
+    AVERAGE: Method(average.rule, calibrated=False),
     "bayes": Method(bayes.rule),
     "dirichlet": Method(dirichlet.rule),
 }
-DEFAULT_METHOD = "dirichlet"
+METHOD_NAMES = (*METHODS, POOLED, AUTO)
+"""The last two also read the rig's joint calibration."""
 
 
 def known_method(name: str) -> str:
     """The registry's spelling of `name`. Raises ValueError with the choices."""
-    if (folded := name.strip().lower()) not in METHODS:
-        raise ValueError(f"{name!r:.60} is not a method; choose one of {', '.join(METHODS)}")
+    if (folded := name.strip().lower()) not in METHOD_NAMES:
+        raise ValueError(f"{name!r:.60} is not a method; choose one of {', '.join(METHOD_NAMES)}")
     return folded

@@ -1,0 +1,36 @@
+"""Options that several subcommands take."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from seg_fusion_ros.data.faults import KINDS
+from seg_fusion_ros.errors import SetupError
+from seg_fusion_ros.names import GROUND_TRUTH
+
+RIG_HELP = "A rig file, or indoor, street or sim."
+Force = Annotated[bool, typer.Option("--force", help="Replace outputs that exist already.")]
+Faults = Annotated[
+    list[str] | None,
+    typer.Option(
+        help="Inject EXPERT:KIND, as in rgb:noise, rgb:blur=0.5 (severity) or rgb:black@2-5 "
+        f"(seconds). Repeatable. Kinds: {', '.join(KINDS)}."
+    ),
+]
+LabelsFolder = Annotated[
+    Path | None, typer.Option(help="A bag's ground truth, as label images named by stamp.")
+]
+LabelsTopic = Annotated[
+    str | None, typer.Option(help=f"A bag's ground truth topic. Default: {GROUND_TRUTH}.")
+]
+
+
+def names_in(text: str) -> list[str]:
+    return text.replace(",", " ").split()
+
+
+def labels_origin(folder: Path | None, topic: str | None) -> Path | str | None:
+    if folder and topic:
+        raise SetupError("give the ground truth with --labels or with --labels-topic, not both")
+    return "/" + topic.removeprefix("/") if topic else folder

@@ -1,0 +1,187 @@
+"""Replays a recording once, and scores every contender on it."""
+
+import bisect
+import heapq
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import combinations
+from typing import IO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seg_fusion_ros.data.faults import Fault
+from seg_fusion_ros.evaluation.calibration import Calibrated, Evidence, stored_calibration
+from seg_fusion_ros.evaluation.contenders import Contender
+from seg_fusion_ros.evaluation.intervals import block_of, blocks_for
+from seg_fusion_ros.evaluation.journal import Journal
+from seg_fusion_ros.evaluation.replay import THUMBNAIL_WIDTH, Replay, Scene, Setup
+from seg_fusion_ros.evaluation.run import Run
+from seg_fusion_ros.evaluation.scores import Scorecard, score_frame
+from seg_fusion_ros.fusion.engine import FusedFrame
+from seg_fusion_ros.fusion.kernels import open_kernel
+from seg_fusion_ros.fusion.methods import AUTO
+from seg_fusion_ros.fusion.rulebook import Rulebook, Voter
+from seg_fusion_ros.metrics import UNKNOWN, mean_iou
+from seg_fusion_ros.sensors.drawing import Rgb
+from seg_fusion_ros.sensors.picture import Size, resize_nearest, size_of, width_of
+
+CONDITIONS = ("day", "night")
+DEFAULT_LATENCY_S = 0.01
+_WORST_FRAMES = 6
+_AGREEMENT_SIZE = (80, 60)
+_CONDITION = re.compile(r"(?<![a-z])(day|night)(?![a-z])|[0-9][-_]?([dn])(?:\.[a-z]+)?$")
+
+
+@dataclass(frozen=True)
+class Trial:
+    contenders: Sequence[Contender]
+    faults: Sequence[Fault] = ()
+    folds: int | None = None
+    latency_s: float = DEFAULT_LATENCY_S
+
+
+@dataclass(frozen=True, order=True)
+class WorstFrame:
+    wrong_share: float
+    time_s: float
+    name: str = field(compare=False)
+    pictures: dict[str, Rgb] = field(compare=False)
+    labels: dict[str, NDArray[np.uint8]] = field(compare=False)
+
+
+@dataclass(frozen=True)
+class _Fold:
+    start_s: float
+    calibrated: Calibrated
+    rulebook: Rulebook
+    voters: dict[str, Voter]
+
+
+class Comparison:
+    """`journal` and `engine` are of `auto` with every expert."""
+
+    def __init__(self, run: Run, trial: Trial, table: IO[str]) -> None:
+        """Does all the work, and writes one CSV row per moment to `table`."""
+        self.run, self.trial = run, trial
+        self._classes, self._frames = len(run.rig.classes()), len(run.survey.labelled)
+        self._folds = _cross_calibrate(run, trial.folds) if trial.folds else []
+        self.calibrated = self._folds[0].calibrated if self._folds else stored_calibration(run)
+        default = Setup(AUTO, tuple(run.networks))
+        self.journal = Journal(default, trial.faults, table)
+        blocks = blocks_for(self._frames)
+        self.cards = {c.name: Scorecard(self._classes, blocks) for c in trial.contenders}
+        self.available: Counter[str] = Counter()
+        self.group_frames: Counter[str] = Counter()
+        self.agreeing: Counter[tuple[str, str]] = Counter()
+        self.comparable: Counter[tuple[str, str]] = Counter()
+        self.worst: list[WorstFrame] = []
+        self._scored = 0
+
+        setups = dict.fromkeys(contender.setup for contender in trial.contenders)
+        kernel = open_kernel(run.rig.file.fusion.device)
+        self.replay = Replay(run, self.calibrated, setups, kernel, trial.latency_s, trial.faults)
+        self.engine = self.replay.engines[default]
+        for scene in self.replay.scenes():
+            self._add(scene)
+
+    def _add(self, scene: Scene) -> None:
+        labels = scene.moment.labels
+        size = labels.size if labels else _AGREEMENT_SIZE
+        frames = {c.name: self._fuse(c, scene, size) for c in self.trial.contenders}
+        self.available.update(name for name, frame in frames.items() if frame)
+        shown = {c.name: frames[c.name] for c in self.trial.contenders if c.kind != "subset"}
+        self._compare({name: frame.labels for name, frame in shown.items() if frame})
+        mious = self._score(scene, frames) if labels else {}
+        self.journal.add(scene, {name: mious.get(name) for name in shown})
+
+    def _fuse(self, contender: Contender, scene: Scene, size: Size) -> FusedFrame | None:
+        if (output := scene.outputs[contender.setup]) is None:
+            return None
+        job = replace(output.job, view=replace(output.job.view, size=size))
+        if contender.adapt:
+            job = contender.adapt(job)
+        elif self._folds:
+            after = bisect.bisect_right(self._folds, scene.moment.time_s, key=lambda f: f.start_s)
+            fold = self._folds[max(after - 1, 0)]
+            voters = tuple(fold.voters[answer.expert] for answer in job.answers)
+            job = replace(job, recipe=fold.rulebook.recipe(job.recipe.method, voters))
+        return self.replay.engines[contender.setup].fuse(job)
+
+    def _compare(self, labels: dict[str, NDArray[np.uint8]]) -> None:
+        small = {name: resize_nearest(image, _AGREEMENT_SIZE) for name, image in labels.items()}
+        for one, other in combinations(small, 2):
+            known = (small[one] != UNKNOWN) & (small[other] != UNKNOWN)
+            self.comparable[one, other] += int(np.count_nonzero(known))
+            self.agreeing[one, other] += int(np.count_nonzero(known & (small[one] == small[other])))
+
+    def _score(self, scene: Scene, frames: dict[str, FusedFrame | None]) -> dict[str, float]:
+        moment = scene.moment
+        assert moment.labels is not None
+        truth = self.run.survey.truth.read(moment.labels)
+        groups = {str(fault) for fault in self.trial.faults if fault.is_on(moment.time_s)}
+        groups.update(filter(None, [condition_of(moment.labels.name)]))
+        self.group_frames.update(groups)
+        block, self._scored = block_of(self._scored, self._frames), self._scored + 1
+        mious = {}
+        for name, frame in frames.items():
+            score = score_frame(frame, truth, self._classes)
+            self.cards[name].add(score, block, groups)
+            if not math.isnan(miou := mean_iou(score.counts)):
+                mious[name] = miou
+                if name == AUTO:
+                    wrong_share = 1 - np.trace(score.counts) / score.counts.sum()
+                    self._keep_if_worst(float(wrong_share), scene, truth, frames)
+        return mious
+
+    def _keep_if_worst(
+        self,
+        wrong_share: float,
+        scene: Scene,
+        truth: NDArray[np.uint8],
+        frames: dict[str, FusedFrame | None],
+    ) -> None:
+        if len(self.worst) == _WORST_FRAMES and wrong_share <= self.worst[0].wrong_share:
+            return
+        size, nothing = width_of(size_of(truth), THUMBNAIL_WIDTH), np.full_like(truth, UNKNOWN)
+        images = {n: f.labels if (f := frames[n]) else nothing for n in (*scene.looks, AUTO)}
+        entry = WorstFrame(
+            wrong_share,
+            scene.moment.time_s,
+            scene.moment.labels.name if scene.moment.labels else "",
+            {
+                n: seen.thumbnail
+                for n, seen in scene.looks.items()
+                if seen and seen.thumbnail is not None
+            },
+            {
+                n: resize_nearest(image, size)
+                for n, image in (images | {"ground truth": truth}).items()
+            },
+        )
+        (heapq.heappushpop if len(self.worst) == _WORST_FRAMES else heapq.heappush)(
+            self.worst, entry
+        )
+
+
+def condition_of(name: str) -> str | None:
+    """From a word in a frame's name, or from a D or N after its number, as in MFNet."""
+    if not (match := _CONDITION.search(name.lower())):
+        return None
+    return CONDITIONS[(match[1] or match[2]).startswith("n")]
+
+
+def _cross_calibrate(run: Run, count: int) -> list[_Fold]:
+    """Each run of frames is tested under a calibration made from all the others."""
+    run.require_labels(f"--folds {count}", count)
+    evidence, labelled, folds = Evidence(run), run.survey.labelled, []
+    for number in range(count):
+        start, end = (len(labelled) * edge // count for edge in (number, number + 1))
+        made = evidence.fit(labelled[:start] + labelled[end:], f"fold {number + 1} of {count}")
+        voters = {n: Voter.of(n, card, run.networks[n].order) for n, card in made.cards.items()}
+        rulebook = Rulebook(run.rig.class_names(), made.joint)
+        folds.append(_Fold(labelled[start].time_s, made, rulebook, voters))
+    return folds

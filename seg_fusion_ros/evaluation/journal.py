@@ -1,0 +1,117 @@
+"""What happened at each moment: who was live, what the faults did, and a row for the CSV."""
+
+import csv
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import IO
+
+from seg_fusion_ros.data.faults import Fault
+from seg_fusion_ros.evaluation.replay import Look, Output, Scene, Setup
+
+FUSED = "fused"
+
+
+@dataclass
+class Spell:
+    state: str
+    start_s: float
+    end_s: float
+    frames: int = 1
+
+
+@dataclass
+class FaultLog:
+    fault: Fault
+    frames: int = 0
+    labels_frames: int = 0
+    """Those of them for which the rig gave labels."""
+    left_out_after_s: float | None = None
+    back_after_s: float | None = None
+    worst_latency_s: float = 0.0
+    states: Counter[str] = field(default_factory=Counter)
+
+
+class Journal:
+    def __init__(self, setup: Setup, faults: Sequence[Fault], table: IO[str]) -> None:
+        """It follows the fusion node `setup`."""
+        self.timeline: dict[str, list[Spell]] = {name: [] for name in setup.experts}
+        self.weight_sums: defaultdict[str, float] = defaultdict(float)
+        self.faults = [FaultLog(fault) for fault in faults]
+        self.methods: Counter[str] = Counter()
+        """Frames with labels, by the method in use."""
+        self._setup, self._table = setup, table
+        self._writer: csv.DictWriter[str] | None = None
+
+    def states(self, expert: str) -> Counter[str]:
+        frames: Counter[str] = Counter()
+        for spell in self.timeline[expert]:
+            frames[spell.state] += spell.frames
+        return frames
+
+    def add(self, scene: Scene, mious: Mapping[str, float | None]) -> None:
+        moment, output = scene.moment, scene.outputs[self._setup]
+        states = {name: _state(name, scene.looks[name], output) for name in self.timeline}
+        latency_s = output.time_s - moment.time_s if output else None
+        row = {
+            "stamp_ns": moment.stamp_ns,
+            "time_s": f"{moment.time_s:.3f}",
+            "name": _as_text(moment.labels.name if moment.labels else ""),
+            "method": output.job.recipe.title if output else "",
+            "experts": ",".join(name for name in sorted(states) if states[name] == FUSED),
+            "latency_ms": "" if latency_s is None else f"{1000 * latency_s:.0f}",
+        }
+        if output:
+            self.methods[output.job.recipe.title] += 1
+        for name, state in states.items():
+            self._extend(self.timeline[name], state, moment.time_s)
+            look, weight = scene.looks[name], 0.0
+            if state == FUSED:
+                weight = float(look.verdict.weight.mean()) if look and look.verdict else 1.0
+            self.weight_sums[name] += weight
+            row |= {f"state:{name}": state, f"weight:{name}": f"{weight:.2f}"}
+        for log in self.faults:
+            _follow(log, moment.time_s, states[log.fault.expert], latency_s)
+        row |= {f"miou:{n}": "" if miou is None else f"{miou:.2f}" for n, miou in mious.items()}
+        if self._writer is None:
+            self._writer = csv.DictWriter(self._table, list(row))
+            self._writer.writeheader()
+        self._writer.writerow(row)
+
+    @staticmethod
+    def _extend(spells: list[Spell], state: str, time_s: float) -> None:
+        if spells:
+            spells[-1].end_s = time_s
+        if spells and spells[-1].state == state:
+            spells[-1].frames += 1
+        else:
+            spells.append(Spell(state, time_s, time_s))
+
+
+def _state(name: str, look: Look | None, output: Output | None) -> str:
+    if output and any(answer.expert == name for answer in output.job.answers):
+        return FUSED
+    if look is None:
+        return "no frame"
+    if look.verdict is None:
+        return "bad frame"
+    if look.verdict.blind_cause:
+        return look.verdict.blind_cause.partition(":")[0]
+    return "not fused" if look.verdict.votes else "repeat"
+
+
+def _follow(log: FaultLog, time_s: float, state: str, latency_s: float | None) -> None:
+    if log.fault.is_on(time_s):
+        log.frames += 1
+        log.labels_frames += latency_s is not None
+        log.worst_latency_s = max(log.worst_latency_s, latency_s or 0.0)
+        log.states[state] += 1
+        if state != FUSED and log.left_out_after_s is None:
+            log.left_out_after_s = time_s - log.fault.start_s
+    elif time_s >= log.fault.end_s and state == FUSED and log.back_after_s is None:
+        log.back_after_s = time_s - log.fault.end_s
+
+
+def _as_text(cell: str) -> str:
+    """A spreadsheet would run a name that starts like a formula."""
+    return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell

@@ -1,0 +1,227 @@
+"""Drives the experts' pipelines and the fusion engine from a recording, on its clock.
+
+It does what the nodes do, less DDS: each tensor and heartbeat reaches the engines in the same
+form and order. A tensor arrives a declared latency after its picture, so a run is repeatable.
+"""
+
+import math
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+from seg_fusion_ros.data.faults import LONGEST_DELAY_S, Fault, Injector
+from seg_fusion_ros.data.recording import IMAGE, Recorded, image_message
+from seg_fusion_ros.errors import MessageError
+from seg_fusion_ros.evaluation.calibration import Calibrated
+from seg_fusion_ros.evaluation.run import Run
+from seg_fusion_ros.evaluation.survey import Moment
+from seg_fusion_ros.experts.card import card_to_json
+from seg_fusion_ros.experts.heartbeat import HEARTBEAT_PERIOD_S, heartbeat_values
+from seg_fusion_ros.experts.lookout import Lookout, Verdict
+from seg_fusion_ros.experts.tensor import tensor_encoding
+from seg_fusion_ros.experts.vitals import Vitals
+from seg_fusion_ros.fusion.engine import Engine, Job
+from seg_fusion_ros.fusion.kernels import Kernel
+from seg_fusion_ros.sensors.decoding import ImageFields, decode, intrinsics_from_info
+from seg_fusion_ros.sensors.drawing import Rgb, displayable
+from seg_fusion_ros.sensors.picture import Size, width_of
+
+THUMBNAIL_WIDTH = 240
+_LONG_SILENCE_S = 10.0
+
+
+class Setup(NamedTuple):
+    """One fusion node: its method, and the experts that it hears."""
+
+    method: str
+    experts: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Look:
+    """What an expert made of one camera frame."""
+
+    expert: str
+    stamp_ns: int
+    time_s: float
+    """When its tensor and heartbeat arrive."""
+    frame_id: str
+    size: Size
+    verdict: Verdict | None = None
+    """None for a frame that was dropped."""
+    problem: str = ""
+    tensor: ImageFields | None = None
+    thumbnail: Rgb | None = None
+
+
+@dataclass(frozen=True)
+class Output:
+    stamp_ns: int
+    time_s: float
+    job: Job
+
+
+@dataclass(frozen=True)
+class Scene:
+    """A moment, once nothing more can arrive for it."""
+
+    moment: Moment
+    looks: dict[str, Look | None]
+    outputs: dict[Setup, Output | None]
+
+
+Stamped = TypeVar("Stamped", Look, Output)
+
+
+class Replay:
+    def __init__(
+        self,
+        run: Run,
+        calibrated: Calibrated,
+        setups: Iterable[Setup],
+        kernel: Kernel,
+        latency_s: float,
+        faults: Sequence[Fault] = (),
+    ) -> None:
+        self._run, self._latency_s, self._faults = run, latency_s, faults
+        self._settings = settings = run.rig.file.fusion
+        self.engines = {
+            setup: Engine(
+                run.rig.class_names(),
+                setup.experts,
+                settings.model_copy(update={"method": setup.method}),
+                kernel,
+                joint=calibrated.joint,
+            )
+            for setup in setups
+        }
+        self._feeds = run.survey.feeds
+        self._intrinsics = {name: feed.intrinsics for name, feed in self._feeds.items()}
+        self._lookouts, self._vitals = {}, {}
+        for name, network in run.networks.items():
+            self._lookouts[name] = Lookout(network.card, run.rig.file.experts[name].tolerate)
+            card_json = card_to_json(calibrated.cards[name])
+            self._vitals[name] = Vitals(name, card_json, self._feeds[name].camera.topic)
+            self._vitals[name].loaded("replay")
+            for engine in self._hearers(name):
+                engine.on_card(name, card_json, 0.0)
+
+        delay_s = LONGEST_DELAY_S * sum(fault.severity for fault in faults if fault.kind == "delay")
+        self._settle_s = settings.max_wait_s + settings.max_age_s + latency_s + delay_s
+        self._moments = deque(run.survey.moments)
+        self._shown = {
+            (name, shot.stamp_ns)
+            for moment in run.survey.labelled
+            for name, feed in self._feeds.items()
+            if (shot := feed.nearest(moment.stamp_ns, self._reach_s(name)))
+        }
+        self._in_flight: deque[Look] = deque()
+        self._looks: dict[str, deque[Look]] = {name: deque() for name in self._feeds}
+        self._outputs: dict[Setup, deque[Output]] = {setup: deque() for setup in self.engines}
+        self._tick_s = 0.0
+        # Fusion starts once every camera's first frame is in, as if it had long been running.
+        self._wake_s = self._start_s = latency_s + settings.max_skew_s
+
+    def scenes(self) -> Iterator[Scene]:
+        now_s = 0.0
+        for recorded in Injector(self._faults).apply(self._run.camera_messages("replaying")):
+            time_s = max((recorded.time_ns - self._run.survey.origin_ns) / 1e9, now_s)
+            yield from self._pass_time(now_s, time_s)
+            now_s = time_s
+            for name, feed in self._feeds.items():
+                if recorded.topic == feed.camera.info_topic:
+                    self._intrinsics[name] = intrinsics_from_info(recorded.message)
+                elif recorded.topic == feed.camera.topic and recorded.kind == IMAGE:
+                    self._in_flight.append(self._look(name, recorded, now_s + self._latency_s))
+        yield from self._pass_time(now_s, now_s + self._settle_s)
+        yield from map(self._scene, self._moments)
+
+    def _look(self, name: str, recorded: Recorded, time_s: float) -> Look:
+        image, stamp_ns = recorded.message, recorded.stamp_ns
+        frame = (name, stamp_ns, time_s, image.header.frame_id, (image.width, image.height))
+        try:
+            picture = decode(image, self._feeds[name].camera.modality, self._intrinsics[name])
+            infer = self._run.networks[name].infer
+            verdict, tensor = self._lookouts[name].answer(picture, stamp_ns, infer)
+        except MessageError as error:
+            return Look(*frame, problem=str(error))
+        message = thumbnail = None
+        if tensor is not None:
+            message = image_message(tensor, tensor_encoding(tensor), image.header)
+        if (name, stamp_ns) in self._shown:
+            thumbnail = displayable(picture, width_of(picture.size, THUMBNAIL_WIDTH))
+        return Look(*frame, verdict, tensor=message, thumbnail=thumbnail)
+
+    def _pass_time(self, since_s: float, until_s: float) -> Iterator[Scene]:
+        """All that is due before `until_s`, in order. The last message came at `since_s`."""
+        while True:
+            if since_s + self._settle_s + _LONG_SILENCE_S < self._tick_s < until_s - 1:
+                self._tick_s = until_s - 1  # Nothing changes any more, and it may be years.
+            arrival_s = self._in_flight[0].time_s if self._in_flight else math.inf
+            if (now_s := min(arrival_s, self._tick_s, self._wake_s)) >= until_s:
+                return
+            while self._in_flight and self._in_flight[0].time_s <= now_s:
+                self._deliver(self._in_flight.popleft())
+            if self._tick_s <= now_s:
+                self._tick_s += HEARTBEAT_PERIOD_S
+                for name in self._vitals:
+                    self._beat(name, now_s, tick=True)
+            if now_s >= self._start_s:
+                self._wake_s = min(self._poll(setup, now_s) for setup in self.engines)
+            while self._moments and self._moments[0].time_s + self._settle_s < now_s:
+                yield self._scene(self._moments.popleft())
+
+    def _deliver(self, look: Look) -> None:
+        vitals, now_s = self._vitals[look.expert], look.time_s
+        vitals.frame_arrived(now_s - self._latency_s, replaced_one=False)
+        vitals.work_started(now_s - self._latency_s)
+        if look.verdict is None:
+            vitals.frame_dropped(now_s, look.problem)
+        else:
+            vitals.frame_judged(now_s, look.stamp_ns, look.size, look.verdict)
+        self._beat(look.expert, now_s, tick=False)
+        if look.tensor is not None:
+            for engine in self._hearers(look.expert):
+                engine.on_tensor(look.expert, look.tensor, look.stamp_ns, look.frame_id, now_s)
+        self._remember(self._looks[look.expert], look)
+
+    def _beat(self, name: str, now_s: float, tick: bool) -> None:
+        if beat := self._vitals[name].news(now_s, tick):
+            values = heartbeat_values(beat)
+            for engine in self._hearers(name):
+                engine.on_heartbeat(name, values, now_s)
+
+    def _poll(self, setup: Setup, now_s: float) -> float:
+        while isinstance(outcome := self.engines[setup].poll(now_s), Job):
+            self._remember(self._outputs[setup], Output(outcome.stamp_ns, now_s, outcome))
+        return outcome
+
+    def _remember(self, recent: deque[Stamped], entry: Stamped) -> None:
+        recent.append(entry)
+        while recent[0].time_s < entry.time_s - 2 * self._settle_s - HEARTBEAT_PERIOD_S:
+            recent.popleft()
+
+    def _scene(self, moment: Moment) -> Scene:
+        looks = {
+            name: _nearest(recent, moment.stamp_ns, self._reach_s(name))
+            for name, recent in self._looks.items()
+        }
+        outputs = {
+            setup: _nearest(recent, moment.stamp_ns, max(map(self._reach_s, setup.experts)))
+            for setup, recent in self._outputs.items()
+        }
+        return Scene(moment, looks, outputs)
+
+    def _reach_s(self, name: str) -> float:
+        """How far from a moment this camera's nearest frame may be, when none is missing."""
+        half_period_s = min(0.55 * self._feeds[name].period_s, self._settings.max_age_s)
+        return max(self._settings.max_skew_s, half_period_s)
+
+    def _hearers(self, name: str) -> list[Engine]:
+        return [engine for setup, engine in self.engines.items() if name in setup.experts]
+
+
+def _nearest(recent: Iterable[Stamped], stamp_ns: int, reach_s: float) -> Stamped | None:
+    entry = min(recent, key=lambda entry: abs(entry.stamp_ns - stamp_ns), default=None)
+    return entry if entry and abs(entry.stamp_ns - stamp_ns) <= reach_s * 1e9 else None

@@ -1,0 +1,104 @@
+"""What the report says in words: advice, and what limits its figures."""
+
+from seg_fusion_ros.evaluation.comparison import Comparison
+from seg_fusion_ros.evaluation.report.figures import Report
+from seg_fusion_ros.fusion.methods import AUTO, METHOD_NAMES
+from seg_fusion_ros.fusion.rulebook import Voter
+
+
+def advice(report: Report) -> list[str]:
+    if report.best_expert is None:
+        return ["There is no ground truth, so no accuracy. Give labels with --labels."]
+    auto = report.results[AUTO]
+    lines = [
+        f"auto scores {auto.miou:.1f} mIoU: {auto.over_best_expert} on the best expert, "
+        f"{report.best_expert}."
+    ]
+    ahead = {name: gain for name, gain in report.auto_over.items() if (gain.high or 0) < 0}
+    if ahead:
+        name = min(ahead, key=lambda name: ahead[name].gain)
+        cure = f"Calibrate on such frames, or use {name}." if name in METHOD_NAMES else ""
+        lines.append(f"{name} beats auto beyond the interval (auto is at {ahead[name]}). {cure}")
+    elif auto.over_best_expert.low is None:
+        lines.append("These are too few frames to rank the methods. Keep auto.")
+    else:
+        lines.append("No method beats auto beyond the interval. Keep auto.")
+    if report.worth:
+        worth = ", ".join(f"{name} {gain}" for name, gain in report.worth.items())
+        lines.append(f"What each expert adds to auto: {worth}.")
+    return [line.strip() for line in lines]
+
+
+def notes(comparison: Comparison) -> list[str]:
+    run, folds = comparison.run, comparison.trial.folds
+    lines = [f"The result is partial: {loss}." for loss in run.recording.losses]
+    if seen := calibration_frames_tested(comparison):
+        lines.append(
+            f"Tested on calibration frames: at least {seen} of these {len(run.survey.labelled)} "
+            "were used to calibrate, which flatters the methods. Use other frames, or --folds."
+        )
+    if run.recording.name.startswith("sim/"):
+        lines.append("The frames are synthetic.")
+    if folds:
+        lines.append(
+            f"Each of {folds} runs of frames was scored under a calibration from the others."
+        )
+    else:
+        lines += _calibration_notes(comparison)
+    for log in comparison.journal.faults:
+        if not log.frames:
+            end_s = run.survey.moments[-1].time_s
+            lines.append(
+                f"The fault {log.fault} struck no frame: the source ends at {end_s:.1f} s."
+            )
+    if run.rig.file.fusion.sync != "deadline":
+        lines.append("Replay synchronises by deadline, since sync: approximate needs ROS.")
+    return [*lines, *run.survey.notes, *_fusion_notes(comparison)]
+
+
+def calibration_frames_tested(comparison: Comparison) -> int:
+    if comparison.trial.folds:
+        return 0
+    run, calibrated = comparison.run, comparison.calibrated
+    holders = [calibrated.joint, *(card.calibration for card in calibrated.cards.values())]
+    used = {fingerprint for holder in holders if holder for fingerprint in holder.fingerprints}
+    skew_s, feeds = run.rig.file.fusion.max_skew_s, run.survey.feeds.values()
+    return sum(
+        any(
+            (shot := f.nearest(moment.stamp_ns, skew_s)) and shot.fingerprint in used for f in feeds
+        )
+        for moment in run.survey.labelled
+    )
+
+
+def _calibration_notes(comparison: Comparison) -> list[str]:
+    lines, cards = [], comparison.calibrated.cards
+    for name, card in cards.items():
+        if card.calibration is None:
+            lines.append(f"{name} is uncalibrated. Run seg-fusion calibrate, or pass --folds.")
+        elif scarce := card.scarce_classes():
+            lines.append(f"{name} was calibrated on few pixels of {scarce}.")
+    voters = [Voter(name, card.weights.sha256, None) for name, card in cards.items()]
+    if not comparison.engine.rulebook.is_fitted(voters):
+        lines.append(
+            "These experts were not calibrated together, so pooled and auto use their cards."
+        )
+    return lines
+
+
+def _fusion_notes(comparison: Comparison) -> list[str]:
+    """What the live node's diagnostics would say of a rig that is set up wrongly."""
+    lines, engine = [], comparison.engine
+    struck = {fault.expert for fault in comparison.trial.faults}
+    for name, record in engine.records.items():
+        states = comparison.journal.states(name)
+        if name not in struck and states["not fused"] > states.total() / 10:
+            lines.append(
+                f"{name} answered but was not fused in {states['not fused']} frames. It is "
+                "uncalibrated, shares a camera, or its stamps are off the others'."
+            )
+        if record.skew_s is not None and record.frame_id != engine.output.frame_id:
+            lines.append(
+                f"{name} is in the frame {record.frame_id!r:.80}, and was fused as if aligned."
+            )
+    return lines

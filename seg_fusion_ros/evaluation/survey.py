@@ -1,0 +1,185 @@
+"""A first pass over a recording: its cameras, its moments, and which of them have labels.
+
+It runs no network, so wrong topics and labels are refused before the long work starts.
+"""
+
+import bisect
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import groupby, pairwise
+
+import numpy as np
+
+from seg_fusion_ros.data.recording import CAMERA_INFO, Recorded, Recording, camera_kinds
+from seg_fusion_ros.errors import FileError, MessageError
+from seg_fusion_ros.evaluation.progress import Progress, tracked
+from seg_fusion_ros.evaluation.truth import Labels, Truth
+from seg_fusion_ros.rig import Camera, Rig
+from seg_fusion_ros.sensors.decoding import decode, intrinsics_from_info
+from seg_fusion_ros.sensors.picture import Intrinsics, Size, same_view
+
+
+@dataclass(frozen=True, slots=True)
+class Shot:
+    stamp_ns: int
+    time_ns: int
+    fingerprint: str
+    size: Size
+
+
+@dataclass
+class Feed:
+    """What one camera delivered."""
+
+    camera: Camera
+    shots: list[Shot] = field(default_factory=list)
+    """One per stamp, in stamp order, once the survey is done."""
+    intrinsics: Intrinsics | None = None
+    period_s: float = 0.0
+    bad_frames: int = 0
+    bad_frame_cause: str = ""
+
+    def nearest(self, stamp_ns: int, within_s: float) -> Shot | None:
+        return _nearest(self.shots, stamp_ns, within_s)
+
+    def recurring(self) -> set[str]:
+        """The pictures that come back after another one."""
+        runs = Counter(key for key, _ in groupby(shot.fingerprint for shot in self.shots))
+        return {fingerprint for fingerprint, count in runs.items() if count > 1}
+
+
+@dataclass(frozen=True, slots=True)
+class Moment:
+    """An instant at which a robot would want labels."""
+
+    stamp_ns: int
+    time_s: float
+    """Since the first picture, on the recording's clock."""
+    labels: Labels | None
+
+
+@dataclass(frozen=True)
+class Survey:
+    feeds: dict[str, Feed]
+    """By expert, the reference first."""
+    origin_ns: int
+    moments: list[Moment]
+    """In time order."""
+    truth: Truth
+    notes: list[str]
+
+    @property
+    def labelled(self) -> list[Moment]:
+        return [moment for moment in self.moments if moment.labels]
+
+
+def survey(
+    rig: Rig, experts: Sequence[str], recording: Recording, truth: Truth, progress: Progress
+) -> Survey:
+    by_camera = {camera: Feed(camera) for camera in map(rig.camera_of, experts)}
+    kinds = camera_kinds(list(by_camera)) | truth.kinds
+    for recorded in tracked(recording.messages(kinds), progress, "reading", recording.count(kinds)):
+        if recorded.topic in truth.kinds:
+            truth.hear(recorded)
+        for feed in by_camera.values():
+            _hear(feed, recorded)
+    notes = list(truth.notes)
+    for feed in by_camera.values():
+        notes += _finish(feed, recording.name)
+
+    feeds, skew_s = list(by_camera.values()), rig.file.fusion.max_skew_s
+    shots = _pace(feeds, skew_s)
+    labels = _match(truth, shots, skew_s, notes)
+    for entry in labels.values():
+        _check_shape(entry, feeds, skew_s, exact=len(feeds) == len(rig.cameras))
+    origin_ns = min(shot.time_ns for feed in feeds for shot in feed.shots)
+    moments = [
+        Moment(shot.stamp_ns, (shot.time_ns - origin_ns) / 1e9, labels.get(shot.stamp_ns))
+        for shot in sorted(shots, key=lambda shot: shot.time_ns)
+    ]
+    by_expert = {name: by_camera[rig.camera_of(name)] for name in experts}
+    return Survey(by_expert, origin_ns, moments, truth, notes)
+
+
+def _hear(feed: Feed, recorded: Recorded) -> None:
+    if recorded.kind == CAMERA_INFO and recorded.topic == feed.camera.info_topic:
+        feed.intrinsics = feed.intrinsics or intrinsics_from_info(recorded.message)
+    elif recorded.topic == feed.camera.topic:
+        try:
+            picture = decode(recorded.message, feed.camera.modality)
+        except MessageError as error:
+            feed.bad_frames, feed.bad_frame_cause = feed.bad_frames + 1, str(error)
+        else:
+            shot = Shot(recorded.stamp_ns, recorded.time_ns, picture.fingerprint(), picture.size)
+            feed.shots.append(shot)
+
+
+def _finish(feed: Feed, source: str) -> list[str]:
+    topic, count = feed.camera.topic, len(feed.shots)
+    if not count:
+        raise FileError(
+            f"{source}: no usable frame on {topic}: {feed.bad_frame_cause or 'none is whole'}"
+        )
+    first = {shot.stamp_ns: shot for shot in reversed(feed.shots)}
+    feed.shots = [first[stamp_ns] for stamp_ns in sorted(first)]
+    if count > 1 and len(first) == 1:
+        raise FileError(
+            f"{source}: every frame on {topic} has the stamp {feed.shots[0].stamp_ns}, "
+            "so frames cannot be matched; make the driver stamp them"
+        )
+    feed.period_s = float(np.median(np.diff(sorted(first)))) / 1e9 if count > 1 else 0.0
+    notes = []
+    if feed.bad_frames:
+        notes.append(f"Frames dropped on {topic}: {feed.bad_frames} ({feed.bad_frame_cause}).")
+    if count > len(first):
+        notes.append(
+            f"Frames on {topic} that repeat a stamp, and count once: {count - len(first)}."
+        )
+    return notes
+
+
+def _pace(feeds: Sequence[Feed], skew_s: float) -> list[Shot]:
+    """The reference camera's frames, and the next camera's wherever that one is silent."""
+    shots, reach_s = list(feeds[0].shots), skew_s
+    for before, feed in pairwise(feeds):
+        reach_s = max(reach_s, 0.75 * before.period_s)
+        fillers = [shot for shot in feed.shots if not _nearest(shots, shot.stamp_ns, reach_s)]
+        shots = sorted(shots + fillers, key=lambda shot: shot.stamp_ns)
+    return shots
+
+
+def _match(truth: Truth, shots: list[Shot], skew_s: float, notes: list[str]) -> dict[int, Labels]:
+    """By the stamp of the nearest moment. Of two labels for one moment, the nearer counts."""
+    near = [(_nearest(shots, stamp, skew_s), labels) for stamp, labels in truth.by_stamp.items()]
+    pairs = [(shot.stamp_ns, labels) for shot, labels in near if shot]
+    matched = dict(sorted(pairs, key=lambda pair: -abs(pair[0] - pair[1].stamp_ns)))
+    kept = set(matched.values())
+    if strays := [labels for labels in truth.by_stamp.values() if labels not in kept]:
+        if not matched:
+            raise FileError(
+                f"{strays[0].place}: no label has a picture's stamp; the pictures' "
+                f"header stamps run from {shots[0].stamp_ns} to {shots[-1].stamp_ns} nanoseconds"
+            )
+        notes.append(
+            f"Labels with no picture of their own within {skew_s:g} s were left out: "
+            f"{len(strays)}, such as {strays[0].name or strays[0].stamp_ns}."
+        )
+    return matched
+
+
+def _check_shape(labels: Labels, feeds: Sequence[Feed], skew_s: float, exact: bool) -> None:
+    """With only some of the rig's cameras, the labels may have the size of another."""
+    sizes = [(feed.nearest(labels.stamp_ns, skew_s) or feed.shots[0]).size for feed in feeds]
+    if labels.size not in sizes and (exact or not any(same_view(labels.size, s) for s in sizes)):
+        pictures = " or ".join(dict.fromkeys(f"{width}x{height}" for width, height in sizes))
+        raise FileError(
+            f"{labels.place}: {labels.size[0]}x{labels.size[1]} is another shape than the "
+            f"pictures' {pictures}; save labels at a camera's size"
+        )
+
+
+def _nearest(shots: Sequence[Shot], stamp_ns: int, within_s: float) -> Shot | None:
+    index = bisect.bisect_left(shots, stamp_ns, key=lambda shot: shot.stamp_ns)
+    shot = min(shots[max(index - 1, 0) : index + 1], key=lambda s: abs(s.stamp_ns - stamp_ns))
+    return shot if abs(shot.stamp_ns - stamp_ns) <= within_s * 1e9 else None

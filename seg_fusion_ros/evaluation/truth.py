@@ -1,0 +1,94 @@
+"""Collects a recording's ground truth, from its topic or from a folder, in the rig's class ids."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seg_fusion_ros.data.folder import DatasetFile, checked_ids
+from seg_fusion_ros.data.recording import IMAGE, TRUTH_KINDS, Recorded
+from seg_fusion_ros.data.split import label_table
+from seg_fusion_ros.data.stamped_labels import StampedLabels
+from seg_fusion_ros.errors import FileError, MessageError
+from seg_fusion_ros.evaluation.shelf import Shelf
+from seg_fusion_ros.names import GROUND_TRUTH, GROUND_TRUTH_CLASSES, GROUND_TRUTH_NAME
+from seg_fusion_ros.rig import Rig
+from seg_fusion_ros.sensors.decoding import unpack
+from seg_fusion_ros.sensors.picture import Size, size_of
+
+_ENCODINGS = {"mono8": np.uint8, "8UC1": np.uint8, "mono16": np.uint16, "16UC1": np.uint16}
+
+
+@dataclass(frozen=True)
+class Labels:
+    stamp_ns: int
+    name: str
+    place: str
+    """Where a user finds them."""
+    size: Size
+
+
+class Truth:
+    def __init__(
+        self, rig: Rig, source: str, shelf: Shelf, origin: Path | str = GROUND_TRUTH
+    ) -> None:
+        """`origin` is a folder of label images, or a topic."""
+        self.origin = origin
+        self.by_stamp: dict[int, Labels] = {}
+        self.notes: list[str] = []
+        self.kinds = {} if isinstance(origin, Path) else {origin: IMAGE, **TRUTH_KINDS}
+        """What `hear` wants of the recording."""
+        self._source, self._shelf, self._rig_classes = source, shelf, rig.classes()
+        self._dataset = DatasetFile(classes=tuple(entry.name for entry in self._rig_classes))
+        self._table = np.arange(256, dtype=np.uint8)
+        self._name = (0, "")
+        if isinstance(origin, Path):
+            self._read_folder(origin)
+
+    def read(self, labels: Labels) -> NDArray[np.uint8]:
+        return self._shelf.get(("labels", labels.stamp_ns))
+
+    def hear(self, recorded: Recorded) -> None:
+        if recorded.topic == GROUND_TRUTH_NAME:
+            self._name = (recorded.stamp_ns, recorded.message.source)
+        elif recorded.topic == GROUND_TRUTH_CLASSES:
+            try:
+                self._dataset = DatasetFile(classes=json.loads(recorded.message.data))
+            except ValueError as error:
+                cause = f"{GROUND_TRUTH_CLASSES} is not a JSON list of class names"
+                raise FileError(f"{self._source}: {cause}") from error
+            self._table = label_table(
+                self._source, self._dataset.classes, self._rig_classes, "the rig"
+            )
+        else:
+            name = self._name[1] if self._name[0] == recorded.stamp_ns else ""
+            which = name or f"on {recorded.topic} at stamp {recorded.stamp_ns}"
+            place = f"{self._source}: the labels {which}"
+            self._keep(recorded.stamp_ns, name, place, self._decode(recorded, place))
+
+    def _decode(self, recorded: Recorded, place: str) -> NDArray[np.uint8]:
+        image = recorded.message
+        if image.encoding not in _ENCODINGS:
+            raise FileError(f"{place}: are {image.encoding!r:.40}; record class ids as mono8")
+        try:
+            ids = unpack(image, _ENCODINGS[image.encoding], 1)[:, :, 0]
+        except MessageError as error:
+            raise FileError(f"{place}: {error}") from error
+        return checked_ids(ids, self._dataset, place, "the rig")
+
+    def _read_folder(self, folder: Path) -> None:
+        files = StampedLabels(folder, self._dataset.classes)
+        self._table = label_table(str(folder), files.classes, self._rig_classes, "the rig")
+        for stamp_ns, path in files.paths.items():
+            self._keep(stamp_ns, path.name, str(path), files.read(path))
+        if files.unnamed:
+            self.notes.append(
+                f"Images that are not named by a stamp were skipped: {len(files.unnamed)}, "
+                f"such as {files.unnamed[0].name}."
+            )
+
+    def _keep(self, stamp_ns: int, name: str, place: str, ids: NDArray[np.uint8]) -> None:
+        self._shelf.put(("labels", stamp_ns), self._table.take(ids))
+        self.by_stamp[stamp_ns] = Labels(stamp_ns, name, place, size_of(ids))

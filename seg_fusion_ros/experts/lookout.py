@@ -1,0 +1,154 @@
+"""Decides, picture by picture, whether an expert may vote. Time is read from the stamps."""
+
+from collections import deque
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from seg_fusion_ros.experts.card import Card, DepthInput
+from seg_fusion_ros.experts.preprocessing import cropped
+from seg_fusion_ros.experts.tensor import Tensor
+from seg_fusion_ros.sensors.health import Blindness, PictureLimits, Weight, blindness, weight
+from seg_fusion_ros.sensors.measures import Measures, measure, without_border
+from seg_fusion_ros.sensors.picture import Picture
+
+FROZEN_AFTER_S = 0.5
+_FROZEN_AFTER_REPEATS = 3  # However slow the camera, showing each picture three times is healthy.
+_HABIT_MARGIN = 1.4
+_HOLD_S, _LONGEST_HOLD_S, _RELAPSE_WITHIN_S = 0.25, 2.0, 5.0
+_ASSUMED_STEP_S = 0.03  # Where stamps stand still or go back.
+
+_CAUSES = {
+    "black": "check the lens cap, the exposure and the light",
+    "saturated": "check the exposure, or shade the camera",
+    "noise": "check the cable and the gain",
+    "covered": "the picture shows no detail; clear the lens",
+    "blurred": "clean or focus the lens",
+    "frozen": "the picture does not change; restart the driver",
+}
+
+Infer = Callable[[Sequence[Picture], Weight], Tensor]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    votes: bool
+    blind_cause: str
+    """Starts with the kind of blindness and a colon. Empty unless the expert is blind."""
+    repeat: bool
+    """The picture is the one before it again."""
+    weight: Weight
+    measures: Measures
+
+
+class Lookout:
+    def __init__(
+        self, card: Card, tolerate: Collection[Blindness] = (), limits: PictureLimits | None = None
+    ) -> None:
+        """The limits are the card's unless given."""
+        self._spec, self._tolerate = card.inputs[0], tolerate
+        calibration = card.valid_calibration
+        self._limits = limits or (calibration.picture_limits if calibration else PictureLimits())
+        self._repeats, self._recovery = _Repeats(), _Recovery()
+        self._measures = Measures()
+        self._stamp_ns: int | None = None
+        self._tensor: Tensor | None = None
+
+    def answer(
+        self, picture: Picture, stamp_ns: int, infer: Infer
+    ) -> tuple[Verdict, Tensor | None]:
+        """The tensor is None if the vote is withheld. A repeated picture is not inferred again."""
+        verdict = self.judge(picture, stamp_ns)
+        if not verdict.repeat:
+            self._tensor = None
+        if verdict.votes and self._tensor is None:
+            self._tensor = infer([picture], verdict.weight)
+        return verdict, self._tensor if verdict.votes else None
+
+    def judge(self, picture: Picture, stamp_ns: int) -> Verdict:
+        step_s = 0.0 if self._stamp_ns is None else (stamp_ns - self._stamp_ns) / 1e9
+        step_s, self._stamp_ns = step_s if step_s > 0 else _ASSUMED_STEP_S, stamp_ns
+        repeat = self._repeats.see(picture, step_s)
+        if not repeat:
+            self._measures = self._measure(picture)
+        found = [
+            blindness(self._measures, picture.modality, self._limits),
+            "frozen" if self._repeats.frozen else None,
+        ]
+        kind = next((kind for kind in found if kind and kind not in self._tolerate), None)
+        cause = self._recovery.step(self._explain(kind) if kind else "", step_s)
+        fresh = self._repeats.habitual or "frozen" in self._tolerate
+        graded = weight(self._measures, picture.modality)
+        return Verdict(fresh and not cause, cause, repeat, graded, self._measures)
+
+    def _measure(self, picture: Picture) -> Measures:
+        """What the crop hides, such as the robot's own body, is not judged."""
+        seen = Picture(picture.modality, cropped(picture.pixels, self._spec.crop))
+        if isinstance(self._spec, DepthInput):
+            return measure(seen, (self._spec.min_m, self._spec.max_m))
+        return measure(seen)
+
+    def _explain(self, kind: str) -> str:
+        if kind == "no returns" and isinstance(self._spec, DepthInput):
+            return (
+                f"{kind}: no depth from {self._spec.min_m:g} to {self._spec.max_m:g} m; uncover "
+                "the camera, and check that 16UC1 is in millimetres and 32FC1 in metres"
+            )
+        return f"{kind}: {_CAUSES[kind]}"
+
+
+class _Repeats:
+    """A real sensor's noise changes every picture, even on a parked robot."""
+
+    def __init__(self) -> None:
+        self._picture: Picture | None = None
+        self._count, self._held_s = 0, 0.0
+        self._recent_holds_s: deque[float] = deque([0.0], maxlen=8)
+
+    def see(self, picture: Picture, step_s: float) -> bool:
+        last, self._picture = self._picture, picture
+        if (
+            last is not None
+            and last.intrinsics == picture.intrinsics
+            and np.array_equal(without_border(last.pixels), without_border(picture.pixels))
+        ):
+            self._count, self._held_s = self._count + 1, self._held_s + step_s
+            return True
+        if not self.frozen:
+            self._recent_holds_s.append(self._held_s)
+        self._count, self._held_s = 0, 0.0
+        return False
+
+    @property
+    def frozen(self) -> bool:
+        return self._held_s > FROZEN_AFTER_S and self._count >= _FROZEN_AFTER_REPEATS
+
+    @property
+    def habitual(self) -> bool:
+        """Whether this camera has lately held a picture so long, and moved on.
+
+        If not, this may be the start of a freeze, and the old picture must not vote on a new scene.
+        """
+        return self._held_s <= _HABIT_MARGIN * max(self._recent_holds_s)
+
+
+class _Recovery:
+    """Blind at once, and back only after a healthy spell, which doubles with each relapse."""
+
+    def __init__(self) -> None:
+        self._cause = ""
+        self._hold_s = _HOLD_S
+        self._healthy_s = float("inf")
+
+    def step(self, cause: str, step_s: float) -> str:
+        if not cause:
+            self._healthy_s += step_s
+            if self._healthy_s > self._hold_s:
+                self._cause = ""
+            return self._cause
+        if not self._cause:
+            relapse = self._healthy_s < self._hold_s + _RELAPSE_WITHIN_S
+            self._hold_s = min(2 * self._hold_s, _LONGEST_HOLD_S) if relapse else _HOLD_S
+        self._cause, self._healthy_s = cause, 0.0
+        return cause

@@ -1,0 +1,130 @@
+"""Regularised multinomial regression by Newton's method: pools and temperatures."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seg_fusion_ros.experts.card import Confidence, Pool
+from seg_fusion_ros.experts.tensor import LOG_PROBABILITY
+from seg_fusion_ros.fusion.fitting.cells import Cells
+from seg_fusion_ros.fusion.methods.pooled import CLASS_WEIGHT_EXPONENT
+
+Floats = NDArray[np.float64]
+Features = Callable[[slice], NDArray[np.float32]]
+"""(inputs, cells, K) for a run of the cells."""
+
+_POOL_RIDGE, _CONFIDENCE_RIDGE, _SHARED_RIDGE = 0.01, 0.001, 1e-4
+_ENOUGH_FRAMES = 40  # With fewer, the per-class ridges grow in proportion.
+_SCARCE_CELLS = 10
+_PINNED = 1e4
+_CHUNK_VALUES = 2**18
+_MAX_PASSES, _GOOD_ENOUGH = 40, 1e-5
+
+
+def fit_pool(cells: Cells, start: Pool | None = None) -> Pool:
+    """For labels: rare classes count for more. A `start` nearby only saves time."""
+    counts = np.bincount(cells.truth, cells.weight, cells.classes)
+    weight = cells.weight * counts[cells.truth] ** -CLASS_WEIGHT_EXPONENT
+    experts = len(cells.outputs)
+    ridge = np.tile(_class_ridge(cells, _POOL_RIDGE), (experts + 1, 1))
+    first = np.zeros(ridge.shape)
+    first[:-1] = 0.5 / experts
+    if start is not None:
+        first = np.array([*start.weights, start.bias])
+    table = _regress(
+        lambda run: LOG_PROBABILITY.take(cells.outputs[:, run]), cells.truth, weight, ridge, first
+    )
+    return Pool(weights=tuple(map(_row, table[:-1])), bias=_row(table[-1]))
+
+
+def fit_confidence(scores: NDArray[np.float32], cells: Cells) -> Confidence:
+    """From a rule's (N, K) scores, without class weights."""
+    scores = scores - scores.max(axis=1, keepdims=True)
+    scale = max(float(-scores.mean()) / 4, 1e-2)  # Dirichlet's scores run to the thousands.
+    ridge = np.stack([np.full(cells.classes, _PINNED), _class_ridge(cells, _CONFIDENCE_RIDGE)])
+    start = np.stack([np.full(cells.classes, 0.7), np.zeros(cells.classes)])
+    weight = cells.weight.astype(np.float64)
+    table = _regress(lambda run: scores[None, run] / scale, cells.truth, weight, ridge, start)
+    temperature = np.clip(scale / max(table[0].mean(), 1e-6), 1e-3, 1e6)
+    return Confidence(temperature=_short(temperature), bias=_row(np.clip(table[1], -15, 15)))
+
+
+def _class_ridge(cells: Cells, strength: float) -> Floats:
+    """A class that the frames hardly hold gets no terms of its own, which would only bury it."""
+    scarce = np.bincount(cells.truth, minlength=cells.classes) < _SCARCE_CELLS
+    frames = len(np.unique(cells.frame))
+    return np.where(scarce, _PINNED, strength * max(_ENOUGH_FRAMES / frames, 1))
+
+
+def _regress(
+    features: Features,
+    truth: NDArray[np.uint8],
+    weight: Floats,
+    ridge: Floats,
+    start: Floats,
+) -> Floats:
+    """(inputs + 1, K): a row of weights per input, then the bias.
+
+    A weight is one shared by the input's classes plus the class's own, which `ridge` holds near 0.
+    """
+    rows, classes = ridge.shape
+    spread = np.hstack([np.repeat(np.eye(rows)[:, :-1], classes, axis=0), np.eye(ridge.size)])
+    penalty = np.concatenate([np.full(rows - 1, _SHARED_RIDGE), ridge.ravel()])
+    shared = start[:-1].mean(axis=1)
+    own = np.where(ridge < _PINNED, start - np.append(shared, 0)[:, None], 0)
+    best, best_loss = np.concatenate([shared, own.ravel()]), np.inf
+    step, share = np.zeros_like(best), (weight / weight.sum()).astype(np.float32)
+    for _ in range(_MAX_PASSES):
+        trial = best - step
+        table = (spread @ trial).reshape(ridge.shape)
+        loss, gradient, hessian = _derivatives(features, truth, share, table.astype(np.float32))
+        if (loss := loss + penalty @ trial**2) >= best_loss:
+            step /= 2
+            continue
+        best, best_loss, gradient = trial, loss, spread.T @ gradient + 2 * penalty * trial
+        step = np.linalg.solve(spread.T @ hessian @ spread + 2 * np.diag(penalty), gradient)
+        if gradient @ step < _GOOD_ENOUGH:
+            best = best - step
+            break
+    fitted: Floats = (spread @ best).reshape(ridge.shape)
+    return fitted
+
+
+def _derivatives(
+    features: Features,
+    truth: NDArray[np.uint8],
+    share: NDArray[np.float32],
+    table: NDArray[np.float32],
+) -> tuple[float, Floats, Floats]:
+    """The log loss, and its gradient and Hessian in the entries of `table`."""
+    rows, classes = table.shape
+    loss, gradient, hessian = 0.0, np.zeros(table.size), np.zeros((table.size, table.size))
+    same_class = np.tile(np.eye(classes, dtype=bool), (rows, rows))
+    length = max(_CHUNK_VALUES // table.size, 1000)
+    for first in range(0, len(truth), length):
+        run = slice(first, first + length)
+        # Cells run along the last axis, so that sums over the classes are fast.
+        inputs = np.ones((rows, classes, len(truth[run])), np.float32)
+        inputs[:-1] = features(run).transpose(0, 2, 1)
+        scores = np.einsum("ikn,ik->kn", inputs, table)
+        scores -= scores.max(axis=0)
+        p = np.exp(np.maximum(scores, -30))
+        mass, true = p.sum(axis=0), (truth[run], np.arange(p.shape[1]))
+        p /= mass
+        loss += float((share[run] * (np.log(mass) - scores[true])).sum(dtype=np.float64))
+        expected = (inputs * p).reshape(table.size, -1)
+        weighted = expected * share[run]
+        hessian += (weighted @ inputs.reshape(table.size, -1).T) * same_class
+        hessian -= weighted @ expected.T
+        p[true] -= 1
+        gradient += np.einsum("ikn,kn->ik", inputs, p * share[run]).ravel()
+    return loss, gradient, hessian
+
+
+def _row(values: Floats) -> tuple[float, ...]:
+    return tuple(round(float(value), 4) + 0.0 for value in values)
+
+
+def _short(value: float) -> float:
+    return float(f"{value:.5g}")

@@ -1,0 +1,130 @@
+"""Fits each subset of experts, and chooses its method by cross-validation over blocks of frames."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seg_fusion_ros.experts.card import Dirichlet, Pool
+from seg_fusion_ros.fusion.fitting.card import Tally
+from seg_fusion_ros.fusion.fitting.cells import Cells
+from seg_fusion_ros.fusion.fitting.regression import fit_confidence, fit_pool
+from seg_fusion_ros.fusion.joint import Choice, SubsetFit, subsets_of
+from seg_fusion_ros.fusion.methods import AVERAGE, METHODS, POOLED, pooled
+from seg_fusion_ros.fusion.rule import Rule
+from seg_fusion_ros.fusion.statistics import Statistics
+from seg_fusion_ros.metrics import mean_iou
+
+BLOCKS = 5
+_WORTH_MIOU = 1.0  # Cells are scored, not pixels, and upsampling moves methods by about this.
+
+
+@dataclass(frozen=True)
+class _Fold:
+    held_out: NDArray[np.int32]
+    """Frames. Where they are all there is, the fold is tested on what it learned from."""
+    statistics: list[Statistics | None]
+
+
+def fit_subsets(
+    names: Sequence[str], cells: Cells, dirichlets: Sequence[Dirichlet], advance: Callable[[], None]
+) -> list[SubsetFit]:
+    """Experts that never had evidence together get no fit."""
+    frames = np.unique(cells.frame)
+    blocks = np.array_split(frames, min(BLOCKS, len(frames)))
+    folds = [_Fold(block, _statistics_without(block, cells, dirichlets)) for block in blocks]
+    fits: list[SubsetFit] = []
+    answers: dict[Choice, NDArray[np.uint8]] = {}
+    for subset in subsets_of(len(names)):
+        if (seen := cells.seen_by(subset)).any():
+            own, experts = cells.of(subset), tuple(names[i] for i in subset)
+            pool, confidence = fit_pool(own), {}
+            for method in (POOLED, *METHODS):
+                scores = _held_out_scores(method, own, subset, folds, pool)
+                confidence[method] = fit_confidence(scores, own)
+                answer = answers[Choice(method=method, experts=experts)] = np.zeros_like(
+                    cells.truth
+                )
+                answer[seen] = scores.argmax(axis=1)
+            rivals = [Choice(method=method, experts=experts) for method in confidence]
+            rivals += [Choice(method=AVERAGE, experts=(name,)) for name in experts]
+            rivals += [fit.auto for fit in fits if set(fit.experts) < set(experts)]
+            counts = {c: _by_block(own, answers[c][seen], blocks) for c in rivals}
+            mious = {c.title(len(experts)): round(mean_iou(counts[c].sum(0)), 1) for c in rivals}
+            auto = _choose(counts, experts)
+            fits.append(
+                SubsetFit(
+                    experts=experts,
+                    pool=pool,
+                    confidence=confidence,
+                    auto=auto,
+                    cross_validated_miou=mious if len(blocks) > 1 else {},
+                )
+            )
+        advance()
+    return fits
+
+
+def _learning_part(cells: Cells, held_out: NDArray[np.int32]) -> Cells:
+    rest = ~np.isin(cells.frame, held_out)
+    return cells.where(rest) if rest.any() else cells
+
+
+def _statistics_without(
+    held_out: NDArray[np.int32], cells: Cells, dirichlets: Sequence[Dirichlet]
+) -> list[Statistics | None]:
+    """The cards have seen every frame, so their tables are made again without the held-out ones."""
+    statistics: list[Statistics | None] = []
+    for expert, chosen in enumerate(dirichlets):
+        tally = Tally.of_cells(_learning_part(cells.of([expert]), held_out), 0)
+        statistics.append(tally.statistics(tally.dirichlet(chosen.beta, chosen.delta)))
+    return statistics
+
+
+def _held_out_scores(
+    method: str, cells: Cells, subset: Sequence[int], folds: list[_Fold], start: Pool
+) -> NDArray[np.float32]:
+    """(N, K): each cell scored by a rule that never saw its block."""
+    scores = np.empty(cells.outputs.shape[1:], np.float32)
+    for fold in folds:
+        rule: Rule
+        if method == POOLED:
+            pool = fit_pool(_learning_part(cells, fold.held_out), start)
+            rule = pooled.rule(np.array(pool.weights), np.array(pool.bias))
+        else:
+            rule = METHODS[method].rule([fold.statistics[i] for i in subset], cells.classes)
+        tested = np.isin(cells.frame, fold.held_out)
+        scores[tested] = rule.scores(list(cells.outputs[:, tested]))
+    return scores
+
+
+def _by_block(
+    cells: Cells, answers: NDArray[np.uint8], blocks: list[NDArray[np.int32]]
+) -> NDArray[np.float64]:
+    """(blocks, K, K)"""
+    masks = (np.isin(cells.frame, block) for block in blocks)
+    return np.array([cells.where(mask).confusion(answers[mask]) for mask in masks if mask.any()])
+
+
+def _choose(counts: dict[Choice, NDArray[np.float64]], experts: tuple[str, ...]) -> Choice:
+    """The best of many noisy scores flatters itself, so the plain choice stays unless beaten.
+
+    That is the expert's own answer, or for several their pool. Another method must lead by more
+    than a point and two standard errors. Doing with fewer experts only has to lead.
+    """
+    plain = Choice(method=POOLED if len(experts) > 1 else AVERAGE, experts=experts)
+    if len(counts[plain]) < 2:
+        return plain
+
+    def lead(choice: Choice, over: Choice) -> float:
+        return mean_iou(counts[choice].sum(axis=0)) - mean_iou(counts[over].sum(axis=0))
+
+    def standard_error(choice: Choice) -> float:
+        """Of the lead, by the jackknife."""
+        rests = [[mean_iou(counts[c].sum(0) - one) for one in counts[c]] for c in (choice, plain)]
+        return float(np.subtract(rests[0], rests[1]).std() * np.sqrt(len(counts[plain]) - 1))
+
+    proven = [c for c in counts if lead(c, plain) > max(2 * standard_error(c), _WORTH_MIOU)]
+    fewer = [c for c in counts if len(c.experts) < len(experts)]
+    return max([plain, *proven, *fewer], key=lambda choice: lead(choice, plain))

@@ -1,0 +1,121 @@
+"""The joint calibration: what was fitted for each subset of a rig's experts."""
+
+from collections.abc import Mapping, Sequence
+from itertools import combinations
+from typing import Annotated
+
+from pydantic import Field, model_validator
+
+from seg_fusion_ros.experts.card import (
+    Confidence,
+    Fingerprints,
+    Pool,
+    Sha256,
+    check_tables,
+    fingerprint_sample,
+)
+from seg_fusion_ros.experts.classes import ClassNames, class_order
+from seg_fusion_ros.fusion.methods import AVERAGE, METHODS, POOLED
+from seg_fusion_ros.fusion.rule import MAX_EXPERTS
+from seg_fusion_ros.names import Name
+from seg_fusion_ros.schema import AnyCase, Schema, Version
+
+_ALL_SUBSETS_UP_TO = 4
+
+Names = Annotated[tuple[Name, ...], Field(min_length=1, max_length=MAX_EXPERTS)]
+MethodName = Annotated[str, AnyCase]
+
+
+class Choice(Schema):
+    """A method over some of a subset's experts. The average of one expert is that expert alone."""
+
+    method: MethodName
+    experts: Names
+
+    def title(self, live: int) -> str:
+        if self.method == AVERAGE and len(self.experts) == 1:
+            return f"{self.experts[0]} alone"
+        if len(self.experts) == live:
+            return self.method
+        return f"{self.method} of {'+'.join(self.experts)}"
+
+
+class SubsetFit(Schema):
+    experts: Names
+    pool: Pool
+    """One row of weights per expert, in their order here."""
+    confidence: dict[MethodName, Confidence]
+    auto: Choice
+    cross_validated_miou: dict[str, float] = Field(default_factory=dict)
+    """For people: what `auto` was chosen on."""
+
+
+class JointCalibration(Schema):
+    version: Version
+    source: str
+    frames: Annotated[int, Field(ge=1)]
+    classes: ClassNames
+    weights_sha256: dict[Name, Sha256]
+    subsets: Annotated[tuple[SubsetFit, ...], Field(max_length=256)]
+    fingerprints: Fingerprints = ()
+
+    @model_validator(mode="after")
+    def _subsets_are_whole(self) -> "JointCalibration":
+        for number, fit in enumerate(self.subsets):
+            check_tables(fit.pool, fit.confidence, len(fit.experts), len(self.classes))
+            if not set(fit.auto.experts) <= set(fit.experts) <= self.weights_sha256.keys():
+                raise ValueError(f"subsets.{number}: names an expert that it was not fitted for")
+            if len(set(fit.experts)) < len(fit.experts):
+                raise ValueError(f"subsets.{number}.experts: lists an expert twice")
+            if fit.auto.method not in (*METHODS, POOLED):
+                raise ValueError(f"subsets.{number}.auto: {fit.auto.method!r:.60} is not a method")
+        return self
+
+    def in_order(self, classes: Sequence[str]) -> "JointCalibration":
+        """Raises ValueError unless it is for these classes."""
+        order = class_order(self.classes, classes)
+        subsets = tuple(
+            fit.model_copy(
+                update={
+                    "pool": fit.pool.in_order(order),
+                    "confidence": {key: c.in_order(order) for key, c in fit.confidence.items()},
+                }
+            )
+            for fit in self.subsets
+        )
+        return self.model_copy(update={"classes": tuple(classes), "subsets": subsets})
+
+    def renamed(self, names: Mapping[str, str]) -> "JointCalibration":
+        """For just the experts in `names`, under their new names."""
+        subsets = tuple(
+            fit.model_copy(
+                update={
+                    "experts": tuple(names[name] for name in fit.experts),
+                    "auto": Choice(
+                        method=fit.auto.method, experts=tuple(names[n] for n in fit.auto.experts)
+                    ),
+                }
+            )
+            for fit in self.subsets
+            if set(fit.experts) <= names.keys()
+        )
+        hashes = {names[old]: digest for old, digest in self.weights_sha256.items() if old in names}
+        return self.model_copy(update={"weights_sha256": hashes, "subsets": subsets})
+
+    def added_to(self, older: "JointCalibration") -> "JointCalibration":
+        """With the older fits that involve none of our experts. Both have one class order."""
+        others = {name: name for name in older.weights_sha256 if name not in self.weights_sha256}
+        if not (kept := older.renamed(others)).subsets:
+            return self
+        merged = {
+            "weights_sha256": kept.weights_sha256 | self.weights_sha256,
+            "subsets": kept.subsets + self.subsets,
+            "fingerprints": fingerprint_sample(kept.fingerprints + self.fingerprints),
+        }
+        return self.model_copy(update=merged)
+
+
+def subsets_of(count: int) -> list[tuple[int, ...]]:
+    """The subsets that are fitted and scored, smallest first. A large rig has too many for all."""
+    sizes = range(1, count + 1) if count <= _ALL_SUBSETS_UP_TO else (1, count - 1, count)
+    return [subset for size in sizes for subset in combinations(range(count), size)]

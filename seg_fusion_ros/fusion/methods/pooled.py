@@ -1,0 +1,64 @@
+"""The log-linear pool: score = bias + the sum over experts of weights * ln p."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seg_fusion_ros.experts.card import Confidence, Pool
+from seg_fusion_ros.fusion.rule import Feature, Rule
+from seg_fusion_ros.fusion.statistics import Statistics, log_prior
+
+CLASS_WEIGHT_EXPONENT = 0.3
+"""The fit weights a class by count ** -0.3, since mIoU counts rare classes in full."""
+
+
+def rule(weights: NDArray[np.float64], bias: NDArray[np.float64]) -> Rule:
+    """From (experts, K) and (K,)."""
+    tables = weights[:, None, :] * np.eye(len(bias))
+    return Rule((Feature.LOG_PROBABILITY,) * len(weights), tables, bias)
+
+
+def damping(experts: Sequence[Statistics | None]) -> float:
+    """How far to scale down summed evidence, since experts tend to err together.
+
+    It is 1/sqrt(n) for n equally good experts, and a useless one does not change it.
+    """
+    information = _information(experts)
+    return math.sqrt(information.max() / information.sum())
+
+
+@dataclass(frozen=True)
+class Group:
+    """Experts that were fitted together, or a single one with what its card holds."""
+
+    positions: Sequence[int]
+    pool: Pool | None
+    confidence: Confidence | None
+
+
+def of_groups(groups: Sequence[Group], experts: Sequence[Statistics | None], classes: int) -> Rule:
+    """Without a fit for them all: the prior, once, plus each group's damped evidence."""
+    prior = log_prior(experts, classes)
+    label_prior = (1 - CLASS_WEIGHT_EXPONENT) * prior
+    information, scale = _information(experts), damping(experts)
+    weights, bias, shifts, shares = np.zeros((len(experts), classes)), label_prior.copy(), [], []
+    for group in groups:
+        own = information[list(group.positions)]
+        share = scale * math.sqrt(own.sum() / information.max())
+        sharpness = 1 / group.confidence.temperature if group.confidence else 1.0
+        # An expert without a pool is taken at its word.
+        rows, offset = (group.pool.weights, group.pool.bias) if group.pool else (1.0, 0.0)
+        weights[list(group.positions)] = share * sharpness * np.array(rows)
+        bias += share * (sharpness * np.array(offset) - label_prior)
+        shifts.append(group.confidence.bias if group.confidence else (0.0,) * classes)
+        shares.append(own.sum())
+    return replace(rule(weights, bias), confidence_bias=np.average(shifts, 0, shares))
+
+
+def _information(experts: Sequence[Statistics | None]) -> NDArray[np.float64]:
+    """An uncalibrated expert counts as an average one."""
+    usual = float(np.mean([expert.information for expert in experts if expert] or [1.0]))
+    return np.array([expert.information if expert else usual for expert in experts])

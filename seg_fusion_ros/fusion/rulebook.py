@@ -1,0 +1,132 @@
+"""Finds the rule for a method and a set of experts: from the joint fit, or else from the cards."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+
+from seg_fusion_ros.experts.card import Card, Confidence
+from seg_fusion_ros.fusion.joint import Choice, JointCalibration, SubsetFit
+from seg_fusion_ros.fusion.methods import AUTO, AVERAGE, METHODS, POOLED, pooled
+from seg_fusion_ros.fusion.rule import Feature, Rule, Rules
+from seg_fusion_ros.fusion.statistics import Statistics
+
+
+@dataclass(frozen=True, eq=False)
+class Voter:
+    """An expert as the methods see it."""
+
+    name: str
+    weights_sha256: str
+    statistics: Statistics | None
+
+    @staticmethod
+    def of(name: str, card: Card, order: Sequence[int]) -> "Voter":
+        calibration = card.valid_calibration
+        statistics = Statistics.of(calibration, order) if calibration else None
+        return Voter(name, card.weights.sha256, statistics)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    method: str
+    """As it was asked for."""
+    title: str
+    """What runs where every voter has evidence."""
+    basis: str
+    """Where its numbers come from: joint or cards."""
+    rules: Rules
+
+
+class Rulebook:
+    def __init__(self, classes: Sequence[str], joint: JointCalibration | None) -> None:
+        """`joint` is in the order of `classes`."""
+        self._classes = len(classes)
+        self._hashes = joint.weights_sha256 if joint else {}
+        self._fits = {frozenset(fit.experts): fit for fit in joint.subsets} if joint else {}
+        self._cached_rule = lru_cache(64)(self._rule)
+
+    def is_stale(self, voter: Voter) -> bool:
+        return self._hashes.get(voter.name, voter.weights_sha256) != voter.weights_sha256
+
+    def is_fitted(self, voters: Sequence[Voter]) -> bool:
+        return self._fit_of(voters) is not None
+
+    def recipe(self, method: str, voters: tuple[Voter, ...]) -> Recipe:
+        def rules(members: Sequence[int]) -> Rule:
+            return self._cached_rule(method, tuple(voters[i] for i in members))
+
+        title = self._choice(voters).title(len(voters)) if method == AUTO else method
+        return Recipe(method, title, "joint" if self.is_fitted(voters) else "cards", rules)
+
+    def _fit_of(self, voters: Sequence[Voter]) -> SubsetFit | None:
+        if any(map(self.is_stale, voters)):
+            return None
+        return self._fits.get(frozenset(voter.name for voter in voters))
+
+    def _choice(self, voters: Sequence[Voter]) -> Choice:
+        if fit := self._fit_of(voters):
+            return fit.auto
+        poolable = len(voters) > 1 and any(voter.statistics for voter in voters)
+        names = tuple(voter.name for voter in voters)
+        return Choice(method=POOLED if poolable else AVERAGE, experts=names)
+
+    def _rule(self, method: str, voters: tuple[Voter, ...]) -> Rule:
+        if method == AUTO:
+            choice = self._choice(voters)
+            chosen = [i for i, voter in enumerate(voters) if voter.name in choice.experts]
+            rule = self._rule(choice.method, tuple(voters[i] for i in chosen))
+            return _widened(rule, chosen, len(voters))
+        fit, experts = self._fit_of(voters), [voter.statistics for voter in voters]
+        if method != POOLED:
+            rule = METHODS[method].rule(experts, self._classes)
+        elif fit:
+            rows = [fit.pool.weights[fit.experts.index(voter.name)] for voter in voters]
+            rule = pooled.rule(np.array(rows), np.array(fit.pool.bias))
+        else:
+            return self._pool_without_fit(voters)
+        confidence = fit.confidence.get(method) if fit else None
+        if confidence := confidence or _confidence_from_cards(method, rule, experts):
+            bias = np.array(confidence.bias)
+            return replace(rule, temperature=confidence.temperature, confidence_bias=bias)
+        return rule
+
+    def _pool_without_fit(self, voters: tuple[Voter, ...]) -> Rule:
+        """A newcomer adds to the largest fitted group, so that it cannot undo that fit."""
+        experts = [voter.statistics for voter in voters]
+        position = {voter.name: i for i, voter in enumerate(voters) if not self.is_stale(voter)}
+        fits = [fit for names, fit in self._fits.items() if names <= position.keys()]
+        groups = []
+        if fit := max(fits, key=lambda fit: len(fit.experts), default=None):
+            fitted = [position[name] for name in fit.experts]
+            groups.append(pooled.Group(fitted, fit.pool, fit.confidence.get(POOLED)))
+        for i, expert in enumerate(experts):
+            if not groups or i not in groups[0].positions:
+                own = (expert.pool, expert.confidence.get(POOLED)) if expert else (None, None)
+                groups.append(pooled.Group([i], *own))
+        return pooled.of_groups(groups, experts, self._classes)
+
+
+def _confidence_from_cards(
+    method: str, rule: Rule, experts: Sequence[Statistics | None]
+) -> Confidence | None:
+    """Exact for one expert, and an estimate for several."""
+    own = [e.confidence[method] for e in experts if e and method in e.confidence]
+    if not own:
+        return None
+    weights = [e.information for e in experts if e and method in e.confidence]
+    temperature = float(np.average([entry.temperature for entry in own], weights=weights))
+    # A mean of several is flatter than any one of them, and a product is sharper.
+    temperature *= pooled.damping(experts) ** (1 if rule.mixture else -1)
+    bias = np.average([entry.bias for entry in own], axis=0, weights=weights)
+    return Confidence.model_construct(temperature=temperature, bias=tuple(bias.tolist()))
+
+
+def _widened(rule: Rule, positions: list[int], count: int) -> Rule:
+    """The same rule among `count` experts, of which the others weigh nothing."""
+    weights = np.zeros((count, *rule.weights.shape[1:]))
+    weights[positions] = rule.weights
+    features = dict(zip(positions, rule.features, strict=True))
+    every = tuple(features.get(position, Feature.VOTE) for position in range(count))
+    return replace(rule, features=every, weights=weights)

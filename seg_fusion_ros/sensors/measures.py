@@ -1,0 +1,170 @@
+"""Cheap statistics of a picture's quality, taken on a small grey copy whatever its size."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from seg_fusion_ros.sensors.picture import Picture, Size, resize, resize_nearest, size_of, width_of
+
+Plane = NDArray[Any]
+"""(H, W) float32"""
+
+_BORDER = 16  # This part of each side may hold telemetry rows, a time stamp or a black frame.
+_WIDTH = 280  # A picture of 320 without its border.
+_COARSE_WIDTH = 35
+_BEND = np.array([[1, -2, 1]], np.float32)
+_NOISE_KERNEL = _BEND.T @ _BEND
+_NOISE_TILES = (8, 6)
+_BEND_OF_HALVED_NOISE = 0.21  # The mean squared second difference of unit white noise, halved.
+
+_DEPTH_CONTRAST = 0.075  # In ln(metres). A flat wall has no contrast of its own, yet is healthy.
+_DEPTH_SHARPNESS_SCALE = 7.0  # Puts blurred depth on the scale of a blurred grey picture.
+_NEAREST_M = 0.3
+
+_DARK = 50
+_FLAT = 0.025  # Of the picture's contrast.
+_SMALLEST_COVER = np.ones((13, 5), np.uint8)  # At the coarse size: half the height of 4:3.
+
+
+@dataclass(frozen=True)
+class Measures:
+    level: float = 0.0
+    """The mean, as a share of the encoding's range. For depth, in metres."""
+    contrast: float = math.inf
+    """The standard deviation of the picture at 35 pixels' width, in grey levels or counts."""
+    noise: float = 0.0
+    """The standard deviation of the noise (Immerkær 1996) over the contrast."""
+    saturated: float = 0.0
+    """The share of pixels at the top of the range."""
+    sharpness: float = math.inf
+    """Fine detail over coarser detail. Natural scenes have 0.2 to 1.5."""
+    least_sharpness: float = math.inf
+    """The same along the worse axis, which shows motion blur."""
+    returns: float = 1.0
+    """The share of pixels with a measurement."""
+    covered: NDArray[np.uint8] | None = None
+    """A coarse mask of large dark regions without any detail, if there are any."""
+
+
+def without_border(pixels: NDArray[Any]) -> NDArray[Any]:
+    height, width = pixels.shape[:2]
+    top, left = height // _BORDER, width // _BORDER
+    return pixels[top : height - top, left : width - left]
+
+
+def measure(picture: Picture, range_m: tuple[float, float] = (1e-3, math.inf)) -> Measures:
+    """Depth outside `range_m` counts as no return."""
+    pixels = without_border(picture.pixels)
+    width = pixels.shape[1]  # It is never enlarged, which would look like blur.
+    size = width_of(size_of(pixels), next((w for w in (_WIDTH, _WIDTH // 2) if w <= width), width))
+    if picture.modality == "depth":
+        return _of_depth(pixels, size, range_m)
+    top = float(np.iinfo(pixels.dtype).max)
+    if picture.modality == "rgb":
+        pixels = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
+    return _of_grey(resize(pixels, size).astype(np.float32), top, picture.modality == "rgb")
+
+
+def _of_grey(grey: Plane, top: float, visible_light: bool) -> Measures:
+    levels = [grey]
+    while levels[-1].shape[1] > _COARSE_WIDTH:
+        levels.append(cv2.pyrDown(levels[-1]))
+    # Noise is everywhere and texture is not, so the calmer tiles tell them apart.
+    tiles = cv2.resize(_noise(grey), _NOISE_TILES, interpolation=cv2.INTER_AREA)
+    noise = float(np.sort(tiles, axis=None)[tiles.size // 4])
+    contrast = float(levels[-1].std())
+    sharpness = least_sharpness = math.inf
+    covered = None
+    if grey.shape[1] >= _WIDTH // 2 and len(levels[-1]) >= 3:
+        fine, coarse = _energy(_bends(levels[-3])), _energy(_bends(levels[-1]))
+        if len(levels) > 3:
+            fine -= _BEND_OF_HALVED_NOISE * noise**2
+        sharpness, least_sharpness = _ratios(fine, coarse)
+        covered = _covered(levels[-1], contrast) if visible_light else None
+    return Measures(
+        level=cv2.mean(grey)[0] / top,
+        contrast=contrast,
+        noise=noise / max(contrast, 1e-3),
+        saturated=np.count_nonzero(grey >= 0.98 * top) / grey.size,
+        sharpness=sharpness,
+        least_sharpness=least_sharpness,
+        covered=covered,
+    )
+
+
+def _of_depth(pixels: Plane, size: Size, range_m: tuple[float, float]) -> Measures:
+    depth_m = resize_nearest(pixels, size)
+    valid = ((depth_m >= range_m[0]) & (depth_m <= range_m[1])).astype(np.uint8)
+    depth_m *= valid
+    if not (returns := np.count_nonzero(valid)):
+        return Measures(returns=0.0)
+    log_m = np.log(np.maximum(depth_m, np.float32(1e-3)))
+    inner = cv2.erode(valid, np.ones((3, 3), np.uint8))
+    # Picking the nearest pixel would cut a smooth slope into steps.
+    sharpness, least_sharpness = _depth_sharpness(cv2.resize(pixels, size), inner)
+    return Measures(
+        level=cv2.mean(depth_m, valid)[0],
+        noise=cv2.mean(_noise(log_m), inner)[0] / _DEPTH_CONTRAST,
+        saturated=np.count_nonzero(depth_m >= 0.999 * depth_m.max()) / returns,
+        sharpness=sharpness,
+        least_sharpness=least_sharpness,
+        returns=returns / valid.size,
+    )
+
+
+def _depth_sharpness(depth_m: Plane, valid: NDArray[Any]) -> tuple[float, float]:
+    """A plane is linear in inverse depth, so only edges and creases bend it. Are they abrupt?
+
+    Fine against coarse detail would not do: a bare corridor has little that is fine.
+    """
+    if depth_m.shape[1] < _WIDTH // 2:
+        return math.inf, math.inf
+    inverse: Plane = 1 / np.maximum(depth_m, np.float32(_NEAREST_M))
+    if depth_m.shape[1] == _WIDTH:
+        inverse, valid = cv2.pyrDown(inverse), cv2.erode(valid, np.ones((5, 5), np.uint8))[::2, ::2]
+    clear = cv2.erode(valid, np.ones((5, 5), np.uint8), borderValue=(0,))
+    if np.count_nonzero(clear) < clear.size // 10:
+        return math.inf, math.inf
+    across, down = _bends(inverse)
+    twice = cv2.filter2D(across, -1, _BEND), cv2.filter2D(down, -1, _BEND.T)
+    return _ratios(_energy(twice, clear) / _DEPTH_SHARPNESS_SCALE, _energy((across, down), clear))
+
+
+def _covered(coarse: Plane, contrast: float) -> NDArray[np.uint8] | None:
+    """A cover is flat and dark. A bare wall is flat but lit; thermal has no such sign."""
+    across, down = _bends(coarse)
+    flat = np.abs(across) + np.abs(down) < max(_FLAT * contrast, 0.5)
+    mask = np.pad(flat & (coarse < _DARK), 1).astype(np.uint8)
+    upright = cv2.morphologyEx(mask, cv2.MORPH_OPEN, _SMALLEST_COVER)
+    lying = cv2.morphologyEx(mask, cv2.MORPH_OPEN, _SMALLEST_COVER.T)
+    # Its edge bends the picture, and so lies outside the flat part.
+    grown = cv2.dilate(cv2.max(upright, lying), np.ones((5, 5), np.uint8))
+    region = np.asarray(grown[1:-1, 1:-1], np.uint8)
+    return region if region.any() else None
+
+
+def _noise(plane: Plane) -> Plane:
+    """Its mean is the standard deviation of Gaussian noise."""
+    return np.abs(cv2.filter2D(plane, -1, math.sqrt(math.pi / 2) / 6 * _NOISE_KERNEL))
+
+
+def _bends(plane: Plane) -> tuple[Plane, Plane]:
+    """The second differences across and down."""
+    return cv2.filter2D(plane, -1, _BEND), cv2.filter2D(plane, -1, _BEND.T)
+
+
+def _energy(planes: tuple[Plane, Plane], mask: NDArray[Any] | None = None) -> NDArray[np.float64]:
+    inner = None if mask is None else mask[1:-1, 1:-1]
+    return np.array([cv2.mean(np.square(plane[1:-1, 1:-1]), inner)[0] for plane in planes])
+
+
+def _ratios(fine: NDArray[np.float64], coarse: NDArray[np.float64]) -> tuple[float, float]:
+    """Over both axes, and along the worse of those that have any detail to judge."""
+    if not coarse.any():
+        return math.inf, math.inf
+    telling = coarse > 0.1 * coarse.sum()
+    return float(fine.sum() / coarse.sum()), float((fine[telling] / coarse[telling]).min())
