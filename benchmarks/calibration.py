@@ -33,7 +33,9 @@ def by_frames(rig_name: str, dataset: Path) -> dict[str, Any]:
                 chosen = sorted(random.choice(len(labelled), count, replace=False))
                 Destination(rig, Path(folder)).store(evidence.fit([labelled[i] for i in chosen]))
                 calibrated = load_rig(Path(folder, RIG_FILE))
-                results.append(evaluate(calibrated, str(dataset / "test"), (), METHOD_NAMES).results)
+                results.append(
+                    evaluate(calibrated, str(dataset / "test"), (), METHOD_NAMES).results
+                )
             figures[str(count)] = {
                 **{name: _spread([r[name].miou for r in results]) for name in METHOD_NAMES},
                 "auto ece": _spread([r["auto"].ece or 0.0 for r in results]),
@@ -67,7 +69,9 @@ def with_useless_expert(rig_name: str, dataset: Path) -> dict[str, Any]:
             wider = Rig(folder / RIG_FILE, rig.file.model_copy(update=changes))
             with open_run(wider, str(dataset / "val"), calibrating) as run:
                 Destination(wider, folder / "out").store(Evidence(run).fit(run.survey.labelled))
-            report = evaluate(load_rig(folder / "out" / RIG_FILE), str(dataset / "test"), (), METHOD_NAMES)
+            report = evaluate(
+                load_rig(folder / "out" / RIG_FILE), str(dataset / "test"), (), METHOD_NAMES
+            )
             figures[title] = {name: result.miou for name, result in report.results.items()}
     without = evaluate(rig, str(dataset / "test"), (), METHOD_NAMES).results
     return {"without": {name: result.miou for name, result in without.items()}, **figures}

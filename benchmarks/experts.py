@@ -7,8 +7,9 @@ from typing import Any
 import cv2
 import numpy as np
 
-from benchmarks.frames import camera_messages
+from benchmarks.frames import camera_messages, flicker
 from seg_fusion_ros.experts.card import CARD_FILE, read_card
+from seg_fusion_ros.experts.lookout import Lookout
 from seg_fusion_ros.experts.pipeline import Expert
 from seg_fusion_ros.experts.preprocessing import preprocess
 from seg_fusion_ros.resources import models_folder
@@ -48,7 +49,12 @@ def measure() -> dict[str, Any]:
 def _works(expert: Expert, frame: ImageFields) -> tuple[Work, Work]:
     spec = expert.card.inputs[0]
     features = preprocess(decode(frame, spec.modality), spec).features
-    return (
-        lambda: expert.infer([decode(frame, spec.modality)]),
-        lambda: expert.network.run([features]),
-    )
+    lookout = Lookout(expert.card)
+
+    def whole() -> object:
+        flicker(frame)
+        _, tensor = lookout.answer(decode(frame, spec.modality), 0, expert.infer)
+        assert tensor is not None
+        return tensor
+
+    return whole, lambda: expert.network.run([features])

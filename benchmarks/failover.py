@@ -17,7 +17,7 @@ import psutil
 from diagnostic_msgs.msg import DiagnosticArray
 from sensor_msgs.msg import Image
 
-from benchmarks.frames import camera_messages
+from benchmarks.frames import camera_messages, flicker
 from seg_fusion_ros.confinement import private_domain
 from seg_fusion_ros.errors import SetupError
 from seg_fusion_ros.names import FUSION_NODE, NAMESPACE, expert_node
@@ -172,6 +172,7 @@ class _Trial:
                     self._subscribed_s[expert] = time.monotonic()
                 if expert not in self._silent:
                     frame.header = header
+                    flicker(frame)
                     publisher.publish(frame)
             due_s = max(due_s + _PERIOD_S, time.monotonic())
 

@@ -28,7 +28,9 @@ def measure(rig_name: str, source: str) -> dict[str, Any]:
     for expert in rig.expert_names:
         figures[expert] = {
             kind: {
-                str(severity): evaluate(rig, source, [f"{expert}:{kind}={severity}"]).results["auto"].miou
+                str(severity): evaluate(rig, source, [f"{expert}:{kind}={severity}"])
+                .results["auto"]
+                .miou
                 for severity in severities
             }
             for kind, severities in SEVERITIES.items()

@@ -52,7 +52,7 @@ def mean_accuracy_and_precision(counts: NDArray[Any]) -> tuple[float, float]:
 def reliability(by_confidence: NDArray[Any]) -> NDArray[np.float64]:
     """(bins, 3) pixels, summed confidence and right pixels, from (256, wrong or right) pixels."""
     confidence, pixels = np.arange(256) / 255, by_confidence.sum(axis=1)
-    bins = np.minimum((confidence * ECE_BINS).astype(int), ECE_BINS - 1)
+    bins = np.minimum(np.arange(256) * ECE_BINS // 255, ECE_BINS - 1)
     columns = (pixels, pixels * confidence, by_confidence[:, 1])
     return np.array([np.bincount(bins, column, ECE_BINS) for column in columns], np.float64).T
 

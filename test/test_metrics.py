@@ -4,7 +4,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from seg_fusion_ros.metrics import class_iou, confusion, mean_iou
+from seg_fusion_ros.metrics import (
+    calibration_error,
+    class_iou,
+    confusion,
+    mean_accuracy_and_precision,
+    mean_iou,
+)
 
 IDS = arrays(np.uint8, (5, 6), elements=st.sampled_from([0, 1, 2, 255]))
 
@@ -22,3 +28,19 @@ def test_iou_is_intersection_over_union(truth, predicted):
     for k in np.unique(truth[truth != 255]):
         actual, claimed = truth == k, (predicted == k) & (truth != 255)
         assert scores[k] == pytest.approx(100 * (actual & claimed).sum() / (actual | claimed).sum())
+
+
+def test_accuracy_and_precision_run_over_the_classes_present():
+    counts = np.array([[6, 2, 0, 2], [0, 0, 0, 0], [2, 3, 0, 0]])
+    assert mean_accuracy_and_precision(counts) == pytest.approx((30, 37.5))
+
+
+@given(st.integers(0, 999))
+def test_the_calibration_error_is_the_usual_one_over_15_bins(seed):
+    random = np.random.default_rng(seed)
+    levels, right = random.integers(0, 256, 500), random.random(500) < 0.6
+    by_confidence = np.zeros((256, 2), int)
+    np.add.at(by_confidence, (levels, right.astype(int)), 1)
+    bins = np.digitize(levels, 17 * np.arange(1, 15))
+    gaps = [abs((levels / 255 - right)[bins == b].sum()) for b in range(15)]
+    assert calibration_error(by_confidence) == pytest.approx(100 * sum(gaps) / 500)

@@ -39,3 +39,4 @@ def test_an_install_holds_launch_config_and_models_and_runs_outside_the_checkout
     assert subprocess.check_output([sys.executable, "-c", where], **options).strip() == str(share)
     said = subprocess.check_output([prefix / script, "demo", "--seconds", "3"], **options)
     assert "mIoU on the labels topic" in said
+    assert (packages / "seg_fusion_ros" / "evaluation" / "report" / "page.html").is_file()

@@ -96,3 +96,12 @@ def test_overrides_replace_the_rigs_settings(tmp_path):
 def test_an_unknown_rig_lists_the_built_in_ones():
     with pytest.raises(FileError, match="one of indoor, sim, street"):
         load_rig("outdoor")
+
+
+def test_shipped_models_bring_their_joint_calibration_under_any_names(tmp_path):
+    text = "cameras: {rgb: {topic: /a}, thermal: {topic: /b}}\nexperts:\n"
+    text += "  heat: {model: street_thermal, cameras: [thermal]}\n"
+    assert [fit.experts for fit in load(tmp_path, text).joint_calibration().subsets] == [("heat",)]
+    joint = load(tmp_path, text + "  rgb: {model: street_rgb}\n").joint_calibration()
+    assert joint.subsets[-1].experts == joint.subsets[-1].auto.experts == ("rgb", "heat")
+    assert joint.subsets[-1].pool == load_rig("street").joint_calibration().subsets[-1].pool

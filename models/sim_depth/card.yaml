@@ -69,10 +69,10 @@ calibration:
       temperature: 1.2708
       bias: [1.1798, 0.4393, 0.6214, -0.2749, -0.2103, -0.9018, -0.1619, -0.2754, -0.4162]
     bayes:
-      temperature: 0.99997
+      temperature: 0.99675
       bias: [-0.0053, -0.0008, 0.0037, -0.0002, -0.0008, -0.002, 0.002, 0.0014, 0.0019]
     dirichlet:
-      temperature: 1.5991
+      temperature: 1.6185
       bias: [-0.6675, 0.2919, 0.2138, 0.207, 0.2986, 0.0012, -0.1359, 0.412, -0.6212]
   picture_limits: {min_contrast: 1.0, max_saturated: 0.9, max_noise: 2.0, min_sharpness: 0.07}
   fingerprints: [04b43b114925, 08dd1765121b, 0d0efad8e91c, 0eb9c110c20c, 0fb9994fa34a, 0ff3432dd235, 1060a9704615, 125f9788c5ac, 13af3eb09bdf, 14bc3b4ad824, 14f5b69dc6d8, 174f209ef751, 23b3b0fa3a8e, 29b089603856,

@@ -68,10 +68,10 @@ calibration:
       temperature: 0.98378
       bias: [0.3395, 0.2678, 0.5862, -0.5418, 0.1184, -0.2378, -0.0265, -0.1309, -0.375]
     bayes:
-      temperature: 1.0005
+      temperature: 0.99824
       bias: [0.0, 0.0004, 0.0008, -0.0004, 0.0004, -0.004, 0.0007, -0.0008, 0.0029]
     dirichlet:
-      temperature: 2.5197
+      temperature: 2.7257
       bias: [0.7248, 0.2938, 0.6996, -0.2429, 0.2334, -1.0853, 0.1702, -0.7888, -0.0048]
   picture_limits: {min_contrast: 1.0, max_saturated: 0.9, max_noise: 2.0, min_sharpness: 0.07}
   fingerprints: [01dd50208f30, 01e39f19040a, 0ec07333eb8f, 105c90e72dae, 10acd6eb9ab9, 1402523d8efc, 140394966f1f, 1819df6f103d, 18e1e742dc60, 1e07e316fd49, 1e3f0da337f4, 1e7cd453884c, 1eae1816e324, 23a28bf5c378,

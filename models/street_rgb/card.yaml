@@ -68,10 +68,10 @@ calibration:
       temperature: 1.4689
       bias: [0.5976, 0.2088, -0.3583, -0.35, -0.1285, 0.15, 0.0, -0.1819, 0.2421]
     bayes:
-      temperature: 1.0225
+      temperature: 1.0341
       bias: [0.0456, 0.2005, -0.0687, 0.0098, -0.0955, -0.0599, 0.0, 0.138, 0.0993]
     dirichlet:
-      temperature: 35.758
+      temperature: 37.287
       bias: [0.6568, 0.9535, -0.3402, 0.1892, -1.5056, 0.0658, 0.0, 0.6558, -0.3605]
   picture_limits: {min_contrast: 1.0, max_saturated: 0.9, max_noise: 2.0, min_sharpness: 0.07}
   fingerprints: [0a3850106ba5, 0ccdba0e6acf, 0edeed707179, 1524d1a9496f, 1b8036f56084, 20c917b81300, 2a2d1704e394, 2fe3388dbcb7, 3020b522423a, 341492d07386, 41889270a328, 5a7620855c58, 5b5be14e803a, 6bbb5541a54d,

@@ -66,10 +66,10 @@ calibration:
       temperature: 1.5545
       bias: [0.7674, 0.9713, -0.5301, -0.1874, -0.0025, -0.115, 0.0, -0.2719, -0.1242]
     bayes:
-      temperature: 1.1002
+      temperature: 1.0441
       bias: [0.2767, 0.0589, 0.0711, 0.0932, -0.0831, -0.0684, 0.0, 0.0276, 0.0385]
     dirichlet:
-      temperature: 6.4042
+      temperature: 4.0967
       bias: [3.0441, 1.3692, 1.0724, 0.5274, -0.4873, 0.0513, 0.0, -0.661, -0.8767]
   picture_limits: {min_contrast: 1.0, max_saturated: 0.9, max_noise: 2.0, min_sharpness: 0.07}
   fingerprints: [158a541293b3, 2284ca4b4644, 384112803a8b, 3b52c35b99b2, 48eab20bed24, 4f590b58d66a, 50121fecbf48, 504f16b376df, 6305779f3930, 634722bef1bf, 661c0ae6b09a, 6e53d49da979, 71f4c2b87305, 74198d6df084,

@@ -29,6 +29,7 @@ from seg_fusion_ros.sensors.picture import Size, width_of
 
 THUMBNAIL_WIDTH = 240
 _LONG_SILENCE_S = 10.0
+_LONGEST_SPREAD_S = 2.0
 
 
 class Setup(NamedTuple):
@@ -108,7 +109,9 @@ class Replay:
                 engine.on_card(name, card_json, 0.0)
 
         delay_s = LONGEST_DELAY_S * sum(fault.severity for fault in faults if fault.kind == "delay")
-        self._settle_s = settings.max_wait_s + settings.max_age_s + latency_s + delay_s
+        self._in_time_s = settings.max_wait_s + settings.max_age_s + latency_s
+        """Labels that come later than this after their moment count as missing."""
+        self._settle_s = self._in_time_s + delay_s + min(run.survey.spread_s, _LONGEST_SPREAD_S)
         self._moments = deque(run.survey.moments)
         self._shown = {
             (name, shot.stamp_ns)
@@ -182,8 +185,9 @@ class Replay:
             vitals.frame_judged(now_s, look.stamp_ns, look.size, look.verdict)
         self._beat(look.expert, now_s, tick=False)
         if look.tensor is not None:
+            times = (now_s, self._run.survey.origin_ns + round(now_s * 1e9))
             for engine in self._hearers(look.expert):
-                engine.on_tensor(look.expert, look.tensor, look.stamp_ns, look.frame_id, now_s)
+                engine.on_tensor(look.expert, look.tensor, look.stamp_ns, look.frame_id, *times)
         self._remember(self._looks[look.expert], look)
 
     def _beat(self, name: str, now_s: float, tick: bool) -> None:
@@ -207,10 +211,14 @@ class Replay:
             name: _nearest(recent, moment.stamp_ns, self._reach_s(name))
             for name, recent in self._looks.items()
         }
-        outputs = {
-            setup: _nearest(recent, moment.stamp_ns, max(map(self._reach_s, setup.experts)))
-            for setup, recent in self._outputs.items()
-        }
+        outputs = {}
+        for setup, recent in self._outputs.items():
+            prompt = (
+                output for output in recent if output.time_s <= moment.time_s + self._in_time_s
+            )
+            outputs[setup] = _nearest(
+                prompt, moment.stamp_ns, max(map(self._reach_s, setup.experts))
+            )
         return Scene(moment, looks, outputs)
 
     def _reach_s(self, name: str) -> float:

@@ -66,6 +66,8 @@ class Survey:
     origin_ns: int
     moments: list[Moment]
     """In time order."""
+    spread_s: float
+    """The longest that one camera's frame of a moment came after another's."""
     truth: Truth
     notes: list[str]
 
@@ -94,12 +96,14 @@ def survey(
     for entry in labels.values():
         _check_shape(entry, feeds, skew_s, exact=len(feeds) == len(rig.cameras))
     origin_ns = min(shot.time_ns for feed in feeds for shot in feed.shots)
-    moments = [
-        Moment(shot.stamp_ns, (shot.time_ns - origin_ns) / 1e9, labels.get(shot.stamp_ns))
-        for shot in sorted(shots, key=lambda shot: shot.time_ns)
-    ]
+    moments, spread_s = [], 0.0
+    for stamp_ns in (shot.stamp_ns for shot in shots):
+        times_ns = [near.time_ns for feed in feeds if (near := feed.nearest(stamp_ns, skew_s))]
+        moments.append(Moment(stamp_ns, (min(times_ns) - origin_ns) / 1e9, labels.get(stamp_ns)))
+        spread_s = max(spread_s, (max(times_ns) - min(times_ns)) / 1e9)
+    moments.sort(key=lambda moment: moment.time_s)
     by_expert = {name: by_camera[rig.camera_of(name)] for name in experts}
-    return Survey(by_expert, origin_ns, moments, truth, notes)
+    return Survey(by_expert, origin_ns, moments, spread_s, truth, notes)
 
 
 def _hear(feed: Feed, recorded: Recorded) -> None:

@@ -25,7 +25,8 @@ _CAUSES = {
     "noise": "check the cable and the gain",
     "covered": "the picture shows no detail; clear the lens",
     "blurred": "clean or focus the lens",
-    "frozen": "the picture does not change; restart the driver",
+    "frozen": "not one pixel changes; restart the driver, or for a still image or a simulator "
+    "without noise set tolerate: [frozen] for this expert",
 }
 
 Infer = Callable[[Sequence[Picture], Weight], Tensor]

@@ -111,8 +111,15 @@ class Engine:
             self.records[name].drop(str(error), now_s)
 
     def on_tensor(
-        self, name: str, image: ImageFields, stamp_ns: int, frame_id: str, now_s: float
+        self,
+        name: str,
+        image: ImageFields,
+        stamp_ns: int,
+        frame_id: str,
+        now_s: float,
+        clock_ns: int | None = None,
     ) -> None:
+        """`clock_ns` is now on the stamps' clock."""
         member = self.roster.members.get(name) or Member()
         profile, heartbeat = member.profile, member.heartbeat
         if not (profile and heartbeat and profile.card_hash == heartbeat.card_hash):
@@ -125,7 +132,8 @@ class Engine:
             return
         record.arrivals_s.append(now_s)
         record.stamp_ns, record.frame_id = stamp_ns, frame_id
-        if not self._synchroniser.add(Answer(name, stamp_ns, frame_id, now_s, tensor)):
+        age_s = 0.0 if clock_ns is None else (clock_ns - stamp_ns) / 1e9
+        if not self._synchroniser.add(Answer(name, stamp_ns, frame_id, now_s, tensor, age_s)):
             record.drop("a tensor's stamp did not advance; check the camera's clock", now_s)
 
     def prune(self, now_s: float) -> None:

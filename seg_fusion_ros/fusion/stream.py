@@ -21,6 +21,8 @@ class Answer:
     frame_id: str
     arrival_s: float
     tensor: Tensor
+    age_s: float = 0.0
+    """How old its stamp was on arrival, by the fusion node's clock."""
 
 
 class Stream:
@@ -34,6 +36,8 @@ class Stream:
         """The usual time between arrivals. It differs in a bag played at another speed."""
         self.overdue = False
         """It missed a deadline and has sent nothing since, so nobody waits for it."""
+        self.delayed = False
+        """Its answers are too old when they arrive, so it leads only if no other can."""
         self._behind: Answer | None = None
 
     def add(self, answer: Answer) -> bool:
@@ -59,11 +63,11 @@ class Stream:
         return min(self.answers, key=lambda answer: abs(answer.stamp_ns - stamp_ns))
 
     def lateness_s(self, other: "Stream") -> list[float]:
-        """Sorted: how much longer than `other` this stream's recent answers took to arrive."""
+        """How much longer than `other` each of this stream's recent answers took to arrive."""
         origin_ns = other.answers[0].stamp_ns
         stamps_s, lags_s = other._lags_s(origin_ns)
         own_stamps_s, own_lags_s = self._lags_s(origin_ns)
-        return sorted((own_lags_s - np.interp(own_stamps_s, stamps_s, lags_s)).tolist())
+        return list(map(float, own_lags_s - np.interp(own_stamps_s, stamps_s, lags_s)))
 
     def _lags_s(self, origin_ns: int) -> tuple[list[float], list[float]]:
         stamps_s = [(answer.stamp_ns - origin_ns) / 1e9 for answer in self.answers]

@@ -46,7 +46,13 @@ class DeadlineSynchroniser:
         self._sent_s = -math.inf
 
     def add(self, answer: Answer) -> bool:
-        return self._streams.setdefault(answer.expert, Stream()).add(answer)
+        stream = self._streams.setdefault(answer.expert, Stream())
+        if not stream.add(answer):
+            return False
+        # The limit to become delayed is above the one to recover, so that the lead cannot flap.
+        margin_s = 0.0 if stream.delayed else self._settings.max_age_s
+        stream.delayed = answer.age_s > self._settings.max_wait_s + margin_s
+        return True
 
     def forget(self, expert: str) -> None:
         self._streams.pop(expert, None)
@@ -76,7 +82,7 @@ class DeadlineSynchroniser:
 
     def _elect(self, streams: dict[str, Stream], now_s: float) -> float:
         """The first stream that keeps its own rhythm leads. Returns when it will have lapsed."""
-        for name, stream in streams.items():
+        for name, stream in sorted(streams.items(), key=lambda pair: pair[1].delayed):
             interval_s = max(stream.interval_s or 0.0, min(_period_s(stream), _ASSUMED_PERIOD_S))
             lapse_s = stream.answers[-1].arrival_s + interval_s + self._slack_s(stream)
             if now_s < lapse_s:
@@ -107,8 +113,8 @@ class DeadlineSynchroniser:
         patience_s = self._settings.max_wait_s
         if _is_slower(follower, leader):
             patience_s = min(patience_s, _period_s(leader))  # Its last tensor can serve instead.
-        lateness_s = follower.lateness_s(leader)
-        if lateness_s[(len(lateness_s) - 1) // 2] > patience_s:
+        lateness_s = sorted(recent_s := follower.lateness_s(leader))
+        if max(lateness_s[(len(lateness_s) - 1) // 2], recent_s[-1]) > patience_s:
             return None
         # The second worst, so that a single hiccup does not slow the reaction to a death.
         usual_s = max(lateness_s[-2:][0], 0.0) + max(next_s, 0.0)

@@ -93,7 +93,8 @@ class FusionNode(RigNode):
 
     def _on_tensor(self, name: str, image: Image) -> None:
         stamp_ns, frame_id = messages.stamp_ns(image), image.header.frame_id
-        self._tell(self._engine.on_tensor, name, image, stamp_ns, frame_id)
+        on_tensor = partial(self._engine.on_tensor, clock_ns=self.get_clock().now().nanoseconds)
+        self._tell(on_tensor, name, image, stamp_ns, frame_id)
 
     def _on_parameters(self, parameters: "list[Parameter[Any]]") -> SetParametersResult:
         if any(p.name == "method" and not isinstance(p.value, str) for p in parameters):

@@ -92,7 +92,7 @@ class PlayerNode(RigNode):
     def _publish(self, recorded: Recorded) -> None:
         if "/clock" in self._outlets:
             self._outlets["/clock"].publish(Clock(clock=messages.header(recorded.time_ns).stamp))
-        self._outlets[recorded.topic].publish(_as_ros_message(recorded))
+        self._outlets[recorded.topic].publish(as_ros_message(recorded))
 
     def _on_parameters(self, parameters: "list[Parameter[Any]]") -> SetParametersResult:
         values = {parameter.name: parameter.value for parameter in parameters}
@@ -106,7 +106,7 @@ class PlayerNode(RigNode):
         return SetParametersResult(successful=True)
 
 
-def _as_ros_message(recorded: Recorded) -> Any:
+def as_ros_message(recorded: Recorded) -> Any:
     source = recorded.message
     header = messages.header(recorded.stamp_ns, source.header.frame_id)
     if recorded.kind == IMAGE:

@@ -25,6 +25,7 @@ _DEPTH_CONTRAST = 0.075  # In ln(metres). A flat wall has no contrast of its own
 _DEPTH_SHARPNESS_SCALE = 7.0  # Puts blurred depth on the scale of a blurred grey picture.
 _NEAREST_M = 0.3
 
+_GLOW = 0.06  # Light through a finger has contrast but next to no detail. Scenes have over 0.3.
 _DARK = 50
 _FLAT = 0.025  # Of the picture's contrast.
 _SMALLEST_COVER = np.ones((13, 5), np.uint8)  # At the coarse size: half the height of 4:3.
@@ -35,7 +36,10 @@ class Measures:
     level: float = 0.0
     """The mean, as a share of the encoding's range. For depth, in metres."""
     contrast: float = math.inf
-    """The standard deviation of the picture at 35 pixels' width, in grey levels or counts."""
+    """The standard deviation of the picture at 35 pixels' width, in grey levels or counts.
+
+    A smooth glow has none.
+    """
     noise: float = 0.0
     """The standard deviation of the noise (Immerkær 1996) over the contrast."""
     saturated: float = 0.0
@@ -47,7 +51,7 @@ class Measures:
     returns: float = 1.0
     """The share of pixels with a measurement."""
     covered: NDArray[np.uint8] | None = None
-    """A coarse mask of large dark regions without any detail, if there are any."""
+    """A coarse mask of large regions without any detail, if there are any."""
 
 
 def without_border(pixels: NDArray[Any]) -> NDArray[Any]:
@@ -79,12 +83,15 @@ def _of_grey(grey: Plane, top: float, visible_light: bool) -> Measures:
     contrast = float(levels[-1].std())
     sharpness = least_sharpness = math.inf
     covered = None
-    if grey.shape[1] >= _WIDTH // 2 and len(levels[-1]) >= 3:
+    if grey.shape[1] >= _WIDTH // 2 and len(levels[-1]) >= 5:
         fine, coarse = _energy(_bends(levels[-3])), _energy(_bends(levels[-1]))
         if len(levels) > 3:
             fine -= _BEND_OF_HALVED_NOISE * noise**2
         sharpness, least_sharpness = _ratios(fine, coarse)
-        covered = _covered(levels[-1], contrast) if visible_light else None
+        detail = math.sqrt(_energy(_bends(levels[-1][1:-1, 1:-1])).sum())
+        if visible_light and detail < _GLOW * contrast:
+            contrast = 0.0
+        covered = _covered(levels[-1], contrast, visible_light)
     return Measures(
         level=cv2.mean(grey)[0] / top,
         contrast=contrast,
@@ -126,7 +133,8 @@ def _depth_sharpness(depth_m: Plane, valid: NDArray[Any]) -> tuple[float, float]
     inverse: Plane = 1 / np.maximum(depth_m, np.float32(_NEAREST_M))
     if depth_m.shape[1] == _WIDTH:
         inverse, valid = cv2.pyrDown(inverse), cv2.erode(valid, np.ones((5, 5), np.uint8))[::2, ::2]
-    clear = cv2.erode(valid, np.ones((5, 5), np.uint8), borderValue=(0,))
+    clear = cv2.erode(valid, np.ones((5, 5), np.uint8))
+    clear[:4] = clear[-4:] = clear[:, :4] = clear[:, -4:] = 0  # Mirroring creases a slope.
     if np.count_nonzero(clear) < clear.size // 10:
         return math.inf, math.inf
     across, down = _bends(inverse)
@@ -134,17 +142,20 @@ def _depth_sharpness(depth_m: Plane, valid: NDArray[Any]) -> tuple[float, float]
     return _ratios(_energy(twice, clear) / _DEPTH_SHARPNESS_SCALE, _energy((across, down), clear))
 
 
-def _covered(coarse: Plane, contrast: float) -> NDArray[np.uint8] | None:
-    """A cover is flat and dark. A bare wall is flat but lit; thermal has no such sign."""
+def _covered(coarse: Plane, contrast: float, visible_light: bool) -> NDArray[np.uint8] | None:
+    """A cover is flat and dark, where a bare wall is flat and lit.
+
+    In thermal, the sky is as flat as a cover, so only one over most of the picture counts.
+    """
     across, down = _bends(coarse)
     flat = np.abs(across) + np.abs(down) < max(_FLAT * contrast, 0.5)
-    mask = np.pad(flat & (coarse < _DARK), 1).astype(np.uint8)
+    mask = np.pad(flat & (coarse < _DARK) if visible_light else flat, 1).astype(np.uint8)
     upright = cv2.morphologyEx(mask, cv2.MORPH_OPEN, _SMALLEST_COVER)
     lying = cv2.morphologyEx(mask, cv2.MORPH_OPEN, _SMALLEST_COVER.T)
     # Its edge bends the picture, and so lies outside the flat part.
     grown = cv2.dilate(cv2.max(upright, lying), np.ones((5, 5), np.uint8))
     region = np.asarray(grown[1:-1, 1:-1], np.uint8)
-    return region if region.any() else None
+    return region if region.mean() > (0 if visible_light else 0.5) else None
 
 
 def _noise(plane: Plane) -> Plane:
@@ -166,5 +177,5 @@ def _ratios(fine: NDArray[np.float64], coarse: NDArray[np.float64]) -> tuple[flo
     """Over both axes, and along the worse of those that have any detail to judge."""
     if not coarse.any():
         return math.inf, math.inf
-    telling = coarse > 0.1 * coarse.sum()
+    telling = coarse > 0.005 * coarse.sum()
     return float(fine.sum() / coarse.sum()), float((fine[telling] / coarse[telling]).min())

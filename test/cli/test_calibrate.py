@@ -1,11 +1,13 @@
 import numpy as np
 import pytest
+from PIL import Image
 
-from seg_fusion_ros.evaluation.calibration import is_shipped
+from seg_fusion_ros.evaluation.destination import is_shipped
 from seg_fusion_ros.experts.card import read_card
 from seg_fusion_ros.resources import models_folder
 from seg_fusion_ros.rig import load_rig
-from support.builders import seg_fusion, write_dataset, write_rig
+from seg_fusion_ros.sensors.health import PictureLimits
+from support.builders import in_process, seg_fusion, write_dataset, write_rig
 
 
 def test_it_calibrates_from_one_modality_alone_matching_classes_by_name(tmp_path):
@@ -37,7 +39,40 @@ def test_a_built_in_rig_is_copied_and_its_shipped_calibration_is_reproduced(tmp_
         assert copy.folder_of(name).is_relative_to(tmp_path)
         ours, theirs = (r.card_of(name).calibration.confusion for r in (copy, load_rig("street")))
         assert np.abs(np.subtract(ours, theirs)).sum() < 1e-3 * np.sum(theirs)
+    for ours, theirs in zip(
+        *(r.joint_calibration().subsets for r in (copy, load_rig("street"))), strict=True
+    ):
+        assert ours.auto == theirs.auto
+        assert np.allclose(ours.pool.weights, theirs.pool.weights, atol=0.03)
     assert "--force" in seg_fusion(*command, cwd=tmp_path).stderr
+
+
+def test_a_bag_calibrates_like_its_folder_and_a_later_run_keeps_the_others_fits(tmp_path):
+    rig, split = write_rig(tmp_path / "rig", calibrated=False), write_dataset(tmp_path / "data")
+    typed = rig.read_bytes()
+    in_process("pack", split, tmp_path / "bag", "--rig", rig)
+    in_process("calibrate", split, "--rig", rig, "--out", tmp_path / "copy")
+    in_process("calibrate", tmp_path / "bag", "--rig", rig)
+    joint = load_rig(rig).joint_calibration()
+    assert joint.subsets == load_rig(tmp_path / "copy" / "rig.yaml").joint_calibration().subsets
+    assert [fit.experts for fit in joint.subsets] == [("rgb",), ("depth",), ("rgb", "depth")]
+
+    in_process("calibrate", tmp_path / "bag", "--rig", rig, "--experts", "depth")
+    assert [fit.experts for fit in load_rig(rig).joint_calibration().subsets] == [
+        ("rgb",),
+        ("depth",),
+    ]
+    assert "- experts: [rgb, depth]" in (rig.parent / "rig.calibration.previous.yaml").read_text()
+    assert rig.read_bytes() == typed
+
+
+def test_blind_calibration_frames_are_left_out_and_switch_no_check_off(tmp_path, capsys):
+    rig, split = write_rig(tmp_path / "rig", calibrated=False), write_dataset(tmp_path / "data")
+    Image.new("RGB", (64, 48)).save(split / "rgb" / "f3.png")
+    in_process("calibrate", split, "--rig", rig)
+    stored = read_card(rig.parent / "rgb").calibration
+    assert (stored.frames, stored.picture_limits) == (3, PictureLimits())
+    assert "rgb: blind or silent in 1 more" in capsys.readouterr().out
 
 
 def test_a_shipped_model_is_known_however_its_path_is_spelled(tmp_path):

@@ -6,7 +6,8 @@ from contextlib import contextmanager
 import psutil
 import pytest
 
-from seg_fusion_ros.data.bags import read_bag
+from seg_fusion_ros.data.bags.reading import open_bag
+from seg_fusion_ros.data.recording import IMAGE
 from support.builders import SEG_FUSION, bands, seg_fusion, write_dataset, write_rig
 
 
@@ -30,6 +31,8 @@ def started(*arguments):
         ("play nowhere --rig indoor", "no such folder"),
         ("demo --rig indoor", "sim: has other classes than the rig indoor"),
         ("calibrate sim --rig sim", "splits are sim/train, sim/val, sim/test"),
+        ("evaluate sim/val --rig sim --out x --fault rgb:fog", "the kinds are dropout, black"),
+        ("pack sim x --rig indoor", "sim: has other classes than the rig"),
         ("train sim --modality sonar --out x", "not one of rgb, depth, thermal"),
         ("train sim --modality rgb --out x --size big", "not WIDTHxHEIGHT"),
     ],
@@ -44,11 +47,11 @@ def test_bad_input_ends_with_its_cause_and_leaves_nothing(tmp_path, arguments, m
 
 def test_run_and_play_label_a_data_set_and_a_killed_expert_is_restarted(graph, tmp_path):
     rig = write_rig(tmp_path / "my rig: #1")
-    split = write_dataset(tmp_path / "data", frames=1)
+    split = write_dataset(tmp_path / "data", frames=2)
     graph.listen("/ground_truth/labels")
     with started("run", rig) as run, started("play", split, "--rig", rig):
         graph.fuses("depth,rgb")
-        assert bytes(graph.next("/ground_truth/labels").data) == bands()["labels"].tobytes()
+        graph.next("/ground_truth/labels", lambda m: bytes(m.data) == bands()["labels"].tobytes())
         nodes = psutil.Process(run.pid).children()
         os.kill(next(n.pid for n in nodes if "__node:=expert_rgb" in n.cmdline()), signal.SIGKILL)
         graph.fuses("depth")
@@ -69,7 +72,8 @@ def test_a_real_bag_plays_in_a_loop(graph, tmp_path, real_data):
     rig = write_rig(tmp_path, ["depth"])
     assert topic in seg_fusion("play", bag, "--rig", rig).stderr  # It lists the bag's own topics.
     rig.write_text(rig.read_text().replace("/depth/image", topic))
-    recorded = {r.message.data.tobytes() for r in read_bag(str(bag), [topic])}
+    with open_bag(bag) as opened:
+        recorded = {r.message.data.tobytes() for r in opened.messages({topic: IMAGE})}
     graph.listen(topic)
     with started("play", bag, "--rig", rig):
         assert graph.next(topic, lambda image: bytes(image.data) in recorded, 2 * len(recorded) + 1)

@@ -20,10 +20,10 @@ def play(out, *arguments):
 def test_the_story_is_played_scored_and_filmed(tmp_path):
     phases = play(tmp_path, "--seconds", 12)
     assert [(p["phase"], p["method"], p["experts"]) for p in phases] == [
-        ("day", "dirichlet", "depth,rgb,thermal"),
-        ("night falls", "dirichlet", "depth,rgb,thermal"),
-        ("thermal killed", "dirichlet", "depth,rgb"),
-        ("thermal returns", "dirichlet", "depth,rgb,thermal"),
+        ("day", "pooled", "depth,rgb,thermal"),
+        ("night falls", "pooled", "depth,rgb,thermal"),
+        ("thermal killed", "pooled", "depth,rgb"),
+        ("thermal returns", "pooled", "depth,rgb,thermal"),
         ("method bayes", "bayes", "depth,rgb,thermal"),
     ]
     assert all(phase["miou"] > 50 for phase in phases)
@@ -39,10 +39,17 @@ def test_on_nyuv2_the_labels_topic_beats_both_experts(tmp_path, real_data):
     assert healthy["miou"] > max(healthy["expert_miou"].values()) > 35
 
 
-def test_mfnet_plays_through_the_street_rig(tmp_path, real_data):
-    healthy = play(tmp_path, "--rig", "street", "--data", real_data / "mfnet" / "test")[0]
-    assert (healthy["experts"], healthy["frames_played"]) == ("rgb,thermal", 40)
-    assert healthy["miou"] > 25
+def test_on_mfnet_a_blinded_camera_is_set_aside_and_returns(tmp_path, real_data):
+    data = real_data / "mfnet" / "val"
+    phases = play(
+        tmp_path, "--rig", "street", "--data", data, "--fault", "rgb:noise@2-4", "--seconds", 6
+    )
+    assert [(p["phase"], p["method"], p["experts"], p["frames_played"]) for p in phases] == [
+        ("all experts", "pooled", "rgb,thermal", 20),
+        ("rgb:noise", "thermal alone", "thermal", 20),
+        ("recovered", "pooled", "rgb,thermal", 20),
+    ]
+    assert phases[1]["miou"] == pytest.approx(phases[1]["expert_miou"]["thermal"], abs=1)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])

@@ -47,15 +47,28 @@ def test_a_plane_gives_its_own_normal_at_any_focal_length(x, y, focal, centre):
     assert np.allclose(features[:2, 4:-4, 4:-4].T / 2, normal[:2], atol=1e-3)
 
 
-def test_depth_abstains_in_holes_and_is_blind_without_any_return(tmp_path):
+def test_depth_abstains_in_holes(tmp_path):
     expert = Expert(tmp_path, write_expert(tmp_path, "depth"))
     depth_m = np.full((48, 64), 3, np.float32)
     depth_m[:, :16] = depth_m[20, 40] = 0
     tensor = expert.infer([Picture("depth", depth_m)])
     assert (has_evidence(tensor) == (np.arange(8) >= 2)).all()
     assert np.allclose(PROBABILITY[tensor[:, 2:]].sum(axis=2), 1, atol=0.04)
-    assert expert.blind_cause(tensor) == ""
-    assert "no depth" in expert.blind_cause(expert.infer([Picture("depth", 0 * depth_m)]))
+
+
+def test_a_weight_flattens_the_probabilities_where_it_applies_and_keeps_the_answer(tmp_path):
+    expert, pictures = (
+        Expert(tmp_path, write_expert(tmp_path, "rgb")),
+        [Picture("rgb", bands()["rgb"])],
+    )
+    whole = expert.infer(pictures)
+    weighed = expert.infer(pictures, np.float32([[0.5] * 4 + [1] * 4]))
+    assert np.array_equal(weighed[:, 4:], whole[:, 4:])
+    assert np.array_equal(weighed.argmin(axis=2), whole.argmin(axis=2))
+    rooted = np.sqrt(PROBABILITY[whole[:, :4]])
+    assert np.allclose(
+        PROBABILITY[weighed[:, :4]], rooted / rooted.sum(2, keepdims=True), atol=0.04
+    )
 
 
 def test_a_cropped_expert_has_no_evidence_outside_its_crop(tmp_path):

@@ -1,24 +1,25 @@
 import numpy as np
 import pytest
 
-from seg_fusion_ros.experts.heartbeat import read_heartbeat
+from seg_fusion_ros.experts.lookout import Verdict
 from seg_fusion_ros.experts.vitals import Vitals
-from support.builders import card, heartbeat_of
+from seg_fusion_ros.sensors.measures import Measures
 
 
 @pytest.fixture
 def vitals():
-    loading = Vitals(read_heartbeat("rgb", heartbeat_of(card(), cameras="/cam")))
+    loading = Vitals("rgb", "{}", "/cam")
     assert loading.heartbeat(0).state == "warming up"
     loading.loaded("cpu")
     return loading
 
 
-def work(vitals, times_s, duration_s=0.01):
+def work(vitals, times_s, duration_s=0.01, cause=""):
+    verdict = Verdict(not cause, cause, False, np.ones((1, 1)), Measures())
     for now_s in times_s:
         vitals.frame_arrived(now_s, replaced_one=False)
         vitals.work_started(now_s)
-        vitals.tensor_made(now_s + duration_s, 5, (64, 48), "")
+        vitals.frame_judged(now_s + duration_s, 5, (64, 48), verdict)
 
 
 def test_a_silent_camera_is_named_and_its_return_is_noticed(vitals):
@@ -52,3 +53,13 @@ def test_one_bad_frame_is_reported_for_a_while_and_only_bad_frames_are_no_input(
     work(vitals, [7])
     beat = vitals.heartbeat(7)
     assert (beat.state, beat.bad_frames, beat.bad_frame_cause) == ("ok", 8, "")
+
+
+def test_blindness_from_the_first_frame_on_is_named_and_each_change_is_sent_at_once(vitals):
+    work(vitals, [0], cause="black: cap")
+    assert (vitals.news(0.02, tick=False).cause, vitals.news(0.03, tick=False)) == (
+        "black: cap",
+        None,
+    )
+    work(vitals, [0.1])
+    assert vitals.news(0.12, tick=False).state == "ok"

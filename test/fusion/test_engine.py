@@ -4,10 +4,19 @@ import pytest
 from seg_fusion_ros.experts.card import Calibration, card_to_json
 from seg_fusion_ros.fusion.diagnosis import Level, diagnose
 from seg_fusion_ros.fusion.engine import Engine, Job
+from seg_fusion_ros.fusion.joint import JointCalibration
 from seg_fusion_ros.fusion.kernels import open_kernel
 from seg_fusion_ros.fusion.roster import MAX_KNOWN
 from seg_fusion_ros.fusion.settings import FusionSettings
-from support.builders import CLASSES, calibration, card, heartbeat_of, image_fields, uniform_tensor
+from support.builders import (
+    CLASSES,
+    NO_WEIGHTS,
+    calibration,
+    card,
+    heartbeat_of,
+    image_fields,
+    uniform_tensor,
+)
 
 WALL = uniform_tensor([0.1, 0.8, 0.1])
 
@@ -15,8 +24,10 @@ WALL = uniform_tensor([0.1, 0.8, 0.1])
 class Bench:
     """Drives an engine at 10 Hz with the experts that have joined."""
 
-    def __init__(self, **settings):
-        self.engine = Engine(CLASSES, ["rgb"], FusionSettings(**settings), open_kernel("cpu"))
+    def __init__(self, joint=None, **settings):
+        self.engine = Engine(
+            CLASSES, ["rgb"], FusionSettings(**settings), open_kernel("cpu"), joint=joint
+        )
         self.experts, self.frames, self.now_s = {}, {}, 0.0
 
     def join(self, name, made=None, tensor=WALL, offset_s=0.0, **beat):
@@ -114,7 +125,7 @@ def test_a_frame_keeps_the_method_that_it_was_matched_under():
         bench.engine.set_method("best")
     assert np.array_equal(bench.engine.fuse(before.job).confidence, before.confidence)
     after = bench.frame(1)
-    assert (after.job.method, after.confidence[0, 0]) == ("average", 203)
+    assert (after.job.recipe.title, after.confidence[0, 0]) == ("average", 203)
 
 
 def test_an_expert_whose_clock_is_off_is_reported_with_the_offset_not_as_dead():
@@ -150,3 +161,30 @@ def test_strangers_are_bounded_and_forgotten_but_the_rigs_experts_are_not():
     assert "over 64 experts" in bench.says().message
     bench.engine.prune(100)
     assert list(bench.engine.roster.members) == ["rgb"]
+
+
+def joint_for(sha256):
+    pool = {"weights": [[0.5] * 3] * 2, "bias": [0] * 3}
+    auto = {"method": "bayes", "experts": ["rgb", "again"]}
+    fit = {"experts": auto["experts"], "pool": pool, "confidence": {}, "auto": auto}
+    hashes = {"rgb": NO_WEIGHTS, "again": sha256}
+    return JointCalibration(
+        version=1, source="", frames=1, classes=CLASSES, weights_sha256=hashes, subsets=[fit]
+    )
+
+
+def test_experts_on_one_camera_are_both_fused_once_fitted_together():
+    bench = Bench(joint_for(NO_WEIGHTS)).join("rgb", cameras="/cam").join("again", cameras="/cam")
+    assert bench.frame().experts == ["again", "rgb"]
+    assert [bench.says().values[k] for k in ("method", "setting", "calibration")] == [
+        "bayes",
+        "auto",
+        "joint",
+    ]
+
+
+def test_a_stale_joint_calibration_is_not_used_and_is_reported():
+    bench = Bench(joint_for("1" * 64)).join("rgb").join("again")
+    assert bench.frame().job.recipe.title == "pooled"
+    assert bench.says("again").level == Level.WARN
+    assert "joint calibration is for other weights" in bench.says("again").message

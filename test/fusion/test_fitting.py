@@ -7,13 +7,14 @@ from hypothesis import strategies as st
 from scipy.special import digamma
 
 from seg_fusion_ros.experts.tensor import from_probabilities
-from seg_fusion_ros.fusion.dirichlet_fit import fit_dirichlet
-from seg_fusion_ros.fusion.fitting import BETAS, DELTAS, CalibrationFit
+from seg_fusion_ros.fusion.fitting.card import BETAS, DELTAS, Tally, search_dirichlet
+from seg_fusion_ros.fusion.fitting.cells import CellSample
+from seg_fusion_ros.fusion.fitting.dirichlet import fit_dirichlet
 from seg_fusion_ros.fusion.kernels import open_kernel
 from seg_fusion_ros.fusion.methods import METHODS
 from seg_fusion_ros.fusion.statistics import Statistics
 from seg_fusion_ros.metrics import class_iou, mean_iou
-from support.builders import NO_WEIGHTS, calibration, uniform_tensor
+from support.builders import calibration, uniform_tensor
 
 
 @pytest.fixture(scope="module")
@@ -69,23 +70,37 @@ def test_the_gradient_vanishes_at_every_point_of_the_grid(seed, classes, beta, d
 
 def test_the_fit_recovers_an_experts_counts_and_concentrations_from_frames():
     random, alpha = np.random.default_rng(0), np.array([[6, 1, 0.7], [2, 3, 1], [1, 1, 4]])
-    fit, counts = CalibrationFit(3), np.zeros((3, 3), int)
-    for _ in range(12):
+    tally, sample, counts = Tally.empty(3), CellSample(1, 3), np.zeros((3, 3), int)
+    for frame in range(12):
         truth = random.integers(0, 3, (80, 100))
         gammas = random.gamma(alpha[truth])
         tensor = from_probabilities(gammas / gammas.sum(axis=2, keepdims=True))
         np.add.at(counts, (truth, tensor.argmin(axis=2)), 4)
-        fit.add(tensor, np.kron(truth, np.ones((2, 2))).astype(np.uint8))
-    assert np.allclose(fit.dirichlet(0, 0).alpha, alpha, rtol=0.03)
-    result = fit.calibration(NO_WEIGHTS, "made up")
-    assert np.array_equal(result.confusion, counts)
+        labels = np.kron(truth, np.ones((2, 2))).astype(np.uint8)
+        tally += Tally.of_frame(tensor, labels)
+        sample.add(frame, [tensor], labels)
+    assert np.allclose(tally.dirichlet(0, 0).alpha, alpha, rtol=0.03)
+    assert np.array_equal(tally.counts, counts)
+    assert np.allclose(Tally.of_cells(sample.cells(), 0).log_sums, tally.log_sums / 4)
     # The outputs really are Dirichlet, so the search must not pick a heavily shrunk fit.
-    assert result.dirichlet.delta <= 0.03
+    assert search_dirichlet(tally, sample.cells()).delta <= 0.03
 
 
 def test_ignored_pixels_and_pixels_without_evidence_are_not_counted():
-    fit, tensor = CalibrationFit(3), uniform_tensor([0.8, 0.1, 0.1], (3, 1))
+    tensor, labels = uniform_tensor([0.8, 0.1, 0.1], (3, 1)), np.array([[0, 255, 1]], np.uint8)
     tensor[0, 0] = 0
-    fit.add(tensor, np.full((1, 3), 255, np.uint8))
-    fit.add(tensor, np.array([[0, 255, 1]], np.uint8))
-    assert fit.calibration(NO_WEIGHTS, "").confusion == ((0, 0, 0), (1, 0, 0), (0, 0, 0))
+    assert Tally.of_frame(tensor, labels).counts.tolist() == [[0, 0, 0], [1, 0, 0], [0, 0, 0]]
+    sample = CellSample(2, 3)
+    sample.add(0, [None, tensor], labels)
+    assert (sample.cells().truth.tolist(), sample.cells().seen_by([0]).any()) == ([1], False)
+
+
+def test_the_sample_is_bounded_and_even_over_frames_and_keeps_every_rare_cell():
+    sample, labels = CellSample(1, 3), np.zeros((200, 200), np.uint8)
+    labels[0, :5] = 2
+    for frame in range(10):
+        sample.add(frame, [uniform_tensor([0.8, 0.1, 0.1], (200, 200))], labels)
+    cells = sample.cells()
+    assert np.bincount(cells.truth).tolist() == [40_000, 0, 50]
+    assert np.bincount(cells.truth, cells.weight) == pytest.approx([399_950, 0, 50])
+    assert np.bincount(cells.frame) == pytest.approx([4000] * 10, rel=0.05)

@@ -55,7 +55,10 @@ def random_case(seed, method, experts, classes, grid, holes):
         rule = METHODS[method].rule([statistics[i] for i in members], classes)
         # Each subset has its own temperature, and a small bias keeps exact ties away.
         nudge = np.random.default_rng(members).uniform(0, 1e-3, classes)
-        return replace(rule, temperature=1 + sum(members) / 4, bias=rule.bias + nudge)
+        shift = 2000 * nudge - 1 if len(members) % 2 else None
+        return replace(
+            rule, temperature=1 + sum(members) / 4, bias=rule.bias + nudge, confidence_bias=shift
+        )
 
     return tensors, rules
 

@@ -3,6 +3,7 @@ tests show what it does before any heartbeat has timed out."""
 
 import math
 from collections import namedtuple
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -177,3 +178,16 @@ def test_a_consumer_that_fell_behind_gets_only_the_newest_frame():
         synchroniser.add(answer)
     assert synchroniser.poll(["rgb"], answers[-1].arrival_s).lead is answers[-1]
     assert not isinstance(synchroniser.poll(["rgb"], answers[-1].arrival_s), Match)
+
+
+@pytest.mark.parametrize("victim", ["rgb", "depth"])
+def test_a_camera_that_falls_a_second_behind_holds_up_no_frame(victim):
+    def frames_of(name):
+        if name != victim:
+            return camera(name, 10, span=(0, 6))
+        late = [replace(answer, age_s=1.0) for answer in camera(name, 10, 1.01, span=(2, 5))]
+        return camera(name, 10, span=(0, 2)) + late
+
+    sent = run(frames_of("rgb"), frames_of("depth"))
+    assert [round(frame.stamp_s, 1) for frame in sent] == [tenth / 10 for tenth in range(60)]
+    assert max(frame.at_s - frame.stamp_s for frame in sent) < 0.1

@@ -11,9 +11,8 @@ from seg_fusion_ros.experts.card import card_hash
 from seg_fusion_ros.nodes import messages, qos
 from seg_fusion_ros.plan import Plan
 from seg_fusion_ros.rig import load_rig
-from seg_fusion_ros.sensors.picture import Intrinsics
-from support.builders import CLASSES, write_rig
-from support.graph import Camera, pixels_of
+from support.builders import CLASSES, bands, write_rig
+from support.graph import Camera, camera_info, pixels_of
 
 TENSORS = "experts/rgb/probabilities"
 
@@ -65,7 +64,7 @@ def test_a_hung_inference_shows_and_frames_do_not_queue_behind_it(graph, tmp_pat
     graph.add_cameras("rgb")
     graph.start(write_rig(tmp_path, ["rgb"], hangs=True))
     graph.fuses("rgb")
-    graph.cameras["rgb"].pixels = np.full((48, 64, 3), 255, np.uint8)
+    graph.cameras["rgb"].pixels = bands()["rgb"] // 8 + 215
     assert int(graph.heartbeat("rgb", "stuck")["skipped_frames"]) >= 3
     graph.diagnosis("fusion", "no live expert", "rgb: stuck")
 
@@ -83,7 +82,24 @@ def test_a_malformed_frame_is_dropped_and_named_while_fusion_goes_on(graph, tmp_
     graph.fuses("rgb")
     graph.cameras["depth"].pixels = np.full((48, 64), 543, np.float32)
     graph.diagnosis("expert_depth", "blind", "32FC1 in metres")
-    graph.cameras["depth"].pixels = np.full((48, 64), 3, np.float32)
+    graph.cameras["depth"].pixels = bands()["depth"] / np.float32(1000)
+    graph.fuses("depth,rgb")
+
+
+def test_a_blind_expert_names_the_cause_withholds_its_vote_and_returns(graph, tmp_path):
+    graph.add_cameras("rgb", "depth")
+    graph.listen(TENSORS)
+    graph.start(write_rig(tmp_path))
+    camera = graph.cameras["rgb"]
+    for kind, changes in (("black", {"pixels": 0 * camera.pixels}), ("frozen", {"frozen": True})):
+        graph.fuses("depth,rgb")
+        vars(camera).update(changes)
+        assert graph.heartbeat("rgb", "blind")["cause"].startswith(f"{kind}: ")
+        graph.diagnosis("expert_rgb", "blind", kind)
+        graph.received[TENSORS].clear()
+        graph.fuses("depth")
+        assert graph.received[TENSORS] == []
+        camera.pixels, camera.frozen = bands()["rgb"], False
     graph.fuses("depth,rgb")
 
 
@@ -91,11 +107,13 @@ def test_the_depth_expert_takes_the_focal_length_from_camera_info(graph, tmp_pat
     rig = write_rig(tmp_path, ["depth"], reads=0)  # It scores the x of the surface normal.
     graph.add_cameras("depth")
     graph.cameras["depth"].pixels = np.tile(np.linspace(2000, 3000, 64), (48, 1)).astype(np.uint16)
+    graph.cameras["depth"].frozen = True
+    rig.write_text(rig.read_text().replace("model: depth", "{model: depth, tolerate: [Frozen]}"))
     graph.listen("experts/depth/probabilities")
     graph.start(rig, fusion=False)
     assumed = graph.next("experts/depth/probabilities").data
     infos = graph.node.create_publisher(CameraInfo, "/depth/camera_info", 1)
-    info = messages.camera_info((64, 48), Intrinsics(3.0, 4.0), messages.header(0))
+    info = camera_info((64, 48), 192)
     graph.each_tick.append(lambda _: infos.publish(info))
     assert graph.next("experts/depth/probabilities", lambda tensor: tensor.data != assumed)
 

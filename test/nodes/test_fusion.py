@@ -18,16 +18,15 @@ from seg_fusion_ros.nodes import messages, qos
 from seg_fusion_ros.plan import Plan
 from seg_fusion_ros.resources import share_folder
 from seg_fusion_ros.rig import load_rig
-from seg_fusion_ros.sensors.picture import Intrinsics
 from support.builders import card, heartbeat_of, write_rig
-from support.graph import pixels_of
+from support.graph import camera_info, pixels_of
 
 
 @pytest.fixture
 def fusing(graph, tmp_path):
     graph.add_cameras("rgb", "depth", size=(320, 240))
     graph.start(write_rig(tmp_path, fusion={"device": "auto"}))
-    graph.fuses("depth,rgb", "dirichlet")
+    graph.fuses("depth,rgb", "pooled")
     return graph
 
 
@@ -63,11 +62,15 @@ def test_the_method_changes_from_the_next_frame_and_a_bad_one_changes_nothing(fu
     with pytest.raises(SetupError, match="read-only"):
         fusing.node.set_parameter_of("fusion", "device", "cpu")
     fusing.fuses("depth,rgb", "average")
+    fusing.node.set_parameter_of("fusion", "method", "auto")
+    fusing.cameras["depth"].on = False
+    fusing.fuses("rgb", "rgb alone")
+    assert fusing.node.status["setting"] == "auto"
 
 
 def test_all_outputs_share_the_stamp_size_and_frame_of_the_reference(fusing):
     infos = fusing.node.create_publisher(CameraInfo, "/rgb/camera_info", 1)
-    sent = messages.camera_info((320, 240), Intrinsics(1.0, 1.5), messages.header(0))
+    sent = camera_info((320, 240), 320)
     fusing.each_tick.append(lambda _: infos.publish(sent))
     kinds = dict.fromkeys(("confidence", "labels/color", "overlay"), Image)
     kinds |= {"overlay/compressed": CompressedImage, "camera_info": CameraInfo}

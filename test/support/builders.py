@@ -11,6 +11,7 @@ import onnx.parser
 import yaml
 from PIL import Image
 
+from seg_fusion_ros.cli.main import app
 from seg_fusion_ros.experts.card import Calibration, Card, Dirichlet, card_hash, card_to_json
 from seg_fusion_ros.experts.classes import with_colors
 from seg_fusion_ros.experts.tensor import from_probabilities
@@ -24,6 +25,11 @@ SEG_FUSION = [sys.executable, "-m", "seg_fusion_ros"]
 def seg_fusion(*arguments, cwd=None):
     command = [*SEG_FUSION, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=300, cwd=cwd)
+
+
+def in_process(*arguments):
+    """The same command without a new interpreter. Bad input raises."""
+    app(list(map(str, arguments)), standalone_mode=False)
 
 
 def calibration(classes=3, weights_sha256=NO_WEIGHTS):

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import numpy as np
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
 from rclpy.qos import QoSProfile, ReliabilityPolicy
-from sensor_msgs.msg import Image
+from sensor_msgs.msg import CameraInfo, Image
 
 from seg_fusion_ros.nodes import messages
 from seg_fusion_ros.nodes.monitor import monitoring
@@ -25,6 +25,11 @@ def pixels_of(image):
     return np.frombuffer(image.data, np.uint8).reshape(image.height, image.width, -1).squeeze()
 
 
+def camera_info(size, focal_px):
+    k = [focal_px, 0, size[0] / 2, 0, focal_px, size[1] / 2, 0, 0, 1]
+    return CameraInfo(width=size[0], height=size[1], k=np.array(k, float))
+
+
 class Camera:
     """Publishes `pixels` on every `every`-th tick while `on`. Tests change its attributes."""
 
@@ -34,11 +39,15 @@ class Camera:
         self.publisher = node.create_publisher(Image, topic or f"/{modality}/image", profile)
         self.pixels, self.encoding = bands(size=size)[modality], ENCODINGS[modality]
         self.frame_id, self.every, self.on = f"{modality}_frame", every, True
+        self.frozen = False
 
     def shoot(self, tick, stamp_ns):
         if self.on and tick % self.every == 0:
             header = messages.header(stamp_ns, self.frame_id)
-            self.publisher.publish(messages.image(self.pixels, self.encoding, header))
+            pixels = self.pixels.copy()
+            if not self.frozen:  # A real sensor's noise.
+                pixels[len(pixels) // 2, 8] += tick // self.every % 2
+            self.publisher.publish(messages.image(pixels, self.encoding, header))
 
 
 class Graph:

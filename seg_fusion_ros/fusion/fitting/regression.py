@@ -1,9 +1,12 @@
 """Regularised multinomial regression by Newton's method: pools and temperatures."""
 
+import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.optimize import minimize_scalar
 
 from seg_fusion_ros.experts.card import Confidence, Pool
 from seg_fusion_ros.experts.tensor import LOG_PROBABILITY
@@ -38,16 +41,38 @@ def fit_pool(cells: Cells, start: Pool | None = None) -> Pool:
     return Pool(weights=tuple(map(_row, table[:-1])), bias=_row(table[-1]))
 
 
-def fit_confidence(scores: NDArray[np.float32], cells: Cells) -> Confidence:
-    """From a rule's (N, K) scores, without class weights."""
+def fit_confidence(
+    scores: NDArray[np.float32], cells: Cells, log_linear: bool = True
+) -> Confidence:
+    """From a rule's (N, K) scores, without class weights.
+
+    Log loss suits a pool or a network's own output. Other scores are not log-probabilities at any
+    one temperature, so theirs is then tuned to the one thing that users see.
+    """
     scores = scores - scores.max(axis=1, keepdims=True)
     scale = max(float(-scores.mean()) / 4, 1e-2)  # Dirichlet's scores run to the thousands.
     ridge = np.stack([np.full(cells.classes, _PINNED), _class_ridge(cells, _CONFIDENCE_RIDGE)])
     start = np.stack([np.full(cells.classes, 0.7), np.zeros(cells.classes)])
     weight = cells.weight.astype(np.float64)
     table = _regress(lambda run: scores[None, run] / scale, cells.truth, weight, ridge, start)
-    temperature = np.clip(scale / max(table[0].mean(), 1e-6), 1e-3, 1e6)
+    sharpness = max(table[0].mean(), 1e-6) / scale
+    if not log_linear:
+        sharpness *= _for_the_label(scores * sharpness, table[1], cells)
+    temperature = np.clip(1 / sharpness, 1e-3, 1e6)
     return Confidence(temperature=_short(temperature), bias=_row(np.clip(table[1], -15, 15)))
+
+
+def _for_the_label(scores: NDArray[Any], bias: Floats, cells: Cells) -> float:
+    """The factor on the scores that best predicts whether the label is right (Brier score)."""
+    labels = scores.argmax(axis=1)
+    by_class = np.ascontiguousarray(scores.T, np.float32)
+    shifts = (bias[:, None] - bias[labels]).astype(np.float32)
+
+    def error(log_factor: float) -> float:
+        odds = np.exp(np.clip(math.exp(log_factor) * by_class + shifts, -30, 30)).sum(axis=0)
+        return float(np.square(1 / odds - (labels == cells.truth)) @ cells.weight)
+
+    return math.exp(minimize_scalar(error, bounds=(-1, 1), options={"xatol": 0.01}).x)
 
 
 def _class_ridge(cells: Cells, strength: float) -> Floats:

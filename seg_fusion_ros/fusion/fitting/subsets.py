@@ -42,7 +42,8 @@ def fit_subsets(
             pool, confidence = fit_pool(own), {}
             for method in (POOLED, *METHODS):
                 scores = _held_out_scores(method, own, subset, folds, pool)
-                confidence[method] = fit_confidence(scores, own)
+                log_linear = method == POOLED or (method == AVERAGE and len(subset) == 1)
+                confidence[method] = fit_confidence(scores, own, log_linear)
                 answer = answers[Choice(method=method, experts=experts)] = np.zeros_like(
                     cells.truth
                 )

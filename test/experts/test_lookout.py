@@ -1,0 +1,74 @@
+from itertools import groupby
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from seg_fusion_ros.experts.lookout import Lookout
+from seg_fusion_ros.sensors.picture import Picture
+from support.builders import bands, card
+
+BLACK = None
+
+
+def watch(shifts, hz=10, made=None, **options):
+    """Each picture is the bands at a shift. Returns a letter a frame, and the network's runs."""
+    lookout, runs, letters = Lookout(made or card(), **options), [], ""
+    for number, shift in enumerate(shifts):
+        pixels = 0 * bands()["rgb"] if shift is BLACK else bands(shift)["rgb"]
+        pixels[0, 0] = number % 5  # A telemetry counter, which goes on in a frozen picture.
+        verdict, tensor = lookout.answer(
+            Picture("rgb", pixels),
+            round(number * 1e9 / hz),
+            lambda *_, s=shift: runs.append(s) or s,
+        )
+        assert tensor == (shift if verdict.votes else None)
+        letters += "." if verdict.votes else verdict.blind_cause[:1] or "-"
+    return letters, runs
+
+
+def test_a_freeze_loses_its_vote_at_once_is_named_after_half_a_second_and_ends_by_itself():
+    assert watch([1, 2, 3, *[3] * 8, 4, 5, 6, 7])[0] == "...-----fffff.."
+
+
+@pytest.mark.parametrize("hz", [1, 9, 27])
+def test_a_camera_that_shows_each_picture_three_times_is_healthy_and_inferred_once(hz):
+    letters, runs = watch([number // 3 + 1 for number in range(30)], hz)
+    assert (letters, runs) == (".--" + "." * 27, list(range(1, 11)))
+
+
+def test_such_a_camera_can_still_freeze():
+    assert watch([1, 1, 1, 2, 2, 2, *[3] * 20], 27)[0][6:] == "..." + "-" * 11 + "f" * 6
+
+
+def test_a_parked_robot_is_healthy_for_its_sensors_noise():
+    lookout, random = Lookout(card()), np.random.default_rng(0)
+    for number in range(100):
+        pixels = bands()["rgb"] + (random.random((48, 64, 3)) < 0.001)
+        assert lookout.judge(Picture("rgb", pixels), number * 10**8).votes
+
+
+def test_a_tolerated_kind_is_not_blindness():
+    assert watch([1] * 20 + [BLACK], tolerate=["frozen"]) == ("." * 20 + "b", [1])
+
+
+def test_a_flickering_fault_does_not_flap():
+    shifts = [BLACK if number % 5 == 0 else number % 60 + 1 for number in range(200)]
+    assert len([*groupby(watch(shifts)[0])]) <= 3
+
+
+@given(st.lists(st.booleans(), max_size=40), st.sampled_from([5, 30]))
+def test_a_bad_picture_never_votes_and_a_healthy_camera_always_returns(broken, hz):
+    pattern = [*broken, *[False] * (2 * hz + 2)]
+    letters, _ = watch(
+        [BLACK if bad else number % 60 + 1 for number, bad in enumerate(pattern)], hz
+    )
+    assert all(letter != "." for letter, bad in zip(letters, pattern, strict=True) if bad)
+    assert letters[-1] == "."
+
+
+def test_depth_in_the_wrong_unit_has_no_returns_and_the_cause_names_the_units():
+    verdict = Lookout(card("depth")).judge(Picture("depth", np.float32(bands()["depth"])), 0)
+    assert verdict.blind_cause.startswith("no returns: no depth from 0.1 to 65 m")
+    assert "32FC1 in metres" in verdict.blind_cause

@@ -1,0 +1,76 @@
+"""Replay and the live graph, given the same frames one by one, must give the same labels."""
+
+import itertools
+
+import numpy as np
+import yaml
+from sensor_msgs.msg import CameraInfo, Image
+
+from seg_fusion_ros.data.bags.writing import write_bag
+from seg_fusion_ros.data.faults import Injector, parse_faults
+from seg_fusion_ros.data.recording import IMAGE, SampleRecording, camera_kinds, sample_messages
+from seg_fusion_ros.data.simulator import SimulatedSplit
+from seg_fusion_ros.evaluation.calibration import stored_calibration
+from seg_fusion_ros.evaluation.replay import Replay, Setup
+from seg_fusion_ros.evaluation.run import open_run
+from seg_fusion_ros.fusion.kernels import open_kernel
+from seg_fusion_ros.nodes import messages
+from seg_fusion_ros.nodes.player import as_ros_message
+from seg_fusion_ros.rig import load_rig
+from support.graph import pixels_of
+
+
+def replayed(rig, bag):
+    setup = Setup("auto", tuple(rig.expert_names))
+    with open_run(rig, str(bag)) as run:
+        replay = Replay(run, stored_calibration(run), [setup], open_kernel("cpu"), 0.01)
+        return [replay.engines[setup].fuse(scene.outputs[setup].job) for scene in replay.scenes()]
+
+
+def test_labels_confidence_and_status_are_equal_frame_by_frame(graph, tmp_path):
+    # Stamps a second apart and patient settings keep a busy machine from missing a deadline.
+    content = yaml.safe_load(load_rig("sim").path.read_text())
+    content["fusion"] |= {"device": "cpu", "max_wait_s": 5, "heartbeat_timeout_s": 30}
+    (tmp_path / "rig.yaml").write_text(yaml.safe_dump(content, sort_keys=False))
+    rig, split = load_rig(tmp_path / "rig.yaml"), SimulatedSplit("val")
+    cameras = list(rig.cameras.values())
+    kinds = camera_kinds(cameras)
+    faults = parse_faults(["rgb:smear=0.3@2-4", "thermal:noise@4", "depth:freeze@6"], rig)
+    recording = SampleRecording("", (), cameras, split.read, 10, 1.0)
+    recorded = list(Injector(faults).apply(recording.messages(kinds)))
+    write_bag(tmp_path / "bag", recorded)
+    expected = replayed(rig, tmp_path / "bag")
+    assert [len(frame.experts) for frame in expected] == [3, 3, 3, 3, 2, 2, 1, 1, 1, 1]
+
+    outlets = {
+        topic: graph.node.create_publisher(Image if kind == IMAGE else CameraInfo, topic, 5)
+        for topic, kind in kinds.items()
+    }
+
+    def publish(frame):
+        for entry in frame:
+            if entry.topic in outlets:
+                outlets[entry.topic].publish(as_ros_message(entry))
+
+    graph.listen("confidence")
+    graph.start(rig.path)
+    warming, seconds = [split.read(20), split.read(21)], itertools.count(1)
+
+    def warm():
+        second = next(seconds)
+        publish(sample_messages(warming[second % 2], cameras, second * 10**9))
+        graph.node.observe(0.15)
+        recent = [messages.values_of(report.status[0]) for report in graph.received["status"][-5:]]
+        return graph.received["confidence"] and [v["experts"].count(",") for v in recent] == [2] * 5
+
+    graph.until(warm, "every expert")
+    for frame in expected:
+        stamp_ns = frame.job.stamp_ns
+        publish(entry for entry in recorded if entry.stamp_ns == stamp_ns)
+        status = messages.values_of(graph.stamped("status", stamp_ns).status[0])
+        assert (status["method"], status["experts"]) == (
+            frame.job.recipe.title,
+            ",".join(frame.experts),
+        )
+        assert np.array_equal(pixels_of(graph.stamped("labels", stamp_ns)), frame.labels)
+        assert np.array_equal(pixels_of(graph.stamped("confidence", stamp_ns)), frame.confidence)
