@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -108,16 +108,13 @@ class _Repeats:
         self._recent_holds_s: deque[float] = deque([0.0], maxlen=8)
 
     def see(self, picture: Picture, step_s: float) -> bool:
-        last, self._picture = self._picture, picture
-        if (
-            last is not None
-            and last.intrinsics == picture.intrinsics
-            and np.array_equal(without_border(last.pixels), without_border(picture.pixels))
-        ):
+        pixels, last = without_border(picture.pixels), self._picture
+        if last and last.intrinsics == picture.intrinsics and np.array_equal(last.pixels, pixels):
             self._count, self._held_s = self._count + 1, self._held_s + step_s
             return True
         if not self.frozen:
             self._recent_holds_s.append(self._held_s)
+        self._picture = replace(picture, pixels=pixels.copy())  # A caller may reuse its buffer.
         self._count, self._held_s = 0, 0.0
         return False
 
