@@ -56,7 +56,7 @@ def test_rviz_follows_the_namespace(tmp_path, monkeypatch):
         ({"rviz": "maybe"}, "rviz: .*use true or false"),
         ({"method": "best"}, "choose one of"),
         ({"demo": "true", "bag": "drive"}, "choose one"),
-        ({"bag": "~nobody/drive"}, "is no .bag file"),
+        ({"bag": "~nobody/drive"}, "is no bag folder"),
         ({"thermal_topic": "/ir"}, "has 0 thermal cameras"),
         pytest.param(
             {"device": "cuda"},

@@ -46,7 +46,7 @@ class Camera:
             header = messages.header(stamp_ns, self.frame_id)
             pixels = self.pixels.copy()
             if not self.frozen:  # A real sensor's noise.
-                pixels[len(pixels) // 2, 8] += tick // self.every % 2
+                pixels[len(pixels) // 2, pixels.shape[1] // 8] += tick % 7
             self.publisher.publish(messages.image(pixels, self.encoding, header))
 
 
