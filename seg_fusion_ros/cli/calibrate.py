@@ -15,7 +15,7 @@ from seg_fusion_ros.cli.options import (
     names_in,
 )
 from seg_fusion_ros.cli.terminal import console, progress_bar
-from seg_fusion_ros.data.sources import is_bag, modalities_in, refuse_writing_into
+from seg_fusion_ros.data.sources import is_bag, modalities_in, refuse_writing_into_a_bag
 from seg_fusion_ros.errors import SetupError
 from seg_fusion_ros.experts.card import Card
 from seg_fusion_ros.files import claim_outputs
@@ -51,7 +51,7 @@ def calibrate(
     if out is None and len({folder.resolve() for folder in folders}) < len(folders):
         raise SetupError("two experts share one model folder; pass --out to give each its own card")
     target = destination.Destination(loaded, out)
-    refuse_writing_into(source, out or loaded.joint_path)
+    refuse_writing_into_a_bag(out or loaded.joint_path, source)
     claim_outputs(target.new_files(), force)
 
     origin = labels_origin(labels, labels_topic)
@@ -68,6 +68,11 @@ def calibrate(
     for fit in calibrated.joint.subsets if calibrated.joint else ():
         _describe_choice(fit)
     target.store(calibrated)
+    if others := [name for name in loaded.expert_names if name not in names]:
+        console.print(
+            f"Any joint fit of {', '.join(names)} with {', '.join(others)} is dropped, "
+            "so fusing them rests on their cards. Calibrate them together to get one."
+        )
     if out is None:
         console.print(
             f"Updated the cards and {loaded.joint_path}. "

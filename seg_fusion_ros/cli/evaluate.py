@@ -18,7 +18,7 @@ from seg_fusion_ros.cli.options import (
 )
 from seg_fusion_ros.cli.terminal import console, print_table, progress_bar
 from seg_fusion_ros.data.faults import parse_faults
-from seg_fusion_ros.data.sources import refuse_writing_into
+from seg_fusion_ros.data.sources import refuse_writing_into_a_bag
 from seg_fusion_ros.files import claim_outputs, replacing
 from seg_fusion_ros.rig import load_rig
 
@@ -56,7 +56,7 @@ def evaluate(
     faults = parse_faults(fault or [], loaded, names)
     trial = Trial(contenders(names, method or []), faults, folds, latency_ms / 1000)
     figures, table, page = out / "report.json", out / "frames.csv", out / "report.html"
-    refuse_writing_into(source, out)
+    refuse_writing_into_a_bag(out, source)
     claim_outputs([figures, table, page], force)
 
     with (

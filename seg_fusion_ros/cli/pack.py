@@ -10,7 +10,7 @@ from seg_fusion_ros.cli.terminal import console, progress_bar
 from seg_fusion_ros.data.bags.writing import STORAGES, write_bag
 from seg_fusion_ros.data.playlist import open_playlist
 from seg_fusion_ros.data.recording import IMAGE, TRUTH_KINDS, SampleRecording, camera_kinds
-from seg_fusion_ros.data.sources import is_bag
+from seg_fusion_ros.data.sources import is_bag, refuse_writing_into_a_bag
 from seg_fusion_ros.data.split import Sample, label_table
 from seg_fusion_ros.errors import FileError, SetupError
 from seg_fusion_ros.files import claim_outputs
@@ -38,6 +38,7 @@ def pack(
         raise FileError(f"{source}: is a file or a bag already; give a split folder, or sim")
     if out_bag.exists():
         raise FileError(f"{out_bag} exists, and a bag is never replaced; choose another name")
+    refuse_writing_into_a_bag(out_bag, source)
     claim_outputs([out_bag], force=False)
     loaded = load_rig(rig)
     playlist, cameras = open_playlist(source, loaded), list(loaded.cameras.values())

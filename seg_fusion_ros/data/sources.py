@@ -57,10 +57,14 @@ def open_recording(
         yield SampleRecording(split.name, classes, cameras, split.read, len(split), SPLIT_RATE_HZ)
 
 
-def refuse_writing_into(source: str, out: Path) -> None:
-    bag = typed_path(source).resolve()
-    if is_bag(source) and out.resolve().is_relative_to(bag.parent if bag.name == METADATA else bag):
-        raise FileError(f"{out} is inside the bag, which is never written to; choose another --out")
+def refuse_writing_into_a_bag(out: Path, source: str) -> None:
+    """A bag's folder is the source itself, or one with metadata beside storage files."""
+    bag = typed_path(source).resolve() if is_bag(source) else None
+    for folder in (out.resolve(), *out.resolve().parents):
+        if folder == bag or ((folder / METADATA).is_file() and holds_a_bag(folder)):
+            raise FileError(
+                f"{out} is inside the bag {folder}, which is never written to; choose another place"
+            )
 
 
 def open_split(source: str, modalities: Sequence[Modality], labelled: bool) -> Split:

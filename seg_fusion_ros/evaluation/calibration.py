@@ -1,24 +1,29 @@
 """Calibrates a rig's experts, each alone and all together, from a recording's labelled frames."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from seg_fusion_ros.data.recording import IMAGE
 from seg_fusion_ros.errors import FileError, MessageError
+from seg_fusion_ros.evaluation.pairing import pairings
 from seg_fusion_ros.evaluation.progress import tracked
 from seg_fusion_ros.evaluation.run import Run
 from seg_fusion_ros.evaluation.survey import Moment, Shot
 from seg_fusion_ros.experts.card import CARD_FILE, Calibration, Card, fingerprint_sample
 from seg_fusion_ros.experts.lookout import Lookout
 from seg_fusion_ros.fusion.fitting.card import Tally, search_dirichlet
-from seg_fusion_ros.fusion.fitting.cells import CellSample
+from seg_fusion_ros.fusion.fitting.cells import Cells, CellSample
 from seg_fusion_ros.fusion.fitting.subsets import fit_subsets
+from seg_fusion_ros.fusion.fitting.verification import Frame, verified
 from seg_fusion_ros.fusion.joint import JointCalibration, subsets_of
+from seg_fusion_ros.fusion.rulebook import Voter
 from seg_fusion_ros.sensors.decoding import decode, intrinsics_from_info
 from seg_fusion_ros.sensors.health import LOOSEST, loosened
 from seg_fusion_ros.sensors.measures import Measures
+
+_VERIFYING_FRAMES = 30
 
 
 @dataclass(frozen=True)
@@ -27,64 +32,60 @@ class Calibrated:
     joint: JointCalibration | None
 
 
-@dataclass(frozen=True)
-class _Sighting:
-    shot: Shot
-    measures: Measures
-
-
 class Evidence:
     """The experts' tensors for the labelled frames, through the encoding that fusion will see.
 
-    Pictures that are blind under any limits are left out.
+    A card is fitted on the expert's frame nearest to each label. The joint fit takes the frames
+    that would really be fused, where a slow camera's is older and so worth less. Pictures that
+    are blind under any limits are left out.
     """
 
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._sightings: dict[tuple[str, int], _Sighting] = {}
-        feeds, skew_s = run.survey.feeds, run.rig.file.fusion.max_skew_s
-        wanted: dict[tuple[str, int], list[tuple[int, Shot]]] = {}
-        for moment in run.survey.labelled:
-            for name, feed in feeds.items():
-                if shot := feed.nearest(moment.stamp_ns, skew_s):
-                    wanted.setdefault((name, shot.stamp_ns), []).append((moment.stamp_ns, shot))
-                    run.networks[name].needed_again.add(shot.fingerprint)
-        self._infer(wanted)
+        self._measures: dict[tuple[str, int], Measures] = {}
+        """By expert and stamp, of the pictures whose tensors are on the shelf."""
+        self._nearest: dict[tuple[str, int], Shot] = {}
+        self._fused: dict[tuple[str, int], Shot] = {}
+        """Both by expert and the moment's stamp."""
+        frames = pairings(run.survey.feeds, run.rig.file.fusion)
+        for name, feed in run.survey.feeds.items():
+            for stamp_ns in (moment.stamp_ns for moment in run.survey.labelled):
+                fused_ns = frames.get(stamp_ns, {}).get(name, stamp_ns)
+                for shots, wanted_ns in ((self._nearest, stamp_ns), (self._fused, fused_ns)):
+                    if shot := feed.nearest(wanted_ns):
+                        shots[name, stamp_ns] = shot
+                        run.networks[name].needed_again.add(shot.fingerprint)
+        pairs = (*self._nearest.items(), *self._fused.items())
+        self._infer({(name, shot.stamp_ns) for (name, _), shot in pairs})
 
     def fit(self, moments: Sequence[Moment], what: str = "fitting") -> Calibrated:
         run, names = self._run, list(self._run.networks)
-        classes = run.rig.class_names()
-        sample, tallies = (
-            CellSample(len(names), len(classes)),
-            [Tally.empty(len(classes))] * len(names),
-        )
-        for frame, moment in enumerate(tracked(moments, run.progress, "counting", len(moments))):
-            assert moment.labels is not None
-            truth = run.survey.truth.read(moment.labels)
-            keys = [(name, moment.stamp_ns) for name in names]
-            tensors = [run.shelf.get(key) if key in self._sightings else None for key in keys]
-            sample.add(frame, tensors, truth)
-            tallies = [
-                tally if tensor is None else tally + Tally.of_frame(tensor, truth)
-                for tally, tensor in zip(tallies, tensors, strict=True)
-            ]
-        cells = sample.cells()
+        tallies, cells = self._count(moments, self._nearest)
         for index, name in enumerate(names):
             if not cells.seen_by([index]).any():
                 raise FileError(
-                    f"{run.recording.name}: no labelled pixel has evidence from '{name}'; check "
-                    "ignore_label, that its camera is not blind, and that depth is in millimetres"
+                    f"{run.recording.name}: {what}: no labelled pixel has evidence from '{name}'; "
+                    "label frames in which its camera works, and check that depth is in millimetres"
                 )
         with run.progress(what, len(names) + len(subsets_of(len(names)))) as advance:
             dirichlets = []
             for index, tally in enumerate(tallies):
                 dirichlets.append(search_dirichlet(tally, cells.of([index])))
                 advance()
-            subsets = fit_subsets(names, cells, dirichlets, advance)
+            if self._fused == self._nearest:
+                subsets = fit_subsets(names, cells, dirichlets, advance)
+            else:
+                together = fit_subsets(
+                    names, self._count(moments, self._fused)[1], dirichlets, advance
+                )
+                subsets = [
+                    fit_subsets([name], cells.of([index]), [dirichlets[index]], lambda: None)[0]
+                    for index, name in enumerate(names)
+                ] + [fit for fit in together if len(fit.experts) > 1]
 
         cards = {}
         for name, tally, dirichlet, alone in zip(names, tallies, dirichlets, subsets, strict=False):
-            network, seen = run.networks[name], list(self._seen(name, moments))
+            network, seen = run.networks[name], self._seen(name, moments)
             calibration = Calibration(
                 weights_sha256=network.card.weights.sha256,
                 source=run.recording.name,
@@ -93,28 +94,66 @@ class Evidence:
                 dirichlet=dirichlet,
                 pool=alone.pool,
                 confidence=alone.confidence,
-                picture_limits=loosened([sighting.measures for sighting in seen]),
-                fingerprints=fingerprint_sample(sighting.shot.fingerprint for sighting in seen),
+                picture_limits=loosened([self._measures[name, shot.stamp_ns] for shot in seen]),
+                fingerprints=fingerprint_sample(shot.fingerprint for shot in seen),
             ).in_order(np.argsort(network.order).tolist())
             cards[name] = network.card.model_copy(update={"calibration": calibration})
         joint = JointCalibration(
             version=1,
             source=run.recording.name,
             frames=len(moments),
-            classes=classes,
+            classes=run.rig.class_names(),
             weights_sha256={name: card.weights.sha256 for name, card in cards.items()},
             subsets=tuple(subsets),
-            fingerprints=fingerprint_sample(
-                s.shot.fingerprint for s in self._seen(names[0], moments)
-            ),
+            fingerprints=fingerprint_sample(s.fingerprint for s in self._seen(names[0], moments)),
         )
-        return Calibrated(cards, joint)
+        voters = {
+            name: Voter.of(name, card, run.networks[name].order) for name, card in cards.items()
+        }
+        # At random, since every nth frame could fall in step with a slow camera.
+        some = [
+            moments[i]
+            for i in np.random.default_rng(0).permutation(len(moments))[:_VERIFYING_FRAMES]
+        ]
+        return Calibrated(
+            cards, verified(joint, voters, self._frames(some, self._fused, "checking"))
+        )
 
-    def _seen(self, name: str, moments: Sequence[Moment]) -> Iterable[_Sighting]:
-        return filter(None, (self._sightings.get((name, m.stamp_ns)) for m in moments))
+    def _frames(
+        self, moments: Sequence[Moment], shots: dict[tuple[str, int], Shot], what: str
+    ) -> Iterator[Frame]:
+        run = self._run
+        for moment in tracked(moments, run.progress, what, len(moments)):
+            assert moment.labels is not None
+            tensors = {
+                name: run.shelf.get((name, shot.stamp_ns))
+                for name in run.networks
+                if (shot := shots.get((name, moment.stamp_ns)))
+                and (name, shot.stamp_ns) in self._measures
+            }
+            yield tensors, run.survey.truth.read(moment.labels)
 
-    def _infer(self, wanted: dict[tuple[str, int], list[tuple[int, Shot]]]) -> None:
-        """`wanted` gives, by expert and picture stamp, the moments that the picture serves."""
+    def _count(
+        self, moments: Sequence[Moment], shots: dict[tuple[str, int], Shot]
+    ) -> tuple[list[Tally], Cells]:
+        run, classes = self._run, len(self._run.rig.classes())
+        sample = CellSample(len(run.networks), classes)
+        tallies = [Tally.empty(classes)] * len(run.networks)
+        for frame, (by_name, truth) in enumerate(self._frames(moments, shots, "counting")):
+            tensors = [by_name.get(name) for name in run.networks]
+            sample.add(frame, tensors, truth)
+            tallies = [
+                tally if tensor is None else tally + Tally.of_frame(tensor, truth)
+                for tally, tensor in zip(tallies, tensors, strict=True)
+            ]
+        return tallies, sample.cells()
+
+    def _seen(self, name: str, moments: Sequence[Moment]) -> list[Shot]:
+        shots = (self._nearest.get((name, moment.stamp_ns)) for moment in moments)
+        return [shot for shot in shots if shot and (name, shot.stamp_ns) in self._measures]
+
+    def _infer(self, wanted: set[tuple[str, int]]) -> None:
+        """Every picture is judged, as in a node. Only the wanted ones meet the network."""
         run, feeds = self._run, self._run.survey.feeds
         intrinsics = {name: feed.intrinsics for name, feed in feeds.items()}
         lookouts = {
@@ -131,15 +170,13 @@ class Evidence:
                 try:
                     picture = decode(recorded.message, camera.modality, intrinsics[name])
                     verdict = lookouts[name].judge(picture, recorded.stamp_ns)
-                    served = wanted.pop((name, recorded.stamp_ns), [])
-                    if not (served and verdict.votes):
-                        continue
-                    tensor = network.infer([picture], verdict.weight).take(network.order, axis=2)
+                    key = (name, recorded.stamp_ns)
+                    if verdict.votes and key in wanted and key not in self._measures:
+                        tensor = network.infer([picture], verdict.weight)
+                        run.shelf.put(key, tensor.take(network.order, axis=2))
+                        self._measures[key] = verdict.measures
                 except MessageError:
                     continue  # The survey has counted it.
-                for stamp_ns, shot in served:
-                    run.shelf.put((name, stamp_ns), tensor)
-                    self._sightings[name, stamp_ns] = _Sighting(shot, verdict.measures)
 
 
 def stored_calibration(run: Run) -> Calibrated:

@@ -21,6 +21,7 @@ from seg_fusion_ros.evaluation.journal import Journal
 from seg_fusion_ros.evaluation.replay import THUMBNAIL_WIDTH, Replay, Scene, Setup
 from seg_fusion_ros.evaluation.run import Run
 from seg_fusion_ros.evaluation.scores import Scorecard, score_frame
+from seg_fusion_ros.evaluation.survey import Moment
 from seg_fusion_ros.fusion.engine import FusedFrame
 from seg_fusion_ros.fusion.kernels import open_kernel
 from seg_fusion_ros.fusion.methods import AUTO
@@ -88,6 +89,13 @@ class Comparison:
         for scene in self.replay.scenes():
             self._add(scene)
 
+    def calibration_at(self, moment: Moment) -> Calibrated:
+        return self._fold_at(moment).calibrated if self._folds else self.calibrated
+
+    def _fold_at(self, moment: Moment) -> _Fold:
+        after = bisect.bisect_right(self._folds, moment.time_s, key=lambda fold: fold.start_s)
+        return self._folds[max(after - 1, 0)]
+
     def _add(self, scene: Scene) -> None:
         labels = scene.moment.labels
         size = labels.size if labels else _AGREEMENT_SIZE
@@ -105,8 +113,7 @@ class Comparison:
         if contender.adapt:
             job = contender.adapt(job)
         elif self._folds:
-            after = bisect.bisect_right(self._folds, scene.moment.time_s, key=lambda f: f.start_s)
-            fold = self._folds[max(after - 1, 0)]
+            fold = self._fold_at(scene.moment)
             voters = tuple(fold.voters[answer.expert] for answer in job.answers)
             job = replace(job, recipe=fold.rulebook.recipe(job.recipe.method, voters))
         return self.replay.engines[contender.setup].fuse(job)

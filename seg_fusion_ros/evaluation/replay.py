@@ -86,7 +86,7 @@ class Replay:
         faults: Sequence[Fault] = (),
     ) -> None:
         self._run, self._latency_s, self._faults = run, latency_s, faults
-        self._settings = settings = run.rig.file.fusion
+        settings = run.rig.file.fusion
         self.engines = {
             setup: Engine(
                 run.rig.class_names(),
@@ -117,14 +117,18 @@ class Replay:
             (name, shot.stamp_ns)
             for moment in run.survey.labelled
             for name, feed in self._feeds.items()
-            if (shot := feed.nearest(moment.stamp_ns, self._reach_s(name)))
+            if (shot := feed.nearest(moment.stamp_ns))
         }
         self._in_flight: deque[Look] = deque()
         self._looks: dict[str, deque[Look]] = {name: deque() for name in self._feeds}
         self._outputs: dict[Setup, deque[Output]] = {setup: deque() for setup in self.engines}
         self._tick_s = 0.0
-        # Fusion starts once every camera's first frame is in, as if it had long been running.
-        self._wake_s = self._start_s = latency_s + settings.max_skew_s
+        # Fusion starts as if it had long been running, so that the first frame waits for the rest.
+        last_ns = max(feed.first_time_ns for feed in self._feeds.values()) - run.survey.origin_ns
+        periods_s = [0.9 * feed.period_s for feed in self._feeds.values() if feed.period_s]
+        self._wake_s = self._start_s = (
+            min(last_ns / 1e9, settings.max_skew_s, *periods_s) + latency_s
+        )
 
     def scenes(self) -> Iterator[Scene]:
         now_s = 0.0
@@ -208,7 +212,7 @@ class Replay:
 
     def _scene(self, moment: Moment) -> Scene:
         looks = {
-            name: _nearest(recent, moment.stamp_ns, self._reach_s(name))
+            name: _nearest(recent, moment.stamp_ns, self._feeds[name].reach_s)
             for name, recent in self._looks.items()
         }
         outputs = {}
@@ -217,14 +221,9 @@ class Replay:
                 output for output in recent if output.time_s <= moment.time_s + self._in_time_s
             )
             outputs[setup] = _nearest(
-                prompt, moment.stamp_ns, max(map(self._reach_s, setup.experts))
+                prompt, moment.stamp_ns, max(self._feeds[name].reach_s for name in setup.experts)
             )
         return Scene(moment, looks, outputs)
-
-    def _reach_s(self, name: str) -> float:
-        """How far from a moment this camera's nearest frame may be, when none is missing."""
-        half_period_s = min(0.55 * self._feeds[name].period_s, self._settings.max_age_s)
-        return max(self._settings.max_skew_s, half_period_s)
 
     def _hearers(self, name: str) -> list[Engine]:
         return [engine for setup, engine in self.engines.items() if name in setup.experts]

@@ -15,6 +15,7 @@ from seg_fusion_ros.data.recording import CAMERA_INFO, Recorded, Recording, came
 from seg_fusion_ros.errors import FileError, MessageError
 from seg_fusion_ros.evaluation.progress import Progress, tracked
 from seg_fusion_ros.evaluation.truth import Labels, Truth
+from seg_fusion_ros.fusion.settings import FusionSettings
 from seg_fusion_ros.rig import Camera, Rig
 from seg_fusion_ros.sensors.decoding import decode, intrinsics_from_info
 from seg_fusion_ros.sensors.picture import Intrinsics, Size, same_view
@@ -27,6 +28,10 @@ class Shot:
     fingerprint: str
     size: Size
 
+    @property
+    def age_s(self) -> float:
+        return (self.time_ns - self.stamp_ns) / 1e9
+
 
 @dataclass
 class Feed:
@@ -36,12 +41,15 @@ class Feed:
     shots: list[Shot] = field(default_factory=list)
     """One per stamp, in stamp order, once the survey is done."""
     intrinsics: Intrinsics | None = None
+    first_time_ns: int = 2**63
     period_s: float = 0.0
+    reach_s: float = 0.0
+    """How far from a moment its nearest frame may be, when none is missing."""
     bad_frames: int = 0
     bad_frame_cause: str = ""
 
-    def nearest(self, stamp_ns: int, within_s: float) -> Shot | None:
-        return _nearest(self.shots, stamp_ns, within_s)
+    def nearest(self, stamp_ns: int) -> Shot | None:
+        return _nearest(self.shots, stamp_ns, self.reach_s)
 
     def recurring(self) -> set[str]:
         """The pictures that come back after another one."""
@@ -87,20 +95,24 @@ def survey(
         for feed in by_camera.values():
             _hear(feed, recorded)
     notes = list(truth.notes)
-    for feed in by_camera.values():
-        notes += _finish(feed, recording.name)
+    feeds, settings = list(by_camera.values()), rig.file.fusion
+    for feed in feeds:
+        notes += _finish(feed, recording.name, settings)
+    notes += _clock_notes(feeds, settings)
 
-    feeds, skew_s = list(by_camera.values()), rig.file.fusion.max_skew_s
-    shots = _pace(feeds, skew_s)
-    labels = _match(truth, shots, skew_s, notes)
-    for entry in labels.values():
-        _check_shape(entry, feeds, skew_s, exact=len(feeds) == len(rig.cameras))
-    origin_ns = min(shot.time_ns for feed in feeds for shot in feed.shots)
+    shots = _pace(feeds, settings.max_skew_s)
+    labels = _match(truth, feeds, shots, settings.max_skew_s, notes)
+    for stamp_ns, entry in labels.items():
+        _check_shape(entry, stamp_ns, feeds, exact=len(feeds) == len(rig.cameras))
+    origin_ns = min(feed.first_time_ns for feed in feeds)
     moments, spread_s = [], 0.0
-    for stamp_ns in (shot.stamp_ns for shot in shots):
-        times_ns = [near.time_ns for feed in feeds if (near := feed.nearest(stamp_ns, skew_s))]
-        moments.append(Moment(stamp_ns, (min(times_ns) - origin_ns) / 1e9, labels.get(stamp_ns)))
-        spread_s = max(spread_s, (max(times_ns) - min(times_ns)) / 1e9)
+    for shot in shots:
+        together = [near for feed in feeds if (near := feed.nearest(shot.stamp_ns))]
+        time_ns = _due_ns(shot, together, settings)
+        moments.append(
+            Moment(shot.stamp_ns, (time_ns - origin_ns) / 1e9, labels.get(shot.stamp_ns))
+        )
+        spread_s = max(spread_s, (max(near.time_ns for near in together) - time_ns) / 1e9)
     moments.sort(key=lambda moment: moment.time_s)
     by_expert = {name: by_camera[rig.camera_of(name)] for name in experts}
     return Survey(by_expert, origin_ns, moments, spread_s, truth, notes)
@@ -110,6 +122,7 @@ def _hear(feed: Feed, recorded: Recorded) -> None:
     if recorded.kind == CAMERA_INFO and recorded.topic == feed.camera.info_topic:
         feed.intrinsics = feed.intrinsics or intrinsics_from_info(recorded.message)
     elif recorded.topic == feed.camera.topic:
+        feed.first_time_ns = min(feed.first_time_ns, recorded.time_ns)
         try:
             picture = decode(recorded.message, feed.camera.modality)
         except MessageError as error:
@@ -119,7 +132,7 @@ def _hear(feed: Feed, recorded: Recorded) -> None:
             feed.shots.append(shot)
 
 
-def _finish(feed: Feed, source: str) -> list[str]:
+def _finish(feed: Feed, source: str, settings: FusionSettings) -> list[str]:
     topic, count = feed.camera.topic, len(feed.shots)
     if not count:
         raise FileError(
@@ -133,6 +146,7 @@ def _finish(feed: Feed, source: str) -> list[str]:
             "so frames cannot be matched; make the driver stamp them"
         )
     feed.period_s = float(np.median(np.diff(sorted(first)))) / 1e9 if count > 1 else 0.0
+    feed.reach_s = max(settings.max_skew_s, min(0.55 * feed.period_s, settings.max_age_s))
     notes = []
     if feed.bad_frames:
         notes.append(f"Frames dropped on {topic}: {feed.bad_frames} ({feed.bad_frame_cause}).")
@@ -141,6 +155,23 @@ def _finish(feed: Feed, source: str) -> list[str]:
             f"Frames on {topic} that repeat a stamp, and count once: {count - len(first)}."
         )
     return notes
+
+
+def _clock_notes(feeds: Sequence[Feed], settings: FusionSettings) -> list[str]:
+    ages_s = [float(np.median([shot.age_s for shot in feed.shots])) for feed in feeds]
+    return [
+        f"By their stamps, frames on {feed.camera.topic} arrive {age_s - ages_s[0]:+.2f} s later "
+        "than the reference's. If that is its clock and not a delay, different moments are fused."
+        for feed, age_s in zip(feeds, ages_s, strict=True)
+        if abs(age_s - ages_s[0]) >= 2 * settings.max_skew_s
+    ]
+
+
+def _due_ns(pace: Shot, together: Sequence[Shot], settings: FusionSettings) -> int:
+    """When the moment's frame came in. If it was delayed, when a prompt camera's did."""
+    limit_s = settings.max_wait_s + settings.max_age_s
+    prompt_ns = [shot.time_ns for shot in together if 0 <= shot.age_s <= limit_s]
+    return min(prompt_ns) if prompt_ns and pace.age_s > limit_s else pace.time_ns
 
 
 def _pace(feeds: Sequence[Feed], skew_s: float) -> list[Shot]:
@@ -153,9 +184,27 @@ def _pace(feeds: Sequence[Feed], skew_s: float) -> list[Shot]:
     return shots
 
 
-def _match(truth: Truth, shots: list[Shot], skew_s: float, notes: list[str]) -> dict[int, Labels]:
+def _match(
+    truth: Truth, feeds: Sequence[Feed], shots: list[Shot], skew_s: float, notes: list[str]
+) -> dict[int, Labels]:
     """By the stamp of the nearest moment. Of two labels for one moment, the nearer counts."""
-    near = [(_nearest(shots, stamp, skew_s), labels) for stamp, labels in truth.by_stamp.items()]
+    # Tools that export a bag's pictures often name them by the time of recording.
+    stamps = {shot.time_ns: shot.stamp_ns for feed in feeds for shot in feed.shots}
+    stamps |= {shot.stamp_ns: shot.stamp_ns for feed in feeds for shot in feed.shots}
+    near = [
+        (_nearest(shots, stamps.get(stamp, stamp), skew_s), labels)
+        for stamp, labels in truth.by_stamp.items()
+    ]
+    loose = [
+        labels
+        for shot, labels in near
+        if shot and labels.stamp_ns not in stamps and abs(shot.stamp_ns - labels.stamp_ns) > 10**6
+    ]
+    if loose:
+        notes.append(
+            f"Labels with no picture's exact stamp went to the nearest: {len(loose)}, such as "
+            f"{loose[0].name or loose[0].stamp_ns}. Check that it is the one they were drawn on."
+        )
     pairs = [(shot.stamp_ns, labels) for shot, labels in near if shot]
     matched = dict(sorted(pairs, key=lambda pair: -abs(pair[0] - pair[1].stamp_ns)))
     kept = set(matched.values())
@@ -172,9 +221,9 @@ def _match(truth: Truth, shots: list[Shot], skew_s: float, notes: list[str]) -> 
     return matched
 
 
-def _check_shape(labels: Labels, feeds: Sequence[Feed], skew_s: float, exact: bool) -> None:
+def _check_shape(labels: Labels, stamp_ns: int, feeds: Sequence[Feed], exact: bool) -> None:
     """With only some of the rig's cameras, the labels may have the size of another."""
-    sizes = [(feed.nearest(labels.stamp_ns, skew_s) or feed.shots[0]).size for feed in feeds]
+    sizes = [(feed.nearest(stamp_ns) or feed.shots[0]).size for feed in feeds]
     if labels.size not in sizes and (exact or not any(same_view(labels.size, s) for s in sizes)):
         pictures = " or ".join(dict.fromkeys(f"{width}x{height}" for width, height in sizes))
         raise FileError(

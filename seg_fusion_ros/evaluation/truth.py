@@ -35,7 +35,6 @@ class Truth:
         self, rig: Rig, source: str, shelf: Shelf, origin: Path | str = GROUND_TRUTH
     ) -> None:
         """`origin` is a folder of label images, or a topic."""
-        self.origin = origin
         self.by_stamp: dict[int, Labels] = {}
         self.notes: list[str] = []
         self.kinds = {} if isinstance(origin, Path) else {origin: IMAGE, **TRUTH_KINDS}
@@ -48,7 +47,7 @@ class Truth:
             self._read_folder(origin)
 
     def read(self, labels: Labels) -> NDArray[np.uint8]:
-        return self._shelf.get(("labels", labels.stamp_ns))
+        return self._table.take(self._shelf.get(("ground truth", labels.stamp_ns)))
 
     def hear(self, recorded: Recorded) -> None:
         if recorded.topic == GROUND_TRUTH_NAME:
@@ -90,5 +89,5 @@ class Truth:
             )
 
     def _keep(self, stamp_ns: int, name: str, place: str, ids: NDArray[np.uint8]) -> None:
-        self._shelf.put(("labels", stamp_ns), self._table.take(ids))
+        self._shelf.put(("ground truth", stamp_ns), ids)
         self.by_stamp[stamp_ns] = Labels(stamp_ns, name, place, size_of(ids))

@@ -11,10 +11,12 @@ from rosbags.highlevel import AnyReader
 
 from seg_fusion_ros.data.bags.reading import open_bag
 from seg_fusion_ros.data.bags.writing import write_bag
-from seg_fusion_ros.data.recording import IMAGE, camera_kinds
+from seg_fusion_ros.data.recording import IMAGE, SampleRecording, camera_kinds
+from seg_fusion_ros.data.split import Sample
 from seg_fusion_ros.errors import FileError, SetupError
 from seg_fusion_ros.experts.runtime import OnnxNetwork
 from seg_fusion_ros.rig import load_rig
+from seg_fusion_ros.sensors.picture import Picture
 from support.builders import bands, in_process, seg_fusion, write_dataset, write_expert, write_rig
 
 FIRST_NS = 1_700_000_000 * 10**9
@@ -95,6 +97,7 @@ def test_each_network_runs_once_per_distinct_picture_even_with_folds(bench, monk
     calls, run = [], OnnxNetwork.run
     monkeypatch.setattr(OnnxNetwork, "run", lambda *both: calls.append(1) or run(*both))
     report = bench.evaluate(bench.bag, "--folds", 3)
+    assert report["calibration_frames_tested"] == 24  # Each fold is the same eight pictures.
     assert len(calls) == 2 * (8 + 1)  # Loading runs each network once.
     assert [camera["network_runs"] for camera in report["cameras"].values()] == [8, 8]
 
@@ -155,6 +158,50 @@ def test_without_ground_truth_it_reports_rates_agreement_and_availability(bench)
         in_process("calibrate", bench.folder / "bare", "--rig", bench.rig)
 
 
+def test_labels_may_be_named_by_the_time_of_recording_and_a_near_miss_is_said(bench):
+    bag = bench.without_truth(lambda r: replace(r, time_ns=r.time_ns + 70_000_123))
+    labels = bench.label(f"{FIRST_NS + 70_000_123}.png", bands()["labels"])
+    assert bench.evaluate(bag, "--labels", labels)["results"]["rgb"]["miou"] > 85
+    bench.label(f"{FIRST_NS + 220_000_000}.png", bands(16)["labels"])
+    assert "went to the nearest: 1" in " ".join(bench.evaluate(bag, "--labels", labels)["notes"])
+
+
+def test_a_slow_camera_is_calibrated_as_stale_as_it_is_fused(bench):
+    """The bands move fast, so depth's old frames are wrong although its own are right."""
+    cameras = list(load_rig(bench.rig).cameras.values())
+
+    def read(index):
+        pixels = bands(8 * index)
+        pictures = {"rgb": Picture("rgb", pixels["rgb"])}
+        if index % 3 == 0:
+            pictures["depth"] = Picture("depth", pixels["depth"] / np.float32(1000))
+        return Sample(pictures, pixels["labels"])
+
+    kinds = camera_kinds(cameras) | {"/ground_truth/labels": IMAGE}
+    write_bag(
+        bench.folder / "mixed", SampleRecording("", (), cameras, read, 90, 30).messages(kinds)
+    )
+    in_process("calibrate", bench.folder / "mixed", "--rig", bench.rig)
+    report = bench.evaluate(bench.folder / "mixed")
+    promised = load_rig(bench.rig).joint_calibration().subsets[-1].cross_validated_miou
+    assert promised["depth alone"] == pytest.approx(report["results"]["depth"]["miou"] - 15, abs=12)
+    assert report["results"]["auto"]["over_best_expert"]["gain"] > -0.5
+    assert report["results"]["rgb"]["miou"] > 85
+
+
+def test_a_camera_whose_clock_is_ahead_is_named_and_costs_the_other_nothing(bench):
+    def ahead(recorded):
+        if "depth" in recorded.topic:
+            sec, nanosec = divmod(recorded.stamp_ns + 6 * 10**8, 10**9)
+            recorded.message.header.stamp.sec, recorded.message.header.stamp.nanosec = sec, nanosec
+        return recorded
+
+    labels = bench.label(f"{FIRST_NS + 10**9}.png", bands(16)["labels"])
+    report = bench.evaluate(bench.without_truth(ahead), "--labels", labels)
+    assert report["results"]["rgb"]["miou"] > 85
+    assert "/depth/image arrive -0.60 s later" in " ".join(report["notes"])
+
+
 def test_a_few_labels_named_by_stamp_are_scored_and_strays_are_said(bench):
     bench.label(f"{FIRST_NS + 10**8}.PNG", bands(8)["labels"])
     bench.label("1700000000.3001_night.png", bands(24)["labels"])
@@ -186,6 +233,8 @@ def test_wrong_labels_name_the_file_and_leave_nothing(bench, name, labels, messa
 def test_a_missing_topic_lists_the_bags_and_nothing_is_written_into_it(bench):
     with pytest.raises(FileError, match="inside the bag"):
         in_process("evaluate", bench.bag, "--rig", bench.rig, "--out", bench.bag / "report")
+    with pytest.raises(FileError, match="inside the bag"):
+        in_process("evaluate", bench.bag / "bag.db3", "--rig", bench.rig, "--out", bench.bag)
     with pytest.raises(FileError, match="never replaced"):
         in_process("pack", bench.split, bench.bag, "--rig", bench.rig)
     bench.rig.write_text(bench.rig.read_text().replace("/depth/image", "/other"))

@@ -140,6 +140,11 @@ def test_a_class_without_calibration_pixels_stays_predictable(method):
         assert rule.scores([sure] * len(subset)).argmax() == 3
 
 
+def test_frames_of_just_two_classes_leave_the_others_as_the_experts_see_them():
+    voters, joint = calibrate(cells_of(0, (2.0, 2.0), prior=[0.7, 0.3, 0, 0], count=4000))
+    assert on_new_cells("auto", (0, 1), joint, voters)[0] > on_new_cells("auto", (0,), None)[0] + 3
+
+
 def test_a_fit_for_other_weights_is_not_used():
     voters, joint = usual()
     changed = (voters[0], replace(voters[1], weights_sha256="1" * 64))

@@ -22,7 +22,7 @@ def storage_format(path: Path) -> str | None:
 
 
 def holds_a_bag(folder: Path) -> bool:
-    return (folder / METADATA).is_file() or any(map(storage_format, folder.glob("*")))
+    return any(map(storage_format, folder.glob("*")))
 
 
 def storage_files(path: Path) -> tuple[list[Path], list[str]]:

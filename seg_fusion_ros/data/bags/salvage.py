@@ -36,6 +36,10 @@ def _mcap(path: Path) -> Iterator[Raw]:
             operation, length = struct.unpack("<BQ", stream.read(9))
             if operation in (0, _DATA_END):  # Zeros are what a power cut leaves.
                 return
+            if operation == _CHUNK and length > end - stream.tell():
+                if stream.read(40)[28:32] == bytes(4):  # Not compressed: its records simply follow.
+                    continue
+                return
             body = io.BytesIO(_take(stream, length, end))
             if operation == _SCHEMA:
                 (schema,) = struct.unpack("<H", body.read(2))

@@ -8,17 +8,28 @@ from seg_fusion_ros.fusion.rulebook import Voter
 
 def advice(report: Report) -> list[str]:
     if report.best_expert is None:
-        return ["There is no ground truth, so no accuracy. Give labels with --labels."]
+        lack = (
+            "Every labelled pixel is ignored"
+            if report.labelled_frames
+            else "There is no ground truth"
+        )
+        return [f"{lack}, so there is no accuracy. Give labels with --labels."]
     auto = report.results[AUTO]
     lines = [
         f"auto scores {auto.miou:.1f} mIoU: {auto.over_best_expert} on the best expert, "
         f"{report.best_expert}."
     ]
     ahead = {name: gain for name, gain in report.auto_over.items() if (gain.high or 0) < 0}
-    if ahead:
+    cure = "or " if report.calibration_frames_tested or report.folds else "recalibrate, or "
+    if (auto.over_best_expert.high or 0) < 0:
+        best = report.best_expert
+        lines.append(
+            f"auto loses beyond the interval. Check clocks and views, {cure}use {best} alone."
+        )
+    elif ahead:
         name = min(ahead, key=lambda name: ahead[name].gain)
-        cure = f"Calibrate on such frames, or use {name}." if name in METHOD_NAMES else ""
-        lines.append(f"{name} beats auto beyond the interval (auto is at {ahead[name]}). {cure}")
+        use = f": {cure.removeprefix('or ')}use it" if name in METHOD_NAMES else ""
+        lines.append(f"{name} beats auto beyond the interval (auto is at {ahead[name]}){use}.")
     elif auto.over_best_expert.low is None:
         lines.append("These are too few frames to rank the methods. Keep auto.")
     else:
@@ -26,7 +37,7 @@ def advice(report: Report) -> list[str]:
     if report.worth:
         worth = ", ".join(f"{name} {gain}" for name, gain in report.worth.items())
         lines.append(f"What each expert adds to auto: {worth}.")
-    return [line.strip() for line in lines]
+    return lines
 
 
 def notes(comparison: Comparison) -> list[str]:
@@ -35,7 +46,13 @@ def notes(comparison: Comparison) -> list[str]:
     if seen := calibration_frames_tested(comparison):
         lines.append(
             f"Tested on calibration frames: at least {seen} of these {len(run.survey.labelled)} "
-            "were used to calibrate, which flatters the methods. Use other frames, or --folds."
+            "were used to calibrate, which flatters the methods. "
+            + ("Pictures recur between the folds." if folds else "Use other frames, or --folds.")
+        )
+    if missed := len(run.survey.moments) - comparison.available[AUTO]:
+        lines.append(
+            f"Frames without labels from auto, which count as wrong: {missed}. No expert was live, "
+            "or frames were recorded in bursts, of which fusion takes the newest."
         )
     if run.recording.name.startswith("sim/"):
         lines.append("The frames are synthetic.")
@@ -57,18 +74,18 @@ def notes(comparison: Comparison) -> list[str]:
 
 
 def calibration_frames_tested(comparison: Comparison) -> int:
-    if comparison.trial.folds:
-        return 0
-    run, calibrated = comparison.run, comparison.calibrated
-    holders = [calibrated.joint, *(card.calibration for card in calibrated.cards.values())]
-    used = {fingerprint for holder in holders if holder for fingerprint in holder.fingerprints}
-    skew_s, feeds = run.rig.file.fusion.max_skew_s, run.survey.feeds.values()
-    return sum(
-        any(
-            (shot := f.nearest(moment.stamp_ns, skew_s)) and shot.fingerprint in used for f in feeds
-        )
-        for moment in run.survey.labelled
-    )
+    run, count = comparison.run, 0
+    used: dict[int, set[str]] = {}
+    for moment in run.survey.labelled:
+        calibrated = comparison.calibration_at(moment)
+        if id(calibrated) not in used:
+            holders = [calibrated.joint, *(card.calibration for card in calibrated.cards.values())]
+            used[id(calibrated)] = {
+                one for holder in holders if holder for one in holder.fingerprints
+            }
+        shots = (feed.nearest(moment.stamp_ns) for feed in run.survey.feeds.values())
+        count += any(shot.fingerprint in used[id(calibrated)] for shot in shots if shot)
+    return count
 
 
 def _calibration_notes(comparison: Comparison) -> list[str]:

@@ -112,12 +112,11 @@ def _agreement(comparison: Comparison) -> dict[str, dict[str, float]]:
 
 def _camera(comparison: Comparison, name: str) -> CameraFigures:
     feed, states = comparison.run.survey.feeds[name], comparison.journal.states(name)
-    span_s = (feed.shots[-1].stamp_ns - feed.shots[0].stamp_ns) / 1e9
     weight_sum = comparison.journal.weight_sums[name]
     return CameraFigures(
         topic=feed.camera.topic,
         frames=len(feed.shots),
-        rate_hz=round((len(feed.shots) - 1) / span_s, 2) if span_s else None,
+        rate_hz=round(1 / feed.period_s, 2) if feed.period_s else None,
         network_runs=comparison.run.networks[name].runs,
         states={FUSED: 0.0} | _shares(states, states.total()),
         mean_weight=round(weight_sum / states[FUSED], 2) if states[FUSED] else None,

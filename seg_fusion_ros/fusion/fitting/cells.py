@@ -11,6 +11,7 @@ from seg_fusion_ros.fusion.sampling import nearest_cells, on_one_grid
 from seg_fusion_ros.metrics import UNKNOWN
 
 _CELLS, _VALUES, _MIN_PER_CLASS = 120_000, 3_000_000, 300
+_SCARCE_CELLS = 10
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,11 @@ class Cells:
     @property
     def classes(self) -> int:
         return int(self.outputs.shape[2])
+
+    @property
+    def scarce(self) -> NDArray[np.bool_]:
+        """(K,) the classes with too few cells to learn anything of."""
+        return np.bincount(self.truth, minlength=self.classes) < _SCARCE_CELLS
 
     def where(self, mask: NDArray[np.bool_]) -> "Cells":
         return Cells(self.outputs[:, mask], self.truth[mask], self.frame[mask], self.weight[mask])

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,9 +18,8 @@ Floats = NDArray[np.float64]
 Features = Callable[[slice], NDArray[np.float32]]
 """(inputs, cells, K) for a run of the cells."""
 
-_POOL_RIDGE, _CONFIDENCE_RIDGE, _SHARED_RIDGE = 0.01, 0.001, 1e-4
+_POOL_RIDGE, _CONFIDENCE_RIDGE, _SHARED_RIDGE = 0.01, 0.001, 0.001
 _ENOUGH_FRAMES = 40  # With fewer, the per-class ridges grow in proportion.
-_SCARCE_CELLS = 10
 _PINNED = 1e4
 _CHUNK_VALUES = 2**18
 _MAX_PASSES, _GOOD_ENOUGH = 40, 1e-5
@@ -27,17 +27,25 @@ _MAX_PASSES, _GOOD_ENOUGH = 40, 1e-5
 
 def fit_pool(cells: Cells, start: Pool | None = None) -> Pool:
     """For labels: rare classes count for more. A `start` nearby only saves time."""
-    counts = np.bincount(cells.truth, cells.weight, cells.classes)
-    weight = cells.weight * counts[cells.truth] ** -CLASS_WEIGHT_EXPONENT
-    experts = len(cells.outputs)
-    ridge = np.tile(_class_ridge(cells, _POOL_RIDGE), (experts + 1, 1))
-    first = np.zeros(ridge.shape)
-    first[:-1] = 0.5 / experts
-    if start is not None:
-        first = np.array([*start.weights, start.bias])
-    table = _regress(
-        lambda run: LOG_PROBABILITY.take(cells.outputs[:, run]), cells.truth, weight, ridge, first
-    )
+    experts, known, (common, _) = len(cells.outputs), ~cells.scarce, _without_scarce(cells)
+    table = np.zeros((experts + 1, cells.classes))
+    table[:-1] = 1 / experts
+    if common.classes > 1:
+        counts = np.bincount(common.truth, common.weight)
+        weight = common.weight * counts[common.truth] ** -CLASS_WEIGHT_EXPONENT
+        # Terms that were tuned against only some rivals may swallow the classes that are missing.
+        # One class in nine changes nothing, and one in three all but pins the terms.
+        strength = _POOL_RIDGE * (1 + (6 * cells.scarce.mean()) ** 6)
+        ridge = np.full((experts + 1, common.classes), min(_ridge(common, strength), _PINNED))
+        first = np.array([*start.weights, start.bias]) if start else table / 2
+        table[:, known] = _regress(
+            lambda run: LOG_PROBABILITY.take(common.outputs[:, run]),
+            common.truth,
+            weight,
+            ridge,
+            first[:, known],
+        )
+        table[:, ~known] = table[:, known].mean(axis=1, keepdims=True)
     return Pool(weights=tuple(map(_row, table[:-1])), bias=_row(table[-1]))
 
 
@@ -49,17 +57,33 @@ def fit_confidence(
     Log loss suits a pool or a network's own output. Other scores are not log-probabilities at any
     one temperature, so theirs is then tuned to the one thing that users see.
     """
-    scores = scores - scores.max(axis=1, keepdims=True)
+    known, (common, kept), bias = ~cells.scarce, _without_scarce(cells), np.zeros(cells.classes)
+    if common.classes < 2:
+        return Confidence(temperature=1.0, bias=_row(bias))
+    scores = scores[np.ix_(kept, known)]
+    scores -= scores.max(axis=1, keepdims=True)
     scale = max(float(-scores.mean()) / 4, 1e-2)  # Dirichlet's scores run to the thousands.
-    ridge = np.stack([np.full(cells.classes, _PINNED), _class_ridge(cells, _CONFIDENCE_RIDGE)])
-    start = np.stack([np.full(cells.classes, 0.7), np.zeros(cells.classes)])
-    weight = cells.weight.astype(np.float64)
-    table = _regress(lambda run: scores[None, run] / scale, cells.truth, weight, ridge, start)
-    sharpness = max(table[0].mean(), 1e-6) / scale
+    ridge = np.outer([_PINNED, _ridge(common, _CONFIDENCE_RIDGE)], np.ones(common.classes))
+    start = np.outer([0.7, 0.0], np.ones(common.classes))
+    weight = common.weight.astype(np.float64)
+    table = _regress(lambda run: scores[None, run] / scale, common.truth, weight, ridge, start)
+    sharpness, bias[known] = max(table[0].mean(), 1e-6) / scale, np.clip(table[1], -15, 15)
     if not log_linear:
-        sharpness *= _for_the_label(scores * sharpness, table[1], cells)
-    temperature = np.clip(1 / sharpness, 1e-3, 1e6)
-    return Confidence(temperature=_short(temperature), bias=_row(np.clip(table[1], -15, 15)))
+        sharpness *= _for_the_label(scores * sharpness, table[1], common)
+    return Confidence(temperature=_short(np.clip(1 / sharpness, 1e-3, 1e6)), bias=_row(bias))
+
+
+def _without_scarce(cells: Cells) -> tuple[Cells, NDArray[np.bool_]]:
+    """The problem among the other classes alone, and which cells that keeps.
+
+    Left in, a class that the frames lack would teach the fit never to predict it.
+    """
+    known = ~cells.scarce
+    kept = known[cells.truth]
+    if known.all():
+        return cells, kept
+    rest, renumbered = cells.where(kept), (np.cumsum(known) - 1).astype(np.uint8)
+    return replace(rest, outputs=rest.outputs[:, :, known], truth=renumbered[rest.truth]), kept
 
 
 def _for_the_label(scores: NDArray[Any], bias: Floats, cells: Cells) -> float:
@@ -75,11 +99,8 @@ def _for_the_label(scores: NDArray[Any], bias: Floats, cells: Cells) -> float:
     return math.exp(minimize_scalar(error, bounds=(-1, 1), options={"xatol": 0.01}).x)
 
 
-def _class_ridge(cells: Cells, strength: float) -> Floats:
-    """A class that the frames hardly hold gets no terms of its own, which would only bury it."""
-    scarce = np.bincount(cells.truth, minlength=cells.classes) < _SCARCE_CELLS
-    frames = len(np.unique(cells.frame))
-    return np.where(scarce, _PINNED, strength * max(_ENOUGH_FRAMES / frames, 1))
+def _ridge(cells: Cells, strength: float) -> float:
+    return strength * max(_ENOUGH_FRAMES / len(np.unique(cells.frame)), 1)
 
 
 def _regress(

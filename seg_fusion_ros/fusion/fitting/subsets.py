@@ -47,7 +47,8 @@ def fit_subsets(
                 answer = answers[Choice(method=method, experts=experts)] = np.zeros_like(
                     cells.truth
                 )
-                answer[seen] = scores.argmax(axis=1)
+                # Burying a class that the frames lack must not look like a gain.
+                answer[seen] = np.where(own.scarce, -np.inf, scores).argmax(axis=1)
             rivals = [Choice(method=method, experts=experts) for method in confidence]
             rivals += [Choice(method=AVERAGE, experts=(name,)) for name in experts]
             rivals += [fit.auto for fit in fits if set(fit.experts) < set(experts)]
@@ -79,7 +80,10 @@ def _statistics_without(
     statistics: list[Statistics | None] = []
     for expert, chosen in enumerate(dirichlets):
         tally = Tally.of_cells(_learning_part(cells.of([expert]), held_out), 0)
-        statistics.append(tally.statistics(tally.dirichlet(chosen.beta, chosen.delta)))
+        seen = tally.counts.any()
+        statistics.append(
+            tally.statistics(tally.dirichlet(chosen.beta, chosen.delta)) if seen else None
+        )
     return statistics
 
 
