@@ -21,7 +21,7 @@ def table(scores: list[Score], experts: list[str], footer: str = "") -> Table:
         figures = [score.latency_ms, *map(score.miou, [FUSED, *experts])]
         grid.add_row(
             Text(score.title),
-            *score.usual_setup,
+            *(text.replace(",", " ") for text in score.usual_setup),
             f"{len(score.latencies_ms)}/{score.played}",
             *("-" if figure is None else f"{figure:.1f}" for figure in figures),
         )

@@ -107,6 +107,7 @@ class _Stage:
         on_update: OnUpdate,
     ) -> None:
         self.scores: list[Score] = []
+        self._newest_ns = 0
         self._supervisor, self._monitor, self._scorer = supervisor, monitor, scorer
         self._video, self._log, self._on_update = video, log, on_update
 
@@ -121,6 +122,9 @@ class _Stage:
             if start_ns is None and phase.ready():
                 start_ns = time.time_ns()
             for seen in self._monitor.observe(_GLANCE_S):
+                if seen.stamp_ns <= self._newest_ns:
+                    continue  # A delayed camera's picture of a frame that is done.
+                self._newest_ns = seen.stamp_ns
                 if start_ns is not None and seen.stamp_ns >= start_ns and score.played < frames:
                     self._scorer.add(score, seen)
                     progress_s = time.monotonic()

@@ -7,11 +7,13 @@ import numpy as np
 
 from seg_fusion_ros.data.recording import IMAGE
 from seg_fusion_ros.errors import FileError, MessageError
+from seg_fusion_ros.evaluation.feed import Shot
 from seg_fusion_ros.evaluation.pairing import pairings
 from seg_fusion_ros.evaluation.progress import tracked
 from seg_fusion_ros.evaluation.run import Run
-from seg_fusion_ros.evaluation.survey import Moment, Shot
-from seg_fusion_ros.experts.card import CARD_FILE, Calibration, Card, fingerprint_sample
+from seg_fusion_ros.evaluation.survey import Moment
+from seg_fusion_ros.experts.calibration import Calibration, fingerprint_sample
+from seg_fusion_ros.experts.card import CARD_FILE, Card
 from seg_fusion_ros.experts.lookout import Lookout
 from seg_fusion_ros.fusion.fitting.card import Tally, search_dirichlet
 from seg_fusion_ros.fusion.fitting.cells import Cells, CellSample

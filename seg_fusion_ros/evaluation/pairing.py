@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from seg_fusion_ros.evaluation.survey import Feed
+from seg_fusion_ros.evaluation.feed import Feed
 from seg_fusion_ros.fusion.settings import FusionSettings
 from seg_fusion_ros.fusion.stream import Answer
 from seg_fusion_ros.fusion.synchroniser import DeadlineSynchroniser, Match

@@ -3,58 +3,20 @@
 It runs no network, so wrong topics and labels are refused before the long work starts.
 """
 
-import bisect
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from itertools import groupby, pairwise
+from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
-from seg_fusion_ros.data.recording import CAMERA_INFO, Recorded, Recording, camera_kinds
-from seg_fusion_ros.errors import FileError, MessageError
+from seg_fusion_ros.data.recording import Recording, camera_kinds
+from seg_fusion_ros.errors import FileError
+from seg_fusion_ros.evaluation.feed import Feed, Shot, nearest_shot
 from seg_fusion_ros.evaluation.progress import Progress, tracked
 from seg_fusion_ros.evaluation.truth import Labels, Truth
 from seg_fusion_ros.fusion.settings import FusionSettings
-from seg_fusion_ros.rig import Camera, Rig
-from seg_fusion_ros.sensors.decoding import decode, intrinsics_from_info
-from seg_fusion_ros.sensors.picture import Intrinsics, Size, same_view
-
-
-@dataclass(frozen=True, slots=True)
-class Shot:
-    stamp_ns: int
-    time_ns: int
-    fingerprint: str
-    size: Size
-
-    @property
-    def age_s(self) -> float:
-        return (self.time_ns - self.stamp_ns) / 1e9
-
-
-@dataclass
-class Feed:
-    """What one camera delivered."""
-
-    camera: Camera
-    shots: list[Shot] = field(default_factory=list)
-    """One per stamp, in stamp order, once the survey is done."""
-    intrinsics: Intrinsics | None = None
-    first_time_ns: int = 2**63
-    period_s: float = 0.0
-    reach_s: float = 0.0
-    """How far from a moment its nearest frame may be, when none is missing."""
-    bad_frames: int = 0
-    bad_frame_cause: str = ""
-
-    def nearest(self, stamp_ns: int) -> Shot | None:
-        return _nearest(self.shots, stamp_ns, self.reach_s)
-
-    def recurring(self) -> set[str]:
-        """The pictures that come back after another one."""
-        runs = Counter(key for key, _ in groupby(shot.fingerprint for shot in self.shots))
-        return {fingerprint for fingerprint, count in runs.items() if count > 1}
+from seg_fusion_ros.rig import Rig
+from seg_fusion_ros.sensors.picture import same_view
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,11 +55,11 @@ def survey(
         if recorded.topic in truth.kinds:
             truth.hear(recorded)
         for feed in by_camera.values():
-            _hear(feed, recorded)
+            feed.hear(recorded)
     notes = list(truth.notes)
     feeds, settings = list(by_camera.values()), rig.file.fusion
     for feed in feeds:
-        notes += _finish(feed, recording.name, settings)
+        notes += feed.finish(recording.name, settings)
     notes += _clock_notes(feeds, settings)
 
     shots = _pace(feeds, settings.max_skew_s)
@@ -116,45 +78,6 @@ def survey(
     moments.sort(key=lambda moment: moment.time_s)
     by_expert = {name: by_camera[rig.camera_of(name)] for name in experts}
     return Survey(by_expert, origin_ns, moments, spread_s, truth, notes)
-
-
-def _hear(feed: Feed, recorded: Recorded) -> None:
-    if recorded.kind == CAMERA_INFO and recorded.topic == feed.camera.info_topic:
-        feed.intrinsics = feed.intrinsics or intrinsics_from_info(recorded.message)
-    elif recorded.topic == feed.camera.topic:
-        feed.first_time_ns = min(feed.first_time_ns, recorded.time_ns)
-        try:
-            picture = decode(recorded.message, feed.camera.modality)
-        except MessageError as error:
-            feed.bad_frames, feed.bad_frame_cause = feed.bad_frames + 1, str(error)
-        else:
-            shot = Shot(recorded.stamp_ns, recorded.time_ns, picture.fingerprint(), picture.size)
-            feed.shots.append(shot)
-
-
-def _finish(feed: Feed, source: str, settings: FusionSettings) -> list[str]:
-    topic, count = feed.camera.topic, len(feed.shots)
-    if not count:
-        raise FileError(
-            f"{source}: no usable frame on {topic}: {feed.bad_frame_cause or 'none is whole'}"
-        )
-    first = {shot.stamp_ns: shot for shot in reversed(feed.shots)}
-    feed.shots = [first[stamp_ns] for stamp_ns in sorted(first)]
-    if count > 1 and len(first) == 1:
-        raise FileError(
-            f"{source}: every frame on {topic} has the stamp {feed.shots[0].stamp_ns}, "
-            "so frames cannot be matched; make the driver stamp them"
-        )
-    feed.period_s = float(np.median(np.diff(sorted(first)))) / 1e9 if count > 1 else 0.0
-    feed.reach_s = max(settings.max_skew_s, min(0.55 * feed.period_s, settings.max_age_s))
-    notes = []
-    if feed.bad_frames:
-        notes.append(f"Frames dropped on {topic}: {feed.bad_frames} ({feed.bad_frame_cause}).")
-    if count > len(first):
-        notes.append(
-            f"Frames on {topic} that repeat a stamp, and count once: {count - len(first)}."
-        )
-    return notes
 
 
 def _clock_notes(feeds: Sequence[Feed], settings: FusionSettings) -> list[str]:
@@ -179,7 +102,7 @@ def _pace(feeds: Sequence[Feed], skew_s: float) -> list[Shot]:
     shots, reach_s = list(feeds[0].shots), skew_s
     for before, feed in pairwise(feeds):
         reach_s = max(reach_s, 0.75 * before.period_s)
-        fillers = [shot for shot in feed.shots if not _nearest(shots, shot.stamp_ns, reach_s)]
+        fillers = [shot for shot in feed.shots if not nearest_shot(shots, shot.stamp_ns, reach_s)]
         shots = sorted(shots + fillers, key=lambda shot: shot.stamp_ns)
     return shots
 
@@ -192,7 +115,7 @@ def _match(
     stamps = {shot.time_ns: shot.stamp_ns for feed in feeds for shot in feed.shots}
     stamps |= {shot.stamp_ns: shot.stamp_ns for feed in feeds for shot in feed.shots}
     near = [
-        (_nearest(shots, stamps.get(stamp, stamp), skew_s), labels)
+        (nearest_shot(shots, stamps.get(stamp, stamp), skew_s), labels)
         for stamp, labels in truth.by_stamp.items()
     ]
     loose = [
@@ -230,9 +153,3 @@ def _check_shape(labels: Labels, stamp_ns: int, feeds: Sequence[Feed], exact: bo
             f"{labels.place}: {labels.size[0]}x{labels.size[1]} is another shape than the "
             f"pictures' {pictures}; save labels at a camera's size"
         )
-
-
-def _nearest(shots: Sequence[Shot], stamp_ns: int, within_s: float) -> Shot | None:
-    index = bisect.bisect_left(shots, stamp_ns, key=lambda shot: shot.stamp_ns)
-    shot = min(shots[max(index - 1, 0) : index + 1], key=lambda s: abs(s.stamp_ns - stamp_ns))
-    return shot if abs(shot.stamp_ns - stamp_ns) <= within_s * 1e9 else None

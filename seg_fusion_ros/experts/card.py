@@ -1,35 +1,25 @@
 """The card: everything about an expert except its weights."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
 
 from seg_fusion_ros.errors import MessageError
+from seg_fusion_ros.experts.calibration import RECALIBRATE, Calibration, Sha256, check_tables
 from seg_fusion_ros.experts.classes import MAX_CLASSES, SemanticClass, distinct
 from seg_fusion_ros.files import MAX_YAML_BYTES, read_yaml
 from seg_fusion_ros.schema import AnyCase, Schema, Version, explain
-from seg_fusion_ros.sensors.health import PictureLimits
 from seg_fusion_ros.sensors.picture import MAX_SIDE, Size
 
 CARD_FILE = "card.yaml"
 WEIGHTS_FILE = "model.onnx"
+_FEW_PIXELS = 1000
 
 Positive = Annotated[float, Field(gt=0)]
 Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]
 Margin = Annotated[float, Field(ge=0, le=0.45)]
-Sha256 = Annotated[str, AnyCase, Field(pattern="^[0-9a-f]{64}$")]
-PerClass = tuple[Annotated[float, Field(ge=-1e3, le=1e3)], ...]
-Fingerprints = tuple[Annotated[str, AnyCase, Field(pattern="^[0-9a-f]{12}$")], ...]
-"""Of the calibration pictures, so that testing on them is noticed."""
-
-Number = TypeVar("Number", int, float)
-
-MAX_FINGERPRINTS = 2000
-_FEW_PIXELS = 1000
-_RECALIBRATE = "delete the calibration and run seg-fusion calibrate"
 
 
 class Crop(Schema):
@@ -112,72 +102,6 @@ class Provenance(Schema):
     command: str | None = None
 
 
-class Dirichlet(Schema):
-    beta: Annotated[float, Field(ge=0, lt=1)]
-    delta: Annotated[float, Field(ge=0)]
-    alpha: tuple[tuple[Annotated[float, Field(ge=1e-6, le=1e6)], ...], ...]
-    """Row k holds the concentrations of the expert's output where the true class is k."""
-
-
-class Pool(Schema):
-    """The score of class k is bias[k] + the sum over experts i of weights[i][k] ln p_ik."""
-
-    weights: tuple[PerClass, ...]
-    bias: PerClass
-
-    def in_order(self, order: Sequence[int]) -> "Pool":
-        rows = [tuple(row[k] for k in order) for row in (*self.weights, self.bias)]
-        return Pool(weights=tuple(rows[:-1]), bias=rows[-1])
-
-
-class Confidence(Schema):
-    """The calibrated distribution is softmax(score / temperature + bias). Labels do not use it."""
-
-    temperature: Annotated[float, Field(ge=1e-3, le=1e6)]
-    bias: tuple[Annotated[float, Field(ge=-15, le=15)], ...]
-
-    def in_order(self, order: Sequence[int]) -> "Confidence":
-        return Confidence(temperature=self.temperature, bias=tuple(self.bias[k] for k in order))
-
-
-def check_tables(
-    pool: Pool | None, confidence: dict[str, Confidence], experts: int, classes: int
-) -> None:
-    rows = [entry.bias for entry in confidence.values()]
-    rows += [*pool.weights, pool.bias] if pool else []
-    if any(len(row) != classes for row in rows) or (pool and len(pool.weights) != experts):
-        raise ValueError(f"a pool or confidence is not for {classes} classes; {_RECALIBRATE}")
-
-
-class Calibration(Schema):
-    weights_sha256: Sha256
-    source: str
-    frames: Annotated[int, Field(ge=1)]
-    confusion: tuple[tuple[Annotated[int, Field(ge=0, le=2**53)], ...], ...]
-    """Pixel counts. Rows are ground truth, columns are the expert's answer."""
-    dirichlet: Dirichlet
-    pool: Pool | None = None
-    confidence: dict[str, Confidence] = Field(default_factory=dict)
-    """By method, for this expert alone."""
-    picture_limits: PictureLimits = PictureLimits()
-    fingerprints: Fingerprints = ()
-
-    def in_order(self, order: Sequence[int]) -> "Calibration":
-        """With its class order[k] as class k."""
-
-        def reordered(table: Sequence[Sequence[Number]]) -> tuple[tuple[Number, ...], ...]:
-            return tuple(tuple(table[row][column] for column in order) for row in order)
-
-        alpha = reordered(self.dirichlet.alpha)
-        tables = {
-            "confusion": reordered(self.confusion),
-            "dirichlet": self.dirichlet.model_copy(update={"alpha": alpha}),
-            "pool": self.pool and self.pool.in_order(order),
-            "confidence": {key: entry.in_order(order) for key, entry in self.confidence.items()},
-        }
-        return self.model_copy(update=tables)
-
-
 class Card(Schema):
     version: Version
     inputs: Annotated[tuple[_TaggedInput, ...], Field(min_length=1, max_length=4)]
@@ -206,7 +130,7 @@ class Card(Schema):
     def _tables_fit_the_classes(self) -> "Card":
         count = len(distinct(self.class_names))
         if self.calibration is not None:
-            cure = _RECALIBRATE
+            cure = RECALIBRATE
             check_tables(self.calibration.pool, self.calibration.confidence, 1, count)
             confusion, alpha = self.calibration.confusion, self.calibration.dirichlet.alpha
             for key, table in (("confusion", confusion), ("dirichlet.alpha", alpha)):
@@ -215,11 +139,6 @@ class Card(Schema):
             if not any(map(any, confusion)):
                 raise ValueError(f"calibration.confusion: counts no pixel; {cure}")
         return self
-
-
-def fingerprint_sample(fingerprints: Iterable[str]) -> tuple[str, ...]:
-    """The lowest are an even sample of the frames."""
-    return tuple(sorted(set(fingerprints))[:MAX_FINGERPRINTS])
 
 
 def read_card(folder: Path) -> Card:

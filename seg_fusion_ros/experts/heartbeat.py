@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field, ValidationError
 
 from seg_fusion_ros.errors import MessageError
-from seg_fusion_ros.experts.card import Sha256
+from seg_fusion_ros.experts.calibration import Sha256
 from seg_fusion_ros.names import Name, Topic
 from seg_fusion_ros.schema import Schema, Version, explain
 from seg_fusion_ros.sensors.picture import MAX_SIDE, Size

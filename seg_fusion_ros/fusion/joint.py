@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import Field, model_validator
 
-from seg_fusion_ros.experts.card import (
+from seg_fusion_ros.experts.calibration import (
     Confidence,
     Fingerprints,
     Pool,

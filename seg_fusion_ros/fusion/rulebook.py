@@ -6,7 +6,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from seg_fusion_ros.experts.card import Card, Confidence
+from seg_fusion_ros.experts.calibration import Confidence
+from seg_fusion_ros.experts.card import Card
 from seg_fusion_ros.fusion.joint import Choice, JointCalibration, SubsetFit
 from seg_fusion_ros.fusion.methods import AUTO, AVERAGE, METHODS, POOLED, pooled
 from seg_fusion_ros.fusion.rule import Feature, Rule, Rules

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from seg_fusion_ros.experts.card import Calibration, Confidence, Pool
+from seg_fusion_ros.experts.calibration import Calibration, Confidence, Pool
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from seg_fusion_ros.experts.card import Calibration, card_to_json
+from seg_fusion_ros.experts.calibration import Calibration
+from seg_fusion_ros.experts.card import card_to_json
 from seg_fusion_ros.fusion.diagnosis import Level, diagnose
 from seg_fusion_ros.fusion.engine import Engine, Job
 from seg_fusion_ros.fusion.joint import JointCalibration

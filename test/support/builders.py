@@ -12,7 +12,8 @@ import yaml
 from PIL import Image
 
 from seg_fusion_ros.cli.main import app
-from seg_fusion_ros.experts.card import Calibration, Card, Dirichlet, card_hash, card_to_json
+from seg_fusion_ros.experts.calibration import Calibration, Dirichlet
+from seg_fusion_ros.experts.card import Card, card_hash, card_to_json
 from seg_fusion_ros.experts.classes import with_colors
 from seg_fusion_ros.experts.tensor import from_probabilities
 from seg_fusion_ros.files import write_yaml

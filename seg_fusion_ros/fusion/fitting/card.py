@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import logsumexp
 
-from seg_fusion_ros.experts.card import Dirichlet
+from seg_fusion_ros.experts.calibration import Dirichlet
 from seg_fusion_ros.experts.tensor import LOG_PROBABILITY, Tensor, has_evidence
 from seg_fusion_ros.fusion.fitting.cells import Cells
 from seg_fusion_ros.fusion.fitting.dirichlet import fit_dirichlet

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize_scalar
 
-from seg_fusion_ros.experts.card import Confidence, Pool
+from seg_fusion_ros.experts.calibration import Confidence, Pool
 from seg_fusion_ros.experts.tensor import LOG_PROBABILITY
 from seg_fusion_ros.fusion.fitting.cells import Cells
 from seg_fusion_ros.fusion.methods.pooled import CLASS_WEIGHT_EXPONENT

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from seg_fusion_ros.experts.card import Dirichlet, Pool
+from seg_fusion_ros.experts.calibration import Dirichlet, Pool
 from seg_fusion_ros.fusion.fitting.card import Tally
 from seg_fusion_ros.fusion.fitting.cells import Cells
 from seg_fusion_ros.fusion.fitting.regression import fit_confidence, fit_pool

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from seg_fusion_ros.experts.card import Confidence, Pool
+from seg_fusion_ros.experts.calibration import Confidence, Pool
 from seg_fusion_ros.fusion.rule import Feature, Rule
 from seg_fusion_ros.fusion.statistics import Statistics, log_prior
 

@@ -1,0 +1,98 @@
+"""The frames that one camera delivered, without their pixels."""
+
+import bisect
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+
+import numpy as np
+
+from seg_fusion_ros.data.recording import CAMERA_INFO, Recorded
+from seg_fusion_ros.errors import FileError, MessageError
+from seg_fusion_ros.fusion.settings import FusionSettings
+from seg_fusion_ros.rig import Camera
+from seg_fusion_ros.sensors.decoding import decode, intrinsics_from_info
+from seg_fusion_ros.sensors.picture import Intrinsics, Size
+
+
+@dataclass(frozen=True, slots=True)
+class Shot:
+    stamp_ns: int
+    time_ns: int
+    fingerprint: str
+    size: Size
+
+    @property
+    def age_s(self) -> float:
+        return (self.time_ns - self.stamp_ns) / 1e9
+
+
+@dataclass
+class Feed:
+    """What one camera delivered."""
+
+    camera: Camera
+    shots: list[Shot] = field(default_factory=list)
+    """One per stamp, in stamp order, once finished."""
+    intrinsics: Intrinsics | None = None
+    first_time_ns: int = 2**63
+    period_s: float = 0.0
+    reach_s: float = 0.0
+    """How far from a moment its nearest frame may be, when none is missing."""
+    bad_frames: int = 0
+    bad_frame_cause: str = ""
+
+    def nearest(self, stamp_ns: int) -> Shot | None:
+        return nearest_shot(self.shots, stamp_ns, self.reach_s)
+
+    def recurring(self) -> set[str]:
+        """The pictures that come back after another one."""
+        runs = Counter(key for key, _ in groupby(shot.fingerprint for shot in self.shots))
+        return {fingerprint for fingerprint, count in runs.items() if count > 1}
+
+    def hear(self, recorded: Recorded) -> None:
+        if recorded.kind == CAMERA_INFO and recorded.topic == self.camera.info_topic:
+            self.intrinsics = self.intrinsics or intrinsics_from_info(recorded.message)
+        elif recorded.topic == self.camera.topic:
+            self.first_time_ns = min(self.first_time_ns, recorded.time_ns)
+            try:
+                picture = decode(recorded.message, self.camera.modality)
+            except MessageError as error:
+                self.bad_frames, self.bad_frame_cause = self.bad_frames + 1, str(error)
+            else:
+                shot = Shot(
+                    recorded.stamp_ns, recorded.time_ns, picture.fingerprint(), picture.size
+                )
+                self.shots.append(shot)
+
+    def finish(self, source: str, settings: FusionSettings) -> list[str]:
+        """Call it after the last message. Returns what a user should know."""
+        topic, count = self.camera.topic, len(self.shots)
+        if not count:
+            raise FileError(
+                f"{source}: no usable frame on {topic}: {self.bad_frame_cause or 'none is whole'}"
+            )
+        first = {shot.stamp_ns: shot for shot in reversed(self.shots)}
+        self.shots = [first[stamp_ns] for stamp_ns in sorted(first)]
+        if count > 1 and len(first) == 1:
+            raise FileError(
+                f"{source}: every frame on {topic} has the stamp {self.shots[0].stamp_ns}, "
+                "so frames cannot be matched; make the driver stamp them"
+            )
+        self.period_s = float(np.median(np.diff(sorted(first)))) / 1e9 if count > 1 else 0.0
+        self.reach_s = max(settings.max_skew_s, min(0.55 * self.period_s, settings.max_age_s))
+        notes = []
+        if self.bad_frames:
+            notes.append(f"Frames dropped on {topic}: {self.bad_frames} ({self.bad_frame_cause}).")
+        if count > len(first):
+            notes.append(
+                f"Frames on {topic} that repeat a stamp, and count once: {count - len(first)}."
+            )
+        return notes
+
+
+def nearest_shot(shots: Sequence[Shot], stamp_ns: int, within_s: float) -> Shot | None:
+    index = bisect.bisect_left(shots, stamp_ns, key=lambda shot: shot.stamp_ns)
+    shot = min(shots[max(index - 1, 0) : index + 1], key=lambda s: abs(s.stamp_ns - stamp_ns))
+    return shot if abs(shot.stamp_ns - stamp_ns) <= within_s * 1e9 else None
