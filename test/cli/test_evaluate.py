@@ -121,6 +121,12 @@ def test_testing_on_calibration_frames_is_said_whatever_file_they_come_in(bench,
     assert "Tested on calibration frames: at least 6 of these 24" in capsys.readouterr().out
 
 
+def test_the_advice_names_an_expert_that_beats_auto(bench):
+    for path in (bench.split / "depth").iterdir():  # It looks elsewhere.
+        Image.fromarray(np.roll(np.array(Image.open(path)), 24, axis=1)).save(path)
+    assert "recalibrate, or use rgb alone" in bench.evaluate(bench.split)["advice"][1]
+
+
 def test_a_stale_calibration_is_refused(bench):
     in_process("calibrate", bench.split, "--rig", bench.rig)
     write_expert(bench.rig.parent / "depth", "depth", reads=0)

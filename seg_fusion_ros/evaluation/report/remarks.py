@@ -20,15 +20,17 @@ def advice(report: Report) -> list[str]:
         f"{report.best_expert}."
     ]
     ahead = {name: gain for name, gain in report.auto_over.items() if (gain.high or 0) < 0}
-    cure = "or " if report.calibration_frames_tested or report.folds else "recalibrate, or "
+    cure = "" if report.calibration_frames_tested or report.folds else "recalibrate, or "
     if (auto.over_best_expert.high or 0) < 0:
         best = report.best_expert
         lines.append(
-            f"auto loses beyond the interval. Check clocks and views, {cure}use {best} alone."
+            f"auto loses. Check the clocks and views; failing that, {cure}use {best} alone."
         )
+    elif report.calibration_frames_tested:
+        lines.append("Calibration frames cannot rank the methods. Keep auto.")
     elif ahead:
         name = min(ahead, key=lambda name: ahead[name].gain)
-        use = f": {cure.removeprefix('or ')}use it" if name in METHOD_NAMES else ""
+        use = f": {cure}use it" if name in METHOD_NAMES else ""
         lines.append(f"{name} beats auto beyond the interval (auto is at {ahead[name]}){use}.")
     elif auto.over_best_expert.low is None:
         lines.append("These are too few frames to rank the methods. Keep auto.")
