@@ -34,7 +34,8 @@ def test_the_story_is_played_scored_and_filmed(tmp_path):
 
 
 def test_on_nyuv2_the_labels_topic_beats_both_experts(tmp_path, real_data):
-    healthy = play(tmp_path, "--rig", "indoor", "--data", real_data / "nyuv2" / "test")[0]
+    one_lap = ("--fault", "depth:dropout@11.6", "--seconds", 12)
+    healthy = play(tmp_path, "--rig", "indoor", "--data", real_data / "nyuv2" / "test", *one_lap)[0]
     assert healthy["frames_played"] == 116
     assert healthy["miou"] > max(healthy["expert_miou"].values()) > 35
 

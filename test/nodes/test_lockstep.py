@@ -35,7 +35,7 @@ def test_labels_confidence_and_status_are_equal_frame_by_frame(graph, tmp_path):
     rig, split = load_rig(tmp_path / "rig.yaml"), SimulatedSplit("val")
     cameras = list(rig.cameras.values())
     kinds = camera_kinds(cameras)
-    faults = parse_faults(["rgb:smear=0.3@2-4", "thermal:noise@4", "depth:freeze@6"], rig)
+    faults = parse_faults(["rgb:smear=0.3@2-4", "thermal:noise@4", "depth:black@6"], rig)
     recording = SampleRecording("", (), cameras, split.read, 10, 1.0)
     recorded = list(Injector(faults).apply(recording.messages(kinds)))
     write_bag(tmp_path / "bag", recorded)
