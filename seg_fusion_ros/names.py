@@ -38,9 +38,13 @@ def valid_name(name: str) -> str:
     return name
 
 
-def absolute_topic(topic: str) -> str:
+def rooted(topic: str) -> str:
     """A topic as seen from the root namespace, whether or not it was typed with its first slash."""
-    topic = "/" + topic.removeprefix("/")
+    return "/" + topic.removeprefix("/")
+
+
+def absolute_topic(topic: str) -> str:
+    topic = rooted(topic)
     if len(topic) > 180 or not re.fullmatch(f"(?:/{_PART})+", topic):
         raise ValueError(f"{topic!r:.80} is not a ROS topic; write it like /camera/image_raw")
     return topic

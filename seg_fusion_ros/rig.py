@@ -182,6 +182,8 @@ class Rig:
             for name, entry in self.file.experts.items()
             if not (self.path.parent / entry.model / CARD_FILE).exists()
         }
+        if not ours:
+            return None
         for rig in map(load_rig, _built_in_rigs().values()):
             models = {name: entry.model for name, entry in rig.file.experts.items()}
             if names := {name: ours[model] for name, model in models.items() if model in ours}:

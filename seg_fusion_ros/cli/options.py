@@ -7,7 +7,7 @@ import typer
 
 from seg_fusion_ros.data.faults import KINDS
 from seg_fusion_ros.errors import SetupError
-from seg_fusion_ros.names import GROUND_TRUTH
+from seg_fusion_ros.names import GROUND_TRUTH, rooted
 
 RIG_HELP = "A rig file, or indoor, street or sim."
 Force = Annotated[bool, typer.Option("--force", help="Replace outputs that exist already.")]
@@ -33,4 +33,4 @@ def names_in(text: str) -> list[str]:
 def labels_origin(folder: Path | None, topic: str | None) -> Path | str | None:
     if folder and topic:
         raise SetupError("give the ground truth with --labels or with --labels-topic, not both")
-    return "/" + topic.removeprefix("/") if topic else folder
+    return rooted(topic) if topic else folder

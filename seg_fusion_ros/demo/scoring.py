@@ -48,7 +48,7 @@ class Score:
 
 class Scorer:
     def __init__(self, rig: Rig) -> None:
-        names = [entry.name for entry in rig.classes()]
+        names = rig.class_names()
         self._classes = len(names)
         self._orders = {e: class_order(rig.card_of(e).class_names, names) for e in rig.expert_names}
         tensors = [expert_topic(name, "probabilities") for name in rig.expert_names]

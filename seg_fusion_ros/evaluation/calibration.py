@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -32,6 +33,12 @@ _VERIFYING_FRAMES = 30
 class Calibrated:
     cards: dict[str, Card]
     joint: JointCalibration | None
+
+    @cached_property
+    def fingerprints(self) -> set[str]:
+        """Of the pictures that it is known to be made from."""
+        holders = [self.joint, *(card.calibration for card in self.cards.values())]
+        return {one for holder in holders if holder for one in holder.fingerprints}
 
 
 class Evidence:

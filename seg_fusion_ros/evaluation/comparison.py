@@ -76,7 +76,6 @@ class Comparison:
         blocks = blocks_for(self._frames)
         self.cards = {c.name: Scorecard(self._classes, blocks) for c in trial.contenders}
         self.available: Counter[str] = Counter()
-        self.group_frames: Counter[str] = Counter()
         self.agreeing: Counter[tuple[str, str]] = Counter()
         self.comparable: Counter[tuple[str, str]] = Counter()
         self.worst: list[WorstFrame] = []
@@ -131,7 +130,6 @@ class Comparison:
         truth = self.run.survey.truth.read(moment.labels)
         groups = {str(fault) for fault in self.trial.faults if fault.is_on(moment.time_s)}
         groups.update(filter(None, [condition_of(moment.labels.name)]))
-        self.group_frames.update(groups)
         block, self._scored = block_of(self._scored, self._frames), self._scored + 1
         mious = {}
         for name, frame in frames.items():

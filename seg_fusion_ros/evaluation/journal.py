@@ -23,13 +23,16 @@ class Spell:
 @dataclass
 class FaultLog:
     fault: Fault
-    frames: int = 0
     labels_frames: int = 0
-    """Those of them for which the rig gave labels."""
+    """Those of its frames for which the rig gave labels."""
     left_out_after_s: float | None = None
     back_after_s: float | None = None
     worst_latency_s: float = 0.0
     states: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def frames(self) -> int:
+        return self.states.total()
 
 
 class Journal:
@@ -102,7 +105,6 @@ def _state(name: str, look: Look | None, output: Output | None) -> str:
 
 def _follow(log: FaultLog, time_s: float, state: str, latency_s: float | None) -> None:
     if log.fault.is_on(time_s):
-        log.frames += 1
         log.labels_frames += latency_s is not None
         log.worst_latency_s = max(log.worst_latency_s, latency_s or 0.0)
         log.states[state] += 1

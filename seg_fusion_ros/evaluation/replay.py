@@ -109,7 +109,7 @@ class Replay:
                 engine.on_card(name, card_json, 0.0)
 
         delay_s = LONGEST_DELAY_S * sum(fault.severity for fault in faults if fault.kind == "delay")
-        self._in_time_s = settings.max_wait_s + settings.max_age_s + latency_s
+        self._in_time_s = settings.overdue_s + latency_s
         """Labels that come later than this after their moment count as missing."""
         self._settle_s = self._in_time_s + delay_s + min(run.survey.spread_s, _LONGEST_SPREAD_S)
         self._moments = deque(run.survey.moments)

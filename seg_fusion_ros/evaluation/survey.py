@@ -92,7 +92,7 @@ def _clock_notes(feeds: Sequence[Feed], settings: FusionSettings) -> list[str]:
 
 def _due_ns(pace: Shot, together: Sequence[Shot], settings: FusionSettings) -> int:
     """When the moment's frame came in. If it was delayed, when a prompt camera's did."""
-    limit_s = settings.max_wait_s + settings.max_age_s
+    limit_s = settings.overdue_s
     prompt_ns = [shot.time_ns for shot in together if 0 <= shot.age_s <= limit_s]
     return min(prompt_ns) if prompt_ns and pace.age_s > limit_s else pace.time_ns
 

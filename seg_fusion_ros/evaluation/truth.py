@@ -40,7 +40,7 @@ class Truth:
         self.kinds = {} if isinstance(origin, Path) else {origin: IMAGE, **TRUTH_KINDS}
         """What `hear` wants of the recording."""
         self._source, self._shelf, self._rig_classes = source, shelf, rig.classes()
-        self._dataset = DatasetFile(classes=tuple(entry.name for entry in self._rig_classes))
+        self._dataset = DatasetFile(classes=rig.class_names())
         self._table = np.arange(256, dtype=np.uint8)
         self._name = (0, "")
         if isinstance(origin, Path):

@@ -130,14 +130,13 @@ class Card(Schema):
     def _tables_fit_the_classes(self) -> "Card":
         count = len(distinct(self.class_names))
         if self.calibration is not None:
-            cure = RECALIBRATE
             check_tables(self.calibration.pool, self.calibration.confidence, 1, count)
             confusion, alpha = self.calibration.confusion, self.calibration.dirichlet.alpha
             for key, table in (("confusion", confusion), ("dirichlet.alpha", alpha)):
                 if len(table) != count or any(len(row) != count for row in table):
-                    raise ValueError(f"calibration.{key}: is not {count} x {count}; {cure}")
+                    raise ValueError(f"calibration.{key}: is not {count} x {count}; {RECALIBRATE}")
             if not any(map(any, confusion)):
-                raise ValueError(f"calibration.confusion: counts no pixel; {cure}")
+                raise ValueError(f"calibration.confusion: counts no pixel; {RECALIBRATE}")
         return self
 
 

@@ -23,3 +23,8 @@ class FusionSettings(Schema):
     max_age_s: Seconds = 0.25
     heartbeat_timeout_s: Annotated[float, Field(ge=0.2, le=60)] = 0.5
     trust_uncalibrated: tuple[Name, ...] = ()
+
+    @property
+    def overdue_s(self) -> float:
+        """A frame that is this late is given up."""
+        return self.max_wait_s + self.max_age_s

@@ -93,7 +93,7 @@ class DeadlineSynchroniser:
         return math.inf
 
     def _is_unsent(self, lead: Answer, now_s: float) -> bool:
-        if now_s - lead.arrival_s > self._settings.max_wait_s + self._settings.max_age_s:
+        if now_s - lead.arrival_s > self._settings.overdue_s:
             return False
         if self._last is None:
             return True

@@ -35,7 +35,7 @@ class FusionNode(RigNode):
         super().__init__(FUSION_NODE, changeable=("method",))
         settings, classes = self.rig.file.fusion, self.rig.classes()
         self._engine = Engine(
-            [entry.name for entry in classes],
+            self.rig.class_names(),
             self.rig.expert_names,
             settings,
             open_kernel(settings.device),

@@ -13,6 +13,7 @@ from rosbags import rosbag1, rosbag2
 from seg_fusion_ros.data.bags.files import storage_format
 from seg_fusion_ros.data.bags.salvage import SALVAGERS, Raw
 from seg_fusion_ros.data.recording import Kinds
+from seg_fusion_ros.names import rooted
 
 _COPY_BYTES = 2**16
 
@@ -33,9 +34,7 @@ class Storage:
         try:
             with self._reader() as reader:
                 for connection in reader.connections:
-                    self.counts[_rooted(connection.topic), connection.msgtype] += (
-                        connection.msgcount
-                    )
+                    self.counts[rooted(connection.topic), connection.msgtype] += connection.msgcount
         except Exception as error:
             self._indexed = False
             self.damage = str(error).replace(str(self._path), self.name) or "it has no index"
@@ -48,10 +47,10 @@ class Storage:
         try:
             with self._reader() as reader:
                 if wanted := [
-                    c for c in reader.connections if kinds.get(_rooted(c.topic)) == c.msgtype
+                    c for c in reader.connections if kinds.get(rooted(c.topic)) == c.msgtype
                 ]:
                     for connection, time_ns, data in reader.messages(wanted):
-                        yield Raw(_rooted(connection.topic), connection.msgtype, time_ns, data)
+                        yield Raw(rooted(connection.topic), connection.msgtype, time_ns, data)
         except Exception as error:
             self.damage = str(error) or "a record is unreadable"
 
@@ -61,7 +60,7 @@ class Storage:
     def _salvaged(self) -> Iterator[Raw]:
         with suppress(Exception):
             for raw in SALVAGERS[self.format](self._path):
-                yield raw._replace(topic=_rooted(raw.topic))
+                yield raw._replace(topic=rooted(raw.topic))
 
     def _stage(self, path: Path) -> None:
         journal = path.with_name(f"{path.name}-wal")
@@ -82,7 +81,3 @@ class Storage:
             self.damage = "its recorder did not close it"
         else:  # rosbags puts the path into a URI unescaped, and goes by its suffix.
             self._path.symlink_to(path.resolve(strict=True))
-
-
-def _rooted(topic: str) -> str:
-    return "/" + topic.removeprefix("/")

@@ -1,6 +1,7 @@
 """report.html: one file, with no script and nothing to fetch."""
 
 import base64
+from collections.abc import Sequence
 from typing import Any
 
 import cv2
@@ -35,7 +36,7 @@ def render(report: Report, comparison: Comparison) -> str:
         for frame in sorted(comparison.worst, reverse=True)
     ]
     scored = cards if report.results else {}
-    names = [entry.name for entry in classes]
+    names = comparison.run.rig.class_names()
     loader = PackageLoader(__package__, ".")
     environment = Environment(
         loader=loader,
@@ -62,7 +63,7 @@ def _curve(card: Scorecard) -> list[tuple[float, float, float]]:
     return [(c / n, right / n, n / total) for n, c, right in bins if n > _MIN_BIN_SHARE * total]
 
 
-def _matrix(card: Scorecard, names: list[str]) -> dict[str, Any]:
+def _matrix(card: Scorecard, names: Sequence[str]) -> dict[str, Any]:
     """Each true class's pixels in percent. Of very many classes, only the commonest."""
     pixels = card.counts.sum(axis=1)
     kept = sorted(np.argsort(-pixels, kind="stable")[:_MATRIX_CLASSES].tolist())

@@ -42,10 +42,11 @@ def advice(report: Report) -> list[str]:
     return lines
 
 
-def notes(comparison: Comparison) -> list[str]:
+def notes(comparison: Comparison, seen: int) -> list[str]:
+    """`seen` of the labelled frames were also used to calibrate."""
     run, folds = comparison.run, comparison.trial.folds
     lines = [f"The result is partial: {loss}." for loss in run.recording.losses]
-    if seen := calibration_frames_tested(comparison):
+    if seen:
         lines.append(
             f"Tested on calibration frames: at least {seen} of these {len(run.survey.labelled)} "
             "were used to calibrate, which flatters the methods. "
@@ -77,16 +78,10 @@ def notes(comparison: Comparison) -> list[str]:
 
 def calibration_frames_tested(comparison: Comparison) -> int:
     run, count = comparison.run, 0
-    used: dict[int, set[str]] = {}
     for moment in run.survey.labelled:
-        calibrated = comparison.calibration_at(moment)
-        if id(calibrated) not in used:
-            holders = [calibrated.joint, *(card.calibration for card in calibrated.cards.values())]
-            used[id(calibrated)] = {
-                one for holder in holders if holder for one in holder.fingerprints
-            }
+        used = comparison.calibration_at(moment).fingerprints
         shots = (feed.nearest(moment.stamp_ns) for feed in run.survey.feeds.values())
-        count += any(shot.fingerprint in used[id(calibrated)] for shot in shots if shot)
+        count += any(shot.fingerprint in used for shot in shots if shot)
     return count
 
 

@@ -35,6 +35,7 @@ def summarise(comparison: Comparison) -> Report:
     classes = run.rig.class_names()
     results = {c: _result(cards[c.name], cards[best], classes) for c in scored if best}
     absent = {c: run.networks.keys() - c.setup.experts for c in scored if c.kind == "subset"}
+    seen = calibration_frames_tested(comparison)
     report = Report(
         source=run.recording.name,
         rig=run.rig.path.name,
@@ -43,9 +44,9 @@ def summarise(comparison: Comparison) -> Report:
         replayed_frames=replayed,
         partial=bool(run.recording.losses),
         folds=comparison.trial.folds,
-        calibration_frames_tested=calibration_frames_tested(comparison),
+        calibration_frames_tested=seen,
         advice=[],
-        notes=notes(comparison),
+        notes=notes(comparison, seen),
         results={c.name: result for c, result in results.items() if c.kind != "subset"},
         best_expert=best,
         auto_over={

@@ -122,14 +122,14 @@ def _choose(counts: dict[Choice, NDArray[np.float64]], experts: tuple[str, ...])
     if len(counts[plain]) < 2:
         return plain
 
-    def lead(choice: Choice, over: Choice) -> float:
-        return mean_iou(counts[choice].sum(axis=0)) - mean_iou(counts[over].sum(axis=0))
+    def lead(choice: Choice) -> float:
+        return mean_iou(counts[choice].sum(axis=0)) - mean_iou(counts[plain].sum(axis=0))
 
     def standard_error(choice: Choice) -> float:
         """Of the lead, by the jackknife."""
         rests = [[mean_iou(counts[c].sum(0) - one) for one in counts[c]] for c in (choice, plain)]
         return float(np.subtract(rests[0], rests[1]).std() * np.sqrt(len(counts[plain]) - 1))
 
-    proven = [c for c in counts if lead(c, plain) > max(2 * standard_error(c), _WORTH_MIOU)]
+    proven = [c for c in counts if lead(c) > max(2 * standard_error(c), _WORTH_MIOU)]
     fewer = [c for c in counts if len(c.experts) < len(experts)]
-    return max([plain, *proven, *fewer], key=lambda choice: lead(choice, plain))
+    return max([plain, *proven, *fewer], key=lead)
