@@ -19,8 +19,9 @@ HAS_GPU := $(shell nvidia-smi -L >/dev/null 2>&1 && echo yes)
 demo: $(READY) $(if $(HAS_GPU),.venv/extra-torch)
 	$(BIN)/seg-fusion demo $(ARGS)
 
+# Two files at a time, on a thread each. Every test has a ROS domain of its own.
 test: .venv/extra-test .venv/extra-torch
-	$(BIN)/python -m pytest $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
 
 lint: .venv/extra-lint .venv/extra-test .venv/extra-torch
 	$(BIN)/ruff check .

@@ -6,6 +6,7 @@ PACKAGE = "seg_fusion_ros"
 SHARED = {
     "launch": "*.launch.py",
     "config": "*.*",
+    "config/recipes": "*.yaml",
     "config/rigs": "*.yaml",
     **{folder.rstrip("/"): "*.*" for folder in sorted(glob("models/*/"))},
 }
@@ -40,13 +41,21 @@ setup(
     ],
     extras_require={
         "ros": ["ros-rclpy[fastrtps]", "ros-diagnostic-msgs", "ros-sensor-msgs", "ros-std-msgs"],
-        "torch": ["onnx>=1.17", "onnxscript>=0.5", "timm>=1.0", "torch>=2.9"],
+        "torch": [
+            "matplotlib>=3.6",
+            "onnx>=1.17",
+            "onnxscript>=0.5",
+            "safetensors>=0.4",
+            "timm>=1.0",
+            "torch>=2.9",
+        ],
         "test": [
             "colcon-ros",
             "hypothesis",
             "onnx>=1.17",
             "psutil",
             "pytest>=8",
+            "pytest-xdist",
             "setuptools>=70.1",
         ],
         "lint": ["import-linter", "mypy", "ruff", "types-PyYAML"],

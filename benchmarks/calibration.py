@@ -13,11 +13,12 @@ from seg_fusion_ros.evaluation.destination import RIG_FILE, Destination
 from seg_fusion_ros.evaluation.run import open_run
 from seg_fusion_ros.experts.card import CARD_FILE, WEIGHTS_FILE, read_card
 from seg_fusion_ros.files import write_yaml
-from seg_fusion_ros.fusion.methods import METHOD_NAMES
+from seg_fusion_ros.fusion.methods import METHOD_NAMES, VARIANCE
 from seg_fusion_ros.resources import models_folder
 from seg_fusion_ros.rig import CameraEntry, ExpertEntry, Rig, load_rig
 
 _DRAWS = 5
+_METHODS = [name for name in METHOD_NAMES if name != VARIANCE]
 _FOREIGN = {"indoor": "indoor_rgb", "street": "sim_thermal"}
 """A network that never saw what it will be given: depth for the one, real streets for the other."""
 
@@ -33,11 +34,9 @@ def by_frames(rig_name: str, dataset: Path) -> dict[str, Any]:
                 chosen = sorted(random.choice(len(labelled), count, replace=False))
                 Destination(rig, Path(folder)).store(evidence.fit([labelled[i] for i in chosen]))
                 calibrated = load_rig(Path(folder, RIG_FILE))
-                results.append(
-                    evaluate(calibrated, str(dataset / "test"), (), METHOD_NAMES).results
-                )
+                results.append(evaluate(calibrated, str(dataset / "test"), (), _METHODS).results)
             figures[str(count)] = {
-                **{name: _spread([r[name].miou for r in results]) for name in METHOD_NAMES},
+                **{name: _spread([r[name].miou for r in results]) for name in _METHODS},
                 "auto ece": _spread([r["auto"].ece or 0.0 for r in results]),
             }
     return figures
@@ -54,7 +53,7 @@ def with_useless_expert(rig_name: str, dataset: Path) -> dict[str, Any]:
         card = rig.card_of(second).model_copy(update={"weights": weights, "calibration": None})
         write_yaml(folder / "useless" / CARD_FILE, card)
         shutil.copy(foreign / WEIGHTS_FILE, folder / "useless")
-        camera = CameraEntry(topic="/useless/image", modality=rig.camera_of(second).modality)
+        camera = CameraEntry(topic="/useless/image", modality=rig.cameras_of(second)[0].modality)
         trials = {
             f"{first} + useless": ([first], []),
             f"{first} + {second} + useless": ([first, second], []),
@@ -70,10 +69,10 @@ def with_useless_expert(rig_name: str, dataset: Path) -> dict[str, Any]:
             with open_run(wider, str(dataset / "val"), calibrating) as run:
                 Destination(wider, folder / "out").store(Evidence(run).fit(run.survey.labelled))
             report = evaluate(
-                load_rig(folder / "out" / RIG_FILE), str(dataset / "test"), (), METHOD_NAMES
+                load_rig(folder / "out" / RIG_FILE), str(dataset / "test"), (), _METHODS
             )
             figures[title] = {name: result.miou for name, result in report.results.items()}
-    without = evaluate(rig, str(dataset / "test"), (), METHOD_NAMES).results
+    without = evaluate(rig, str(dataset / "test"), (), _METHODS).results
     return {"without": {name: result.miou for name, result in without.items()}, **figures}
 
 

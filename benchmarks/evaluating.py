@@ -16,6 +16,8 @@ def evaluate(
     rig: Rig, source: str, faults: Sequence[str] = (), methods: Sequence[str] = ("auto",)
 ) -> Report:
     """Of each expert and just these methods."""
-    chosen = [c for c in contenders(rig.expert_names) if c.kind == "expert" or c.name in methods]
+    chosen = [
+        c for c in contenders(rig, rig.expert_names) if c.kind == "expert" or c.name in methods
+    ]
     with open_run(rig, source) as run:
         return summarise(Comparison(run, Trial(chosen, parse_faults(faults, rig)), io.StringIO()))

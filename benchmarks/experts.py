@@ -53,7 +53,7 @@ def _works(expert: Expert, frame: ImageFields) -> tuple[Work, Work]:
 
     def whole() -> object:
         flicker(frame)
-        _, tensor = lookout.answer(decode(frame, spec.modality), 0, expert.infer)
+        _, tensor = lookout.answer([decode(frame, spec.modality)], 0, expert.infer)
         assert tensor is not None
         return tensor
 

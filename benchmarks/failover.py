@@ -155,7 +155,7 @@ class _Trial:
         self._whole.append(named == ",".join(sorted(self._experts)))
 
     def _shoot(self) -> None:
-        frames, cameras = camera_messages(), map(self._plan.rig.camera_of, self._experts)
+        frames, cameras = camera_messages(), self._plan.rig.cameras_for(self._experts)
         outlets = {
             expert: (self._node.create_publisher(Image, c.topic, qos.FRAMES), frames[c.modality])
             for expert, c in zip(self._experts, cameras, strict=True)

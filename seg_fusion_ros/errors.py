@@ -1,5 +1,9 @@
 """The errors that users can cause. Each message names the place, the cause and the cure."""
 
+from collections.abc import Sequence
+
+_LINES_SHOWN = 20
+
 EXIT_BAD_INPUT = 2
 """The exit status after one of these errors. Starting the process again would not help."""
 
@@ -18,3 +22,9 @@ class MessageError(SegFusionError):
 
 class SetupError(SegFusionError):
     """A device, library or process that was asked for and is not there."""
+
+
+def listed(problems: Sequence[str]) -> str:
+    """One to a line, so that a user can mend them all in one go."""
+    more = len(problems) - _LINES_SHOWN
+    return "\n".join([*problems[:_LINES_SHOWN], *([f"and {more} more"] if more > 0 else [])])

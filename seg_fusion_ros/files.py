@@ -56,6 +56,14 @@ def read_yaml(path: Path, model: type[Model]) -> Model:
         raise FileError(f"{path}: is not valid YAML: {' '.join(str(error).split())}") from error
 
 
+def yaml_value(text: str) -> Any:
+    """A value typed on a command line, read as it would be in a file. Raises ValueError."""
+    try:
+        return yaml.load(text, _TextLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise ValueError(f"{text!r:.80} is not valid YAML") from error
+
+
 def write_yaml(path: Path, record: BaseModel, with_defaults: bool = True) -> None:
     content = record.model_dump(mode="json", exclude_none=True, exclude_unset=not with_defaults)
     text = yaml.safe_dump(content, sort_keys=False, default_flow_style=None, width=200)

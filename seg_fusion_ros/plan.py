@@ -55,6 +55,7 @@ class Plan:
         self.rig.classes()
         self.rig.joint_calibration()
         _check_device(self.rig.file.fusion.device)
+        self.rig.check_method()
         return self._node("fusion", FUSION_NODE, {}, essential=True)
 
     def expert(self, name: str) -> Process:

@@ -21,5 +21,9 @@ def rigs_folder() -> Path:
     return share_folder() / "config" / "rigs"
 
 
+def recipes_folder() -> Path:
+    return share_folder() / "config" / "recipes"
+
+
 def models_folder() -> Path:
     return share_folder() / "models"

@@ -1,6 +1,7 @@
 """The rig file: cameras, the experts that read them, and the fusion settings."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,11 +11,11 @@ from pydantic import Field, ValidationError, model_validator
 
 from seg_fusion_ros.devices import Device
 from seg_fusion_ros.errors import FileError, SetupError
-from seg_fusion_ros.experts.card import CARD_FILE, Card, read_card
+from seg_fusion_ros.experts.card import CARD_FILE, MAX_INPUTS, Card, read_card
 from seg_fusion_ros.experts.classes import ClassNames, SemanticClass, with_colors
 from seg_fusion_ros.files import read_yaml, typed_path
 from seg_fusion_ros.fusion.joint import JointCalibration
-from seg_fusion_ros.fusion.methods import METHOD_NAMES
+from seg_fusion_ros.fusion.methods import METHOD_NAMES, SUPPLY_VARIANCE, VARIANCE
 from seg_fusion_ros.fusion.rule import MAX_EXPERTS
 from seg_fusion_ros.fusion.settings import FusionSettings
 from seg_fusion_ros.names import Name, Topic, camera_info_beside
@@ -37,8 +38,8 @@ class CameraEntry(Schema):
 class ExpertEntry(Schema):
     model: Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00]*$")]
     """A folder, relative to the rig file, or the name of a shipped model."""
-    cameras: Annotated[tuple[Name, ...], Field(min_length=1, max_length=1)] | None = None
-    """Needed unless the expert is named after its camera."""
+    cameras: Annotated[tuple[Name, ...], Field(min_length=1, max_length=MAX_INPUTS)] | None = None
+    """Needed unless the expert is named after its camera. One per input of its card."""
     device: Annotated[Device, AnyCase] | None = None
     threads: Annotated[int, Field(ge=1, le=64)] = 1
     tolerate: tuple[Annotated[Blindness, AnyCase], ...] = ()
@@ -58,6 +59,8 @@ class RigFile(Schema):
             if camera.modality is None and name.lower() not in MODALITIES:
                 raise ValueError(f"cameras.{name}.modality: set it to {' or '.join(MODALITIES)}")
         for name, expert in self.experts.items():
+            if expert.cameras and len(set(expert.cameras)) < len(expert.cameras):
+                raise ValueError(f"experts.{name}.cameras: lists a camera twice")
             for wanted in expert.cameras or (name,):
                 if wanted not in self.cameras:
                     raise ValueError(
@@ -118,8 +121,17 @@ class Rig:
             for name, entry in self.file.cameras.items()
         }
 
-    def camera_of(self, expert: str) -> Camera:
-        return self.cameras[(self._entry(expert).cameras or (expert,))[0]]
+    def cameras_of(self, expert: str) -> list[Camera]:
+        """In the order of the card's inputs, however the rig lists them."""
+        cameras = [self.cameras[name] for name in self._entry(expert).cameras or (expert,)]
+        if len(cameras) > 1:
+            with suppress(FileError, ValueError):  # A fusion host may lack the card.
+                reads = [spec.modality for spec in read_card(self.folder_of(expert)).inputs]
+                return sorted(cameras, key=lambda camera: reads.index(camera.modality))
+        return cameras
+
+    def cameras_for(self, experts: Iterable[str]) -> list[Camera]:
+        return list(dict.fromkeys(c for expert in experts for c in self.cameras_of(expert)))
 
     def device_of(self, expert: str) -> Device:
         return self._entry(expert).device or self.file.fusion.device
@@ -137,11 +149,12 @@ class Rig:
         )
 
     def card_of(self, expert: str) -> Card:
-        card, camera = read_card(self.folder_of(expert)), self.camera_of(expert)
-        if (reads := [spec.modality for spec in card.inputs]) != [camera.modality]:
+        card, cameras = read_card(self.folder_of(expert)), self.cameras_of(expert)
+        if (reads := [spec.modality for spec in card.inputs]) != [c.modality for c in cameras]:
+            given = " and ".join(f"the camera '{c.name}' gives {c.modality}" for c in cameras)
             raise FileError(
-                f"{self.path}: experts.{expert}.model: reads {' and '.join(reads)}, but the camera "
-                f"'{camera.name}' gives {camera.modality}; change the model or the camera"
+                f"{self.path}: experts.{expert}.model: reads {' and '.join(reads)}, but {given}; "
+                f"change the model, or experts.{expert}.cameras"
             )
         return card
 
@@ -157,6 +170,17 @@ class Rig:
 
     def class_names(self) -> tuple[str, ...]:
         return tuple(entry.name for entry in self.classes())
+
+    def check_method(self) -> None:
+        """Refuse `variance` if no expert could supply it. Cards on other hosts may."""
+        if self.file.fusion.method != VARIANCE:
+            return
+        try:
+            cards = [self.card_of(name) for name in self.expert_names]
+        except FileError:
+            return
+        if not any(card.dropout for card in cards):
+            raise SetupError(f"{self.path}: no expert of this rig {SUPPLY_VARIANCE}")
 
     @property
     def joint_path(self) -> Path:

@@ -31,7 +31,7 @@ def test_a_rig_fills_in_what_names_imply(tmp_path):
     rig = load(tmp_path, RIG)
     assert rig.expert_names == ["night", "rgb"]
     assert [entry.name for entry in rig.classes()] == ["no", "on", "010"]
-    camera = rig.camera_of("rgb")
+    camera = rig.cameras_of("rgb")[0]
     assert (camera.modality, camera.topic) == ("rgb", "/front/image")
     assert camera.info_topic == "/front/camera_info"
     assert rig.card_of("night").inputs[0].modality == "thermal"
@@ -80,13 +80,13 @@ def test_a_wrong_rig_gives_the_file_the_key_and_the_cure(tmp_path, old, new, mes
 def test_any_edit_gives_a_rig_or_our_error(tmp_path, start, length, typed):
     with contextlib.suppress(FileError):
         rig = load(tmp_path, RIG[:start] + typed + RIG[start + length :])
-        assert all(rig.camera_of(name).topic.startswith("/") for name in rig.expert_names)
+        assert all(rig.cameras_of(name)[0].topic.startswith("/") for name in rig.expert_names)
 
 
 def test_overrides_replace_the_rigs_settings(tmp_path):
     rig = load(tmp_path, RIG, method="average", thermal_topic="/flir/_42/raw")
     assert rig.file.fusion.method == "average"
-    assert rig.camera_of("night").info_topic == "/flir/_42/camera_info"
+    assert rig.cameras_of("night")[0].info_topic == "/flir/_42/camera_info"
     with pytest.raises(SetupError, match=r"depth_topic: the rig .* has 0 depth cameras"):
         load(tmp_path, RIG, depth_topic="/d")
     with pytest.raises(SetupError, match=r"fusion\.device: .*'auto', 'cpu' or 'cuda'"):

@@ -90,7 +90,8 @@ calibration:
     dirichlet:
       temperature: 4.8771
       bias: [1.3398, -1.277, 0.4979, 0.1437, 1.8077, 0.3344, -0.2392, -0.9749, -0.2048, -0.3448, -1.9008, 0.9822, -0.1642]
-  picture_limits: {min_contrast: 1.0, max_saturated: 0.9, max_noise: 2.0, min_sharpness: 0.07}
+  picture_limits:
+  - {min_contrast: 1.0, max_saturated: 0.9, max_noise: 2.0, min_sharpness: 0.07}
   fingerprints: [004b2f3f9e67, 04d7d8eea5b4, 069a664ccad2, 097e6adf7820, 0cf93ca86d1a, 1878796f7b41, 1dd7a54c048b, 1ee966d14151, 2196264909fd, 2196d166da83, 25694399e78f, 26b49d936fab, 2aa6c8b6fe81, 2b0e86900c03,
     2b9b827af528, 32af443fbbb0, 34eed1fd3ad3, 36c2650e9f64, 3729d8467c13, 373cf78e0862, 3d96219aa924, 44d5d7f749f2, 47e91ea97fcb, 5168347c5b27, 53865f75c8f3, 5490aa7317fb, 57475a534765, 5764b221c673, 5a0e15fcc995,
     615c5eb59e1f, '620079468246', 642eef21ec41, 6620ae7bfb25, 67e52cfc00f7, 6914c139fb6a, 6f436e9cf9c8, 70c048261b56, 7515083d6468, 769c1ad85a8f, 7736ffdb129a, 7799d9e857c7, 77b54454e358, 77c4fc1d9450,

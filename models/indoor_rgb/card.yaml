@@ -89,7 +89,8 @@ calibration:
     dirichlet:
       temperature: 3.0362
       bias: [0.7455, -0.6427, 0.4482, -0.367, 0.8141, 0.0587, -0.3579, 0.0051, -0.8002, -0.0652, -0.3281, 0.4689, 0.0207]
-  picture_limits: {min_contrast: 1.0, max_saturated: 0.9, max_noise: 2.0, min_sharpness: 0.07}
+  picture_limits:
+  - {min_contrast: 1.0, max_saturated: 0.9, max_noise: 2.0, min_sharpness: 0.07}
   fingerprints: [0076bb8b4635, 019c69036bf0, 01df09711a4f, 07979549457a, 0a3f886d042d, 1369c2dc0686, 164d0efe57d0, 185cc338d8b2, 1d6a407f0397, 1de6a83cab4e, 1e206ea168ec, 202688ed6ece, 294290b468f1, 29b4e0075c80,
     2acd4e1c9647, 2c495df289f2, 2ea34e2030e3, 2f21a1249a35, 2ffc90e804b6, 31aa6d6e5246, 357bc6d83446, 35db2d8a2064, 365171a558e3, 370b1e6f622b, 37c083659a52, 398a7127c73b, 3d926e6a5de2, 3f96bae79039, 3faf8c79683f,
     414bfec833ac, 442124a3ff88, 49dd2dc844ad, 49ef063ed2a2, 4a4d22a8a163, 4b07ac4e881d, 4b0e64da6af4, 4c084dea6572, 4e871c22bd33, 51144ef1b6c5, 51bc86129e86, 5771c32be1fa, 58e1bdb0b88a, 5b0a6f5e12fd, 5b2bba1ab403,

@@ -74,7 +74,8 @@ calibration:
     dirichlet:
       temperature: 1.6397
       bias: [-0.7233, 0.2976, 0.241, 0.2193, 0.3022, 0.0084, -0.1064, 0.407, -0.6459]
-  picture_limits: {min_contrast: 1.0, max_saturated: 0.9, max_noise: 2.0, min_sharpness: 0.07}
+  picture_limits:
+  - {min_contrast: 1.0, max_saturated: 0.9, max_noise: 2.0, min_sharpness: 0.07}
   fingerprints: [04b43b114925, 08dd1765121b, 0d0efad8e91c, 0eb9c110c20c, 0fb9994fa34a, 0ff3432dd235, 1060a9704615, 125f9788c5ac, 13af3eb09bdf, 14bc3b4ad824, 14f5b69dc6d8, 174f209ef751, 23b3b0fa3a8e, 29b089603856,
     309b8e1b1ef5, 31d91264a26e, 31f829faf6b6, 36d92034caa0, 37655f9a6165, 3a5d906b694f, 3c1a71fd459d, 3db97d4586b3, 405e35baa6dc, 4180bfdae548, 42731814fba0, 4ee6c90c0c4b, 523fdab6c9ac, 56b92862992d, 57de8aea4633,
     5998e4b897fd, 5a7072d6acf6, 5bbb4a4e92e8, 5c662ccb411e, '635355102708', 64e4bf2d9e43, 678eab3d47df, 694be0dedbe6, 6d738ad7bb00, 70cabf3e6659, 73224900df25, 7796945abe14, 809a0abc0406, 82ccb430bcfe,

@@ -73,7 +73,8 @@ calibration:
     dirichlet:
       temperature: 2.7522
       bias: [0.7378, 0.3067, 0.7104, -0.223, 0.2386, -1.1305, 0.1856, -0.8414, 0.0158]
-  picture_limits: {min_contrast: 1.0, max_saturated: 0.9, max_noise: 2.0, min_sharpness: 0.07}
+  picture_limits:
+  - {min_contrast: 1.0, max_saturated: 0.9, max_noise: 2.0, min_sharpness: 0.07}
   fingerprints: [01dd50208f30, 01e39f19040a, 0ec07333eb8f, 105c90e72dae, 10acd6eb9ab9, 1402523d8efc, 140394966f1f, 1819df6f103d, 18e1e742dc60, 1e07e316fd49, 1e3f0da337f4, 1e7cd453884c, 1eae1816e324, 23a28bf5c378,
     23b7026bfbf3, 28bc58f4ea9f, 296ecda6fec2, 2a373b5b7079, 2a86d37a7b72, 2c16e7392a89, 2d7a23758459, 2e737982d154, 328d6a61b134, 355916fd1dd4, 36a2ccf084e9, 3bcf67223b37, 3eba57161569, 40aa2bc47390, 416f0f30d0bb,
     426b65218df1, 4537b12a3bb6, 4b01f751a201, 4b728b9faa9b, 4bac27032bc5, 4db5c4400551, 520e79ccca44, 576a1d191663, 57fb874ca083, 5982bd64ae38, 5f0dbf1651d8, 6375634cdca1, 63fc6abbde73, 671c6eadde26, 67d357551a26,

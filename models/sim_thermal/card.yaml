@@ -71,7 +71,8 @@ calibration:
     dirichlet:
       temperature: 1.1753
       bias: [0.0475, -0.1337, -0.0675, 0.1266, 0.0014, 0.1619, -0.0224, 0.2787, -0.3924]
-  picture_limits: {min_contrast: 1.0, max_saturated: 0.9, max_noise: 2.0, min_sharpness: 0.07}
+  picture_limits:
+  - {min_contrast: 1.0, max_saturated: 0.9, max_noise: 2.0, min_sharpness: 0.07}
   fingerprints: [035f4f34c6a2, 0cf6b19ad6e4, 0f2c8308052a, 0ffc860586bc, 105b75e6a4c4, 12c9bfc53e18, 13517163ccdb, 1517179637c8, 16651a838872, 17d5624cb459, 1e3d4dcf393c, 219ceb7c86e4, 2201d58690f5, 2276fe456b14,
     297892cebb0c, 2c3ceadea1f2, 2db8d306c7e3, 2f909203b1a7, 2fcc3fe75381, 3144de723d49, 32b434cddae4, 32ba61453ec9, 3501129464b5, 3cce65356197, 426fa8c11cdc, 43a852a44859, 45206de54d18, 45cdb43abcea, 463e6ec68bc1,
     4800956031ee, 4ad4537b0548, 4c869f759e8a, 4f906246c401, 5600e806a69d, 56a5e936f360, 585fb5d99f05, 58d9393a7745, 5b10a7b9d71c, 5e0ce65551a0, 5fb7841ff186, 6013554d88ab, 609da94e5e83, 64a1950f2c20, 675d66a24a72,

@@ -73,7 +73,8 @@ calibration:
     dirichlet:
       temperature: 37.979
       bias: [0.6515, 0.9655, -0.3835, 0.2031, -1.5598, -0.0403, 0.0, 0.6155, -0.452]
-  picture_limits: {min_contrast: 1.0, max_saturated: 0.9, max_noise: 2.0, min_sharpness: 0.07}
+  picture_limits:
+  - {min_contrast: 1.0, max_saturated: 0.9, max_noise: 2.0, min_sharpness: 0.07}
   fingerprints: [0a3850106ba5, 0ccdba0e6acf, 0edeed707179, 1524d1a9496f, 1b8036f56084, 20c917b81300, 2a2d1704e394, 2fe3388dbcb7, 3020b522423a, 341492d07386, 41889270a328, 5a7620855c58, 5b5be14e803a, 6bbb5541a54d,
     72802ebca711, 7bd98929fedf, 7c3fc92f6f1f, 7fb862745689, 80e14dc4a3cc, 8b3ee139c7c5, 8bfbc08cfe85, 90a0874d2aff, 96c04745596a, 983d37554e4b, b0f4f45f7252, b16547fc38c7, b90c29c808cd, bf8482769be0, c30c943a83eb,
     c6c07a4f8856, cbe0e407f6fc, cec7d381e043, cf857088c605, d1769fb090d9, d79b8e36dd2b, d90c41d873d3, e03391eb586b, e9979420f224, f1a5602947f8, f1f3a63e7715]

@@ -71,7 +71,8 @@ calibration:
     dirichlet:
       temperature: 4.2836
       bias: [2.3981, 0.7689, 0.7744, 0.0045, -0.9954, -0.4648, 0.0, -1.1409, -1.345]
-  picture_limits: {min_contrast: 1.0, max_saturated: 0.9, max_noise: 2.0, min_sharpness: 0.07}
+  picture_limits:
+  - {min_contrast: 1.0, max_saturated: 0.9, max_noise: 2.0, min_sharpness: 0.07}
   fingerprints: [158a541293b3, 2284ca4b4644, 384112803a8b, 3b52c35b99b2, 48eab20bed24, 4f590b58d66a, 50121fecbf48, 504f16b376df, 6305779f3930, 634722bef1bf, 661c0ae6b09a, 6e53d49da979, 71f4c2b87305, 74198d6df084,
     76a998ceb3f9, 7d5bc9a26417, 81d789c79243, 820a65574b4d, 8443399adebb, 897cb7121918, 8c11515af9eb, a07aefbf7fe1, a4248dbbaa7c, a80989171912, a90cbf5c95bb, b093893b10b0, b0e2068ff0a0, b7285ec7ca86, ba06ef793b68,
     ba89cd3df7b5, c164839517d0, d0bd819b7d0e, dfc606a5ccc9, efff3f1fbb8d, f32d1dada87e, f3e814453a34, f7fed65f9bc0, fae961c2cec4, fb5dceaea409, fc7182a8527b]

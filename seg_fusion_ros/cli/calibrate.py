@@ -85,7 +85,11 @@ def calibrate(
 def _experts_with_frames(rig: Rig, source: str) -> list[str]:
     """None means all: opening the source then names what is missing."""
     present = [] if is_bag(source) else modalities_in(source)
-    names = [name for name in rig.expert_names if rig.camera_of(name).modality in present]
+    names = [
+        name
+        for name in rig.expert_names
+        if all(camera.modality in present for camera in rig.cameras_of(name))
+    ]
     for name in rig.expert_names:
         if names and name not in names:
             console.print(f"{name}: left as it is; the source has no frames of its camera")
@@ -105,7 +109,8 @@ def _describe(name: str, card: Card, labelled: int) -> None:
         )
     if scarce := card.scarce_classes():
         console.print(f"{name}: few labelled pixels of {scarce}; add frames with them")
-    if loose := [f"{k} {v:g}" for k, v in made.picture_limits if v != getattr(PictureLimits(), k)]:
+    limits = (pair for own in made.picture_limits for pair in own)
+    if loose := [f"{k} {v:g}" for k, v in limits if v != getattr(PictureLimits(), k)]:
         console.print(
             f"{name}: its pictures are near blind, so limits are loosened: {', '.join(loose)}"
         )

@@ -54,7 +54,7 @@ def evaluate(
     loaded = load_rig(rig)
     names = loaded.in_order(names_in(experts))
     faults = parse_faults(fault or [], loaded, names)
-    trial = Trial(contenders(names, method or []), faults, folds, latency_ms / 1000)
+    trial = Trial(contenders(loaded, names, method or []), faults, folds, latency_ms / 1000)
     figures, table, page = out / "report.json", out / "frames.csv", out / "report.html"
     refuse_writing_into_a_bag(out, source)
     claim_outputs([figures, table, page], force)

@@ -25,11 +25,15 @@ for command in (demo, run, play, pack, train, calibrate, evaluate):
 
 
 def main() -> None:
+    run_reporting_errors(app, "seg-fusion")
+
+
+def run_reporting_errors(program: typer.Typer, name: str) -> None:
     # Unwind as for Ctrl-C, so that nodes are stopped and half-written files are removed.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     try:
-        app(prog_name="seg-fusion")
+        program(prog_name=name)
     except (SegFusionError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(EXIT_BAD_INPUT)

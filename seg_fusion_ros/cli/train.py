@@ -1,67 +1,102 @@
 """seg-fusion train"""
 
-import re
 import shlex
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, get_args
 
 import typer
 
-from seg_fusion_ros.cli.options import Force
+from seg_fusion_ros.cli.options import Force, names_in
 from seg_fusion_ros.cli.terminal import console, progress_bar
-from seg_fusion_ros.errors import SetupError
-from seg_fusion_ros.experts.card import CARD_FILE, WEIGHTS_FILE, Provenance
-from seg_fusion_ros.files import claim_outputs
-from seg_fusion_ros.sensors.picture import MODALITIES, Size
+from seg_fusion_ros.devices import Device
+from seg_fusion_ros.errors import FileError, SetupError
+from seg_fusion_ros.experts.card import Card, Provenance, read_card
+from seg_fusion_ros.sensors.picture import MODALITIES, Modality
+
+_FROM_RECIPE = "Default: the recipe's."
 
 
 def train(
-    dataset: Annotated[str, typer.Argument(help="A data set folder with train and val, or sim.")],
-    modality: Annotated[str, typer.Option(help="rgb, depth or thermal.")],
+    dataset: Annotated[
+        str, typer.Argument(help="A data set of ours, MFNet, Cityscapes, SYNTHIA, or sim.")
+    ],
+    modality: Annotated[str, typer.Option(help="rgb, depth or thermal, or two: rgb,thermal.")],
     out: Annotated[Path, typer.Option(help="The expert folder to write.")],
-    network: Annotated[str, typer.Option(help="The architecture.")] = "light",
-    steps: Annotated[int, typer.Option(min=1, help="Batches of eight frames.")] = 2000,
-    backbone: Annotated[str, typer.Option(help="A timm model.")] = "mobilenetv3_large_100.ra_in1k",
-    pretrained: Annotated[bool, typer.Option(help="Start from the backbone's weights.")] = True,
-    size: Annotated[str, typer.Option(help="The network's input, WIDTHxHEIGHT.")] = "256x192",
-    seed: Annotated[int, typer.Option(min=0, max=2**32, help="For weights and augmentation.")] = 0,
+    network: Annotated[
+        str | None, typer.Option(help="light (the default), fcn, adapnet, fusefcn or abmdrnet.")
+    ] = None,
+    recipe: Annotated[
+        str | None, typer.Option(help="A YAML file with changes to the network's recipe.")
+    ] = None,
+    changes: Annotated[
+        list[str] | None,
+        typer.Option("--set", help="Change the recipe, as in optimiser.rate=0.001. Repeatable."),
+    ] = None,
+    steps: Annotated[int | None, typer.Option(help=f"Batches in all. {_FROM_RECIPE}")] = None,
+    batch: Annotated[int | None, typer.Option(help=f"Frames per step. {_FROM_RECIPE}")] = None,
+    size: Annotated[str | None, typer.Option(help=f"WIDTHxHEIGHT. {_FROM_RECIPE}")] = None,
+    backbone: Annotated[str | None, typer.Option(help=f"A timm model. {_FROM_RECIPE}")] = None,
+    pretrained: Annotated[
+        bool | None, typer.Option(help="Start from the backbone's weights, as by default.")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(help="For weights, order and augmentation.")] = None,
+    device: Annotated[str, typer.Option(help="auto, cpu or cuda.")] = "auto",
     credit: Annotated[str | None, typer.Option(help="Who made the data, for the card.")] = None,
     force: Force = False,
 ) -> None:
-    """Train an expert for one camera, and export it as ONNX with a card."""
-    chosen = next((known for known in MODALITIES if known == modality.lower()), None)
-    if chosen is None:
-        raise SetupError(f"--modality: '{modality}' is not one of {', '.join(MODALITIES)}")
-    input_size = _parse_size(size)
-    claim_outputs([out / CARD_FILE, out / WEIGHTS_FILE], force)
+    """Train, export and calibrate an expert. Repeat the command to resume after a kill."""
+    modalities = _modalities(modality)
+    if not (chosen := next((d for d in get_args(Device) if d == device.lower()), None)):
+        raise SetupError(f"--device: '{device}' is not one of {', '.join(get_args(Device))}")
     try:
-        from seg_fusion_ros.training.recipe import Recipe, train_expert
-        from seg_fusion_ros.training.trainer import Progress
+        from seg_fusion_ros.training.expert import Order, Terminal, train_expert
+        from seg_fusion_ros.training.recipe import load_recipe
     except ImportError as error:
         raise SetupError(f"training needs the torch extra ({error}); install it") from error
 
+    flags = {"steps": steps, "batch": batch, "size": size, "seed": seed}
+    flags |= {"backbone": backbone, "pretrained": pretrained}
+    given = {key: value for key, value in flags.items() if value is not None}
+    loaded = load_recipe(network, recipe, changes or [], given)
+
     name = Path(dataset).resolve().name  # Cards travel, so they hold no local path.
-    command = ["seg-fusion", "train", name, "--modality", chosen, "--network", network]
-    command += ["--backbone", backbone, *([] if pretrained else ["--no-pretrained"])]
-    command += ["--size", size, "--steps", str(steps), "--seed", str(seed), "--out", out.name]
+    command = ["seg-fusion", "train", name, "--modality", ",".join(modalities)]
+    command += ["--network", loaded.network, *(["--recipe", Path(recipe).name] if recipe else [])]
+    command += [word for change in changes or [] for word in ("--set", change)]
+    for key, value in given.items():
+        flag = f"--no-{key}" if value is False else f"--{key}"
+        command += [flag] if isinstance(value, bool) else [flag, str(value)]
     provenance = Provenance(
-        network=network, backbone=backbone, dataset=name, credit=credit, command=shlex.join(command)
+        network=loaded.network,
+        backbone=loaded.backbone,
+        dataset=name,
+        credit=credit,
+        command=shlex.join([*command, "--out", out.name]),
     )
-    recipe = Recipe(chosen, network, backbone, pretrained, input_size, steps, seed)
-    with progress_bar("training", steps) as advance:
-
-        def report(progress: Progress) -> None:
-            advance()
-            if progress.val_miou is not None:
-                scores = f"loss {progress.loss:.2f}, val mIoU {progress.val_miou:.1f}"
-                console.print(f"step {progress.step}: {scores}")
-
-        train_expert(dataset, recipe, provenance, out, report)
-    console.print(f"Wrote {out}. Name it as a model in a rig, then run seg-fusion calibrate.")
+    order = Order(dataset, modalities, loaded, provenance, out, chosen, force)
+    train_expert(
+        order, partial(_calibrated, f"{dataset}/val"), Terminal(console.print, progress_bar)
+    )
 
 
-def _parse_size(text: str) -> Size:
-    match = re.fullmatch(r"([0-9]{2,4})x([0-9]{2,4})", text.lower())
-    if match is None or not all(32 <= int(side) <= 2048 for side in match.groups()):
-        raise SetupError(f"--size: '{text}' is not WIDTHxHEIGHT with sides of 32 to 2048")
-    return int(match[1]), int(match[2])
+def _modalities(text: str) -> list[Modality]:
+    names = names_in(text.lower())
+    if not names or not set(names) <= set(MODALITIES) or len(set(names)) < len(names):
+        raise SetupError(
+            f"--modality: '{text}' is not one of {', '.join(MODALITIES)}, or two different ones"
+        )
+    return [MODALITIES[MODALITIES.index(name)] for name in names]
+
+
+def _calibrated(source: str, folder: Path) -> Card:
+    """Hours of training must not be lost over frames that cannot calibrate."""
+    from seg_fusion_ros.evaluation.solo import calibrate_alone  # Imports SciPy and ONNX Runtime.
+
+    try:
+        card = calibrate_alone(folder, source, progress_bar)
+    except FileError as error:
+        console.print(f"Not calibrated: {error}. Then run seg-fusion calibrate.")
+        return read_card(folder)
+    console.print(f"Calibrated on {source}.")
+    return card

@@ -31,8 +31,9 @@ _FAULT = re.compile(
 class Fault:
     """Times are seconds from the source's first picture."""
 
-    expert: str
-    camera: Camera
+    target: str
+    """An expert, or a camera."""
+    cameras: tuple[Camera, ...]
     kind: str
     severity: float = 1.0
     start_s: float = 0.0
@@ -42,10 +43,13 @@ class Fault:
         severity = f"={_decimal(self.severity)}" if self.severity < 1 else ""
         end = f"-{_decimal(self.end_s)}" if self.end_s < math.inf else ""
         window = f"@{_decimal(self.start_s)}{end}" if self.start_s or end else ""
-        return f"{self.expert}:{self.kind}{severity}{window}"
+        return f"{self.target}:{self.kind}{severity}{window}"
 
     def is_on(self, elapsed_s: float) -> bool:
         return self.start_s <= elapsed_s < self.end_s
+
+    def strikes(self, cameras: Iterable[Camera]) -> bool:
+        return any(camera in self.cameras for camera in cameras)
 
 
 def parse_faults(texts: Iterable[str], rig: Rig, experts: Sequence[str] = ()) -> list[Fault]:
@@ -59,11 +63,13 @@ def _parse(text: str, rig: Rig, experts: Sequence[str]) -> Fault:
 
     if not (match := _FAULT.fullmatch("".join(text.split()))):
         raise refuse(f"write it as {FORM}, such as rgb:noise@2-5")
-    expert, kind = match["expert"], match["kind"].lower()
-    if expert not in experts:
-        expert = next((name for name in experts if name.lower() == expert.lower()), "")
-    if not expert:
-        raise refuse(f"the experts are {', '.join(experts)}")
+    target, kind = match["expert"], match["kind"].lower()
+    targets = {name: tuple(rig.cameras_of(name)) for name in experts}
+    targets |= {c.name: (c,) for c in rig.cameras_for(experts) if c.name not in targets}
+    if target not in targets:
+        target = next((name for name in targets if name.lower() == target.lower()), "")
+    if not target:
+        raise refuse(f"the experts are {', '.join(experts)}; a camera's name serves too")
     if kind not in KINDS:
         raise refuse(f"the kinds are {', '.join(KINDS)}")
     severity, start_s = float(match["severity"] or 1), float(match["start"] or 0)
@@ -72,7 +78,7 @@ def _parse(text: str, rig: Rig, experts: Sequence[str]) -> Fault:
         raise refuse("a severity is above 0 and at most 1, and freeze has none")
     if end_s <= start_s:
         raise refuse("END must be after START; both are seconds from the first picture")
-    return Fault(expert, rig.camera_of(expert), kind, severity, start_s, end_s)
+    return Fault(target, targets[target], kind, severity, start_s, end_s)
 
 
 class Injector:
@@ -103,7 +109,8 @@ class Injector:
     def _strike(self, recorded: Recorded, elapsed_s: float) -> Recorded | None:
         image, time_ns = recorded.message, recorded.time_ns
         for fault in self.faults:
-            if fault.camera.topic != recorded.topic or not fault.is_on(elapsed_s):
+            camera = next((c for c in fault.cameras if c.topic == recorded.topic), None)
+            if camera is None or not fault.is_on(elapsed_s):
                 continue
             if fault.kind == "dropout":
                 if self._random.random() < fault.severity:
@@ -113,13 +120,13 @@ class Injector:
             elif fault.kind == "freeze":
                 image = replace(self._last.get(recorded.topic, image), header=image.header)
             else:
-                image = self._damaged(image, fault)
+                image = self._damaged(image, camera, fault)
         self._last[recorded.topic] = image
         return replace(recorded, time_ns=time_ns, message=image)
 
-    def _damaged(self, image: Any, fault: Fault) -> Any:
+    def _damaged(self, image: Any, camera: Camera, fault: Fault) -> Any:
         try:
-            picture = decode(image, fault.camera.modality)
+            picture = decode(image, camera.modality)
         except MessageError:
             return image  # Its expert reports it.
         picture = damaged(picture, fault.kind, fault.severity, self._random)

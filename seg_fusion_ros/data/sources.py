@@ -6,7 +6,7 @@ from pathlib import Path
 
 from seg_fusion_ros.data.bags.files import METADATA, holds_a_bag
 from seg_fusion_ros.data.bags.reading import open_bag
-from seg_fusion_ros.data.folder import FolderSplit, find_entry
+from seg_fusion_ros.data.layouts import modalities_at, open_folder
 from seg_fusion_ros.data.recording import Recording, SampleRecording
 from seg_fusion_ros.data.split import Split
 from seg_fusion_ros.errors import FileError
@@ -26,8 +26,7 @@ def is_simulated(source: str) -> bool:
 
 
 def modalities_in(source: str) -> list[Modality]:
-    folder = typed_path(source)
-    return [name for name in MODALITIES if is_simulated(source) or find_entry(folder, name)]
+    return list(MODALITIES) if is_simulated(source) else modalities_at(typed_path(source))
 
 
 def is_bag(source: str) -> bool:
@@ -69,7 +68,7 @@ def refuse_writing_into_a_bag(out: Path, source: str) -> None:
 
 def open_split(source: str, modalities: Sequence[Modality], labelled: bool) -> Split:
     if not is_simulated(source):
-        return FolderSplit(typed_path(source), modalities, labelled)
+        return open_folder(typed_path(source), modalities, labelled)
     from seg_fusion_ros.data.simulator import SPLITS, SimulatedSplit  # Imports numba.
 
     if (split := source.removeprefix(SIMULATOR).strip("/")) not in SPLITS:

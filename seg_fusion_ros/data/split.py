@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Protocol
 
 import numpy as np
@@ -32,6 +33,8 @@ class Split(Protocol):
 
     name: str
     classes: Sequence[SemanticClass]
+    unlabelled: Sequence[Path]
+    """The pictures that have no labels."""
 
     def __len__(self) -> int: ...
 

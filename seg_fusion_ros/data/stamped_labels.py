@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from seg_fusion_ros.data.folder import DATASET_FILE, DatasetFile, find_entry, images_in, read_labels
+from seg_fusion_ros.data.layouts.folder import DATASET_FILE, DatasetFile, read_labels
+from seg_fusion_ros.data.layouts.images import find_entry, images_in
 from seg_fusion_ros.errors import FileError
 from seg_fusion_ros.files import read_yaml
 

@@ -6,11 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from seg_fusion_ros.data.recording import IMAGE
 from seg_fusion_ros.errors import FileError, MessageError
 from seg_fusion_ros.evaluation.feed import Shot
 from seg_fusion_ros.evaluation.pairing import pairings
-from seg_fusion_ros.evaluation.progress import tracked
 from seg_fusion_ros.evaluation.run import Run
 from seg_fusion_ros.evaluation.survey import Moment
 from seg_fusion_ros.experts.calibration import Calibration, fingerprint_sample
@@ -21,8 +19,7 @@ from seg_fusion_ros.fusion.fitting.cells import Cells, CellSample
 from seg_fusion_ros.fusion.fitting.subsets import fit_subsets
 from seg_fusion_ros.fusion.fitting.verification import Frame, verified
 from seg_fusion_ros.fusion.joint import JointCalibration, subsets_of
-from seg_fusion_ros.fusion.rulebook import Voter
-from seg_fusion_ros.sensors.decoding import decode, intrinsics_from_info
+from seg_fusion_ros.progress import tracked
 from seg_fusion_ros.sensors.health import LOOSEST, loosened
 from seg_fusion_ros.sensors.measures import Measures
 
@@ -51,7 +48,7 @@ class Evidence:
 
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._measures: dict[tuple[str, int], Measures] = {}
+        self._measures: dict[tuple[str, int], tuple[Measures, ...]] = {}
         """By expert and stamp, of the pictures whose tensors are on the shelf."""
         self._nearest: dict[tuple[str, int], Shot] = {}
         self._fused: dict[tuple[str, int], Shot] = {}
@@ -81,11 +78,12 @@ class Evidence:
             for index, tally in enumerate(tallies):
                 dirichlets.append(search_dirichlet(tally, cells.of([index])))
                 advance()
+            cameras = list(map(run.topics_of, names))
             if self._fused == self._nearest:
-                subsets = fit_subsets(names, cells, dirichlets, advance)
+                subsets = fit_subsets(names, cells, dirichlets, advance, cameras)
             else:
                 together = fit_subsets(
-                    names, self._count(moments, self._fused)[1], dirichlets, advance
+                    names, self._count(moments, self._fused)[1], dirichlets, advance, cameras
                 )
                 subsets = [
                     fit_subsets([name], cells.of([index]), [dirichlets[index]], lambda: None)[0]
@@ -95,6 +93,7 @@ class Evidence:
         cards = {}
         for name, tally, dirichlet, alone in zip(names, tallies, dirichlets, subsets, strict=False):
             network, seen = run.networks[name], self._seen(name, moments)
+            by_camera = zip(*(self._measures[name, shot.stamp_ns] for shot in seen), strict=True)
             calibration = Calibration(
                 weights_sha256=network.card.weights.sha256,
                 source=run.recording.name,
@@ -103,7 +102,7 @@ class Evidence:
                 dirichlet=dirichlet,
                 pool=alone.pool,
                 confidence=alone.confidence,
-                picture_limits=loosened([self._measures[name, shot.stamp_ns] for shot in seen]),
+                picture_limits=tuple(map(loosened, by_camera)),
                 fingerprints=fingerprint_sample(shot.fingerprint for shot in seen),
             ).in_order(np.argsort(network.order).tolist())
             cards[name] = network.card.model_copy(update={"calibration": calibration})
@@ -116,16 +115,13 @@ class Evidence:
             subsets=tuple(subsets),
             fingerprints=fingerprint_sample(s.fingerprint for s in self._seen(names[0], moments)),
         )
-        voters = {
-            name: Voter.of(name, card, run.networks[name].order) for name, card in cards.items()
-        }
         # At random, since every nth frame could fall in step with a slow camera.
         some = [
             moments[i]
             for i in np.random.default_rng(0).permutation(len(moments))[:_VERIFYING_FRAMES]
         ]
         return Calibrated(
-            cards, verified(joint, voters, self._frames(some, self._fused, "checking"))
+            cards, verified(joint, run.voters(cards), self._frames(some, self._fused, "checking"))
         )
 
     def _frames(
@@ -163,25 +159,21 @@ class Evidence:
 
     def _infer(self, wanted: set[tuple[str, int]]) -> None:
         """Every picture is judged, as in a node. Only the wanted ones meet the network."""
-        run, feeds = self._run, self._run.survey.feeds
-        intrinsics = {name: feed.intrinsics for name, feed in feeds.items()}
+        run = self._run
+        readers = {name: run.reader(name) for name in run.networks}
         lookouts = {
             name: Lookout(network.card, run.rig.file.experts[name].tolerate, LOOSEST)
             for name, network in run.networks.items()
         }
         for recorded in run.camera_messages("running the experts"):
             for name, network in run.networks.items():
-                camera = feeds[name].camera
-                if recorded.topic == camera.info_topic:
-                    intrinsics[name] = intrinsics_from_info(recorded.message)
-                if recorded.topic != camera.topic or recorded.kind != IMAGE:
+                if not (frames := readers[name].hear(recorded)[1]):
                     continue
                 try:
-                    picture = decode(recorded.message, camera.modality, intrinsics[name])
-                    verdict = lookouts[name].judge(picture, recorded.stamp_ns)
-                    key = (name, recorded.stamp_ns)
+                    pictures, key = readers[name].pictures(frames), (name, frames[0].stamp_ns)
+                    verdict = lookouts[name].judge(pictures, frames[0].stamp_ns)
                     if verdict.votes and key in wanted and key not in self._measures:
-                        tensor = network.infer([picture], verdict.weight)
+                        tensor = network.infer(pictures, verdict.weight).tensor
                         run.shelf.put(key, tensor.take(network.order, axis=2))
                         self._measures[key] = verdict.measures
                 except MessageError:

@@ -72,7 +72,12 @@ class Comparison:
         self._folds = _cross_calibrate(run, trial.folds) if trial.folds else []
         self.calibrated = self._folds[0].calibrated if self._folds else stored_calibration(run)
         default = Setup(AUTO, tuple(run.networks))
-        self.journal = Journal(default, trial.faults, table)
+        self.journal = Journal(
+            default,
+            {name: run.survey.cameras_of(name) for name in run.networks},
+            trial.faults,
+            table,
+        )
         blocks = blocks_for(self._frames)
         self.cards = {c.name: Scorecard(self._classes, blocks) for c in trial.contenders}
         self.available: Counter[str] = Counter()
@@ -186,7 +191,6 @@ def _cross_calibrate(run: Run, count: int) -> list[_Fold]:
     for number in range(count):
         start, end = (len(labelled) * edge // count for edge in (number, number + 1))
         made = evidence.fit(labelled[:start] + labelled[end:], f"fold {number + 1} of {count}")
-        voters = {n: Voter.of(n, card, run.networks[n].order) for n, card in made.cards.items()}
         rulebook = Rulebook(run.rig.class_names(), made.joint)
-        folds.append(_Fold(labelled[start].time_s, made, rulebook, voters))
+        folds.append(_Fold(labelled[start].time_s, made, rulebook, run.voters(made.cards)))
     return folds

@@ -16,9 +16,17 @@ from seg_fusion_ros.evaluation.replay import Setup
 from seg_fusion_ros.experts.tensor import PROBABILITY, from_probabilities, has_evidence
 from seg_fusion_ros.fusion.engine import Job
 from seg_fusion_ros.fusion.joint import subsets_of
-from seg_fusion_ros.fusion.methods import AUTO, AVERAGE, METHOD_NAMES, average
+from seg_fusion_ros.fusion.methods import (
+    AUTO,
+    AVERAGE,
+    METHOD_NAMES,
+    SUPPLY_VARIANCE,
+    VARIANCE,
+    average,
+)
 from seg_fusion_ros.fusion.rulebook import Recipe
 from seg_fusion_ros.fusion.sampling import on_one_grid
+from seg_fusion_ros.rig import Rig
 
 
 @dataclass(frozen=True)
@@ -31,12 +39,19 @@ class Contender:
     """Replaces that node's way of fusing them."""
 
 
-def contenders(experts: Sequence[str], own_methods: Sequence[str] = ()) -> list[Contender]:
+def contenders(
+    rig: Rig, experts: Sequence[str], own_methods: Sequence[str] = ()
+) -> list[Contender]:
+    """`variance` takes part if an expert can supply it."""
     if clash := set(experts) & set(METHOD_NAMES):
         raise SetupError(f"the expert '{clash.pop()}' has a method's name; rename it in the rig")
     everyone = tuple(experts)
     found = [Contender(name, "expert", Setup(AUTO, (name,)), _at_its_word) for name in experts]
-    found += [Contender(name, "method", Setup(name, everyone)) for name in METHOD_NAMES]
+    sampled = any(rig.card_of(name).dropout for name in experts)
+    if not sampled and VARIANCE in (spec.strip().lower() for spec in own_methods):
+        raise SetupError(f"--method {VARIANCE}: none of these experts {SUPPLY_VARIANCE}")
+    methods = [name for name in METHOD_NAMES if sampled or name != VARIANCE]
+    found += [Contender(name, "method", Setup(name, everyone)) for name in methods]
     for spec in dict.fromkeys(own_methods):
         if spec.strip().lower() not in METHOD_NAMES:
             found.append(Contender(spec, "method", Setup(AVERAGE, everyone), _OwnMethod(spec)))

@@ -3,13 +3,14 @@
 import bisect
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 
 import numpy as np
 
 from seg_fusion_ros.data.recording import CAMERA_INFO, Recorded
 from seg_fusion_ros.errors import FileError, MessageError
+from seg_fusion_ros.experts.intake import Intake
 from seg_fusion_ros.fusion.settings import FusionSettings
 from seg_fusion_ros.rig import Camera
 from seg_fusion_ros.sensors.decoding import decode, intrinsics_from_info
@@ -90,6 +91,26 @@ class Feed:
                 f"Frames on {topic} that repeat a stamp, and count once: {count - len(first)}."
             )
         return notes
+
+
+def joined(feeds: Sequence[Feed], source: str, settings: FusionSettings) -> Feed:
+    """The sets of frames that an expert with these cameras gets, each under its first frame."""
+    if len(feeds) == 1:
+        return feeds[0]
+    intake: Intake[Shot] = Intake(len(feeds), settings.max_skew_s, settings.max_wait_s)
+    arrivals = [(number, shot) for number, feed in enumerate(feeds) for shot in feed.shots]
+    both = Feed(feeds[0].camera, first_time_ns=max(feed.first_time_ns for feed in feeds))
+    for number, shot in sorted(arrivals, key=lambda arrival: arrival[1].time_ns):
+        if shots := intake.add(number, shot.stamp_ns, shot, shot.time_ns / 1e9):
+            both.shots.append(replace(shots[0], time_ns=shot.time_ns))
+    if not both.shots:
+        raise FileError(
+            f"{source}: no frames on {' and '.join(feed.camera.topic for feed in feeds)} match in "
+            "time, and one expert reads both; raise fusion.max_skew_s or fusion.max_wait_s, or "
+            "name the other experts in --experts"
+        )
+    both.finish(source, settings)
+    return both
 
 
 def nearest_shot(shots: Sequence[Shot], stamp_ns: int, within_s: float) -> Shot | None:

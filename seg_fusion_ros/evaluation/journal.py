@@ -8,8 +8,9 @@ from typing import IO
 
 from seg_fusion_ros.data.faults import Fault
 from seg_fusion_ros.evaluation.replay import Look, Output, Scene, Setup
+from seg_fusion_ros.rig import Camera
 
-FUSED = "fused"
+FUSED, STANDING_BY = "fused", "standing by"
 
 
 @dataclass
@@ -23,6 +24,8 @@ class Spell:
 @dataclass
 class FaultLog:
     fault: Fault
+    expert: str
+    """Whose states it follows: the one named, or the first that reads the camera named."""
     labels_frames: int = 0
     """Those of its frames for which the rig gave labels."""
     left_out_after_s: float | None = None
@@ -36,14 +39,25 @@ class FaultLog:
 
 
 class Journal:
-    def __init__(self, setup: Setup, faults: Sequence[Fault], table: IO[str]) -> None:
-        """It follows the fusion node `setup`."""
+    def __init__(
+        self,
+        setup: Setup,
+        cameras: Mapping[str, Sequence[Camera]],
+        faults: Sequence[Fault],
+        table: IO[str],
+    ) -> None:
+        """It follows the fusion node `setup`. `cameras` are by expert."""
         self.timeline: dict[str, list[Spell]] = {name: [] for name in setup.experts}
         self.weight_sums: defaultdict[str, float] = defaultdict(float)
-        self.faults = [FaultLog(fault) for fault in faults]
+        self.faults: list[FaultLog] = []
+        for fault in faults:
+            struck = [name for name, own in cameras.items() if fault.strikes(own)]
+            self.faults.append(
+                FaultLog(fault, fault.target if fault.target in struck else struck[0])
+            )
         self.methods: Counter[str] = Counter()
         """Frames with labels, by the method in use."""
-        self._setup, self._table = setup, table
+        self._setup, self._cameras, self._table = setup, cameras, table
         self._writer: csv.DictWriter[str] | None = None
 
     def states(self, expert: str) -> Counter[str]:
@@ -55,6 +69,10 @@ class Journal:
     def add(self, scene: Scene, mious: Mapping[str, float | None]) -> None:
         moment, output = scene.moment, scene.outputs[self._setup]
         states = {name: _state(name, scene.looks[name], output) for name in self.timeline}
+        served = {c for name in states if states[name] == FUSED for c in self._cameras[name]}
+        for name, cameras in self._cameras.items():
+            if states[name] == "not fused" and served.intersection(cameras):
+                states[name] = STANDING_BY
         latency_s = output.time_s - moment.time_s if output else None
         row = {
             "stamp_ns": moment.stamp_ns,
@@ -74,7 +92,7 @@ class Journal:
             self.weight_sums[name] += weight
             row |= {f"state:{name}": state, f"weight:{name}": f"{weight:.2f}"}
         for log in self.faults:
-            _follow(log, moment.time_s, states[log.fault.expert], latency_s)
+            _follow(log, moment.time_s, states[log.expert], latency_s)
         row |= {f"miou:{n}": "" if miou is None else f"{miou:.2f}" for n, miou in mious.items()}
         if self._writer is None:
             self._writer = csv.DictWriter(self._table, list(row))
@@ -104,13 +122,14 @@ def _state(name: str, look: Look | None, output: Output | None) -> str:
 
 
 def _follow(log: FaultLog, time_s: float, state: str, latency_s: float | None) -> None:
+    in_service = state in (FUSED, STANDING_BY)
     if log.fault.is_on(time_s):
         log.labels_frames += latency_s is not None
         log.worst_latency_s = max(log.worst_latency_s, latency_s or 0.0)
         log.states[state] += 1
-        if state != FUSED and log.left_out_after_s is None:
+        if not in_service and log.left_out_after_s is None:
             log.left_out_after_s = time_s - log.fault.start_s
-    elif time_s >= log.fault.end_s and state == FUSED and log.back_after_s is None:
+    elif time_s >= log.fault.end_s and in_service and log.back_after_s is None:
         log.back_after_s = time_s - log.fault.end_s
 
 

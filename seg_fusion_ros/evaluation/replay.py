@@ -8,10 +8,11 @@ import math
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 from seg_fusion_ros.data.faults import LONGEST_DELAY_S, Fault, Injector
-from seg_fusion_ros.data.recording import IMAGE, Recorded, image_message
+from seg_fusion_ros.data.recording import Recorded, image_message
 from seg_fusion_ros.errors import MessageError
 from seg_fusion_ros.evaluation.calibration import Calibrated
 from seg_fusion_ros.evaluation.run import Run
@@ -19,11 +20,11 @@ from seg_fusion_ros.evaluation.survey import Moment
 from seg_fusion_ros.experts.card import card_to_json
 from seg_fusion_ros.experts.heartbeat import HEARTBEAT_PERIOD_S, heartbeat_values
 from seg_fusion_ros.experts.lookout import Lookout, Verdict
-from seg_fusion_ros.experts.tensor import tensor_encoding
+from seg_fusion_ros.experts.tensor import VARIANCE_ENCODING, tensor_encoding
 from seg_fusion_ros.experts.vitals import Vitals
 from seg_fusion_ros.fusion.engine import Engine, Job
 from seg_fusion_ros.fusion.kernels import Kernel
-from seg_fusion_ros.sensors.decoding import ImageFields, decode, intrinsics_from_info
+from seg_fusion_ros.sensors.decoding import ImageFields
 from seg_fusion_ros.sensors.drawing import Rgb, displayable
 from seg_fusion_ros.sensors.picture import Size, width_of
 
@@ -53,6 +54,7 @@ class Look:
     """None for a frame that was dropped."""
     problem: str = ""
     tensor: ImageFields | None = None
+    variance: ImageFields | None = None
     thumbnail: Rgb | None = None
 
 
@@ -98,12 +100,12 @@ class Replay:
             for setup in setups
         }
         self._feeds = run.survey.feeds
-        self._intrinsics = {name: feed.intrinsics for name, feed in self._feeds.items()}
+        self._readers = {name: run.reader(name) for name in self._feeds}
         self._lookouts, self._vitals = {}, {}
         for name, network in run.networks.items():
             self._lookouts[name] = Lookout(network.card, run.rig.file.experts[name].tolerate)
             card_json = card_to_json(calibrated.cards[name])
-            self._vitals[name] = Vitals(name, card_json, self._feeds[name].camera.topic)
+            self._vitals[name] = Vitals(name, card_json, run.topics_of(name))
             self._vitals[name].loaded("replay")
             for engine in self._hearers(name):
                 engine.on_card(name, card_json, 0.0)
@@ -136,29 +138,35 @@ class Replay:
             time_s = max((recorded.time_ns - self._run.survey.origin_ns) / 1e9, now_s)
             yield from self._pass_time(now_s, time_s)
             now_s = time_s
-            for name, feed in self._feeds.items():
-                if recorded.topic == feed.camera.info_topic:
-                    self._intrinsics[name] = intrinsics_from_info(recorded.message)
-                elif recorded.topic == feed.camera.topic and recorded.kind == IMAGE:
-                    self._in_flight.append(self._look(name, recorded, now_s + self._latency_s))
+            for name, reader in self._readers.items():
+                camera, frames = reader.hear(recorded)
+                if camera is not None:
+                    self._vitals[name].frame_arrived(now_s, camera, frames is not None)
+                if frames:
+                    self._in_flight.append(self._look(name, frames, now_s + self._latency_s))
         yield from self._pass_time(now_s, now_s + self._settle_s)
         yield from map(self._scene, self._moments)
 
-    def _look(self, name: str, recorded: Recorded, time_s: float) -> Look:
-        image, stamp_ns = recorded.message, recorded.stamp_ns
+    def _look(self, name: str, frames: Sequence[Recorded], time_s: float) -> Look:
+        image, stamp_ns = frames[0].message, frames[0].stamp_ns
         frame = (name, stamp_ns, time_s, image.header.frame_id, (image.width, image.height))
+        sample = any(engine.wants_variance(name) for engine in self._hearers(name))
         try:
-            picture = decode(image, self._feeds[name].camera.modality, self._intrinsics[name])
-            infer = self._run.networks[name].infer
-            verdict, tensor = self._lookouts[name].answer(picture, stamp_ns, infer)
+            pictures = self._readers[name].pictures(frames)
+            infer = partial(self._run.networks[name].infer, sample=sample)
+            verdict, inference = self._lookouts[name].answer(pictures, stamp_ns, infer)
         except MessageError as error:
             return Look(*frame, problem=str(error))
-        message = thumbnail = None
-        if tensor is not None:
-            message = image_message(tensor, tensor_encoding(tensor), image.header)
+        tensor = variance = thumbnail = None
+        if inference is not None:
+            tensor = image_message(
+                inference.tensor, tensor_encoding(inference.tensor), image.header
+            )
+            if inference.variance is not None:
+                variance = image_message(inference.variance, VARIANCE_ENCODING, image.header)
         if (name, stamp_ns) in self._shown:
-            thumbnail = displayable(picture, width_of(picture.size, THUMBNAIL_WIDTH))
-        return Look(*frame, verdict, tensor=message, thumbnail=thumbnail)
+            thumbnail = displayable(pictures[0], width_of(pictures[0].size, THUMBNAIL_WIDTH))
+        return Look(*frame, verdict, tensor=tensor, variance=variance, thumbnail=thumbnail)
 
     def _pass_time(self, since_s: float, until_s: float) -> Iterator[Scene]:
         """All that is due before `until_s`, in order. The last message came at `since_s`."""
@@ -181,13 +189,15 @@ class Replay:
 
     def _deliver(self, look: Look) -> None:
         vitals, now_s = self._vitals[look.expert], look.time_s
-        vitals.frame_arrived(now_s - self._latency_s, replaced_one=False)
         vitals.work_started(now_s - self._latency_s)
         if look.verdict is None:
             vitals.frame_dropped(now_s, look.problem)
         else:
             vitals.frame_judged(now_s, look.stamp_ns, look.size, look.verdict)
         self._beat(look.expert, now_s, tick=False)
+        if look.variance is not None:
+            for engine in self._hearers(look.expert):
+                engine.on_variance(look.expert, look.variance, look.stamp_ns, now_s)
         if look.tensor is not None:
             times = (now_s, self._run.survey.origin_ns + round(now_s * 1e9))
             for engine in self._hearers(look.expert):

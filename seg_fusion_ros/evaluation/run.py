@@ -1,22 +1,26 @@
 """A rig and a recording, opened together: the survey, and each expert's network."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+
+import numpy as np
 
 from seg_fusion_ros.data.bags.reading import Bag
 from seg_fusion_ros.data.recording import Recorded, Recording, camera_kinds
 from seg_fusion_ros.data.sources import open_recording
 from seg_fusion_ros.errors import FileError, SetupError
-from seg_fusion_ros.evaluation.progress import Progress, silent, tracked
+from seg_fusion_ros.evaluation.reader import Reader
 from seg_fusion_ros.evaluation.shelf import Shelf, open_shelf
 from seg_fusion_ros.evaluation.survey import Survey, survey
 from seg_fusion_ros.evaluation.truth import Truth
+from seg_fusion_ros.experts.card import Card
 from seg_fusion_ros.experts.classes import class_order
-from seg_fusion_ros.experts.pipeline import Expert
-from seg_fusion_ros.experts.tensor import Tensor
+from seg_fusion_ros.experts.pipeline import Expert, Inference
+from seg_fusion_ros.fusion.rulebook import Voter
 from seg_fusion_ros.names import GROUND_TRUTH
+from seg_fusion_ros.progress import Progress, silent, tracked
 from seg_fusion_ros.rig import Rig
 from seg_fusion_ros.sensors.health import Weight
 from seg_fusion_ros.sensors.picture import Picture
@@ -40,16 +44,20 @@ class Network:
         self._expert = Expert(rig.folder_of(name), self.card, rig.device_of(name), threads)
         self._name, self._shelf = name, shelf
 
-    def infer(self, pictures: Sequence[Picture], weight: Weight) -> Tensor:
-        fingerprint = pictures[0].fingerprint() if self.needed_again else ""
-        key = (self._name, fingerprint, pictures[0].intrinsics)
+    def infer(self, pictures: Sequence[Picture], weight: Weight, sample: bool = False) -> Inference:
+        prints = [picture.fingerprint() if self.needed_again else "" for picture in pictures]
+        key = (self._name, sample, *prints, *(picture.intrinsics for picture in pictures))
         if key in self._shelf:
-            return self._shelf.get(key)
+            variance = self._shelf.get((key, "variance")).view(np.float32) if sample else None
+            return Inference(self._shelf.get(key), variance)
         self.runs += 1
-        tensor = self._expert.infer(pictures, weight)
-        if fingerprint in self.needed_again:
-            self._shelf.put(key, tensor)
-        return tensor
+        inference = self._expert.infer(pictures, weight, sample)
+        if prints[0] in self.needed_again:
+            self._shelf.put(key, inference.tensor)
+            if inference.variance is not None:
+                as_bytes = np.ascontiguousarray(inference.variance).view(np.uint8)
+                self._shelf.put((key, "variance"), as_bytes)
+        return inference
 
 
 @dataclass(frozen=True)
@@ -63,10 +71,22 @@ class Run:
     progress: Progress
 
     def camera_messages(self, what: str) -> Iterator[Recorded]:
-        kinds = camera_kinds([feed.camera for feed in self.survey.feeds.values()])
+        kinds = camera_kinds(self.rig.cameras_for(self.networks))
         return tracked(
             self.recording.messages(kinds), self.progress, what, self.recording.count(kinds)
         )
+
+    def reader(self, expert: str) -> Reader:
+        return Reader(self.survey.cameras[expert], self.rig.file.fusion)
+
+    def topics_of(self, expert: str) -> tuple[str, ...]:
+        return tuple(camera.topic for camera in self.survey.cameras_of(expert))
+
+    def voters(self, cards: Mapping[str, Card]) -> dict[str, Voter]:
+        return {
+            name: Voter.of(name, card, self.networks[name].order, self.topics_of(name))
+            for name, card in cards.items()
+        }
 
     def require_labels(self, purpose: str, frames: int = 1) -> None:
         if (found := len(self.survey.labelled)) < frames:
@@ -90,7 +110,7 @@ def open_run(
 ) -> Iterator[Run]:
     """`labels` is a folder of images named by stamp, or a topic."""
     names = rig.in_order(experts)
-    cameras = [rig.camera_of(name) for name in names]
+    cameras = rig.cameras_for(names)
     with open_shelf() as shelf, open_recording(source, cameras, labelled_only) as recording:
         if labels is not None and not isinstance(recording, Bag):
             raise SetupError(f"{source}: a split has its own labels; --labels is for bags")

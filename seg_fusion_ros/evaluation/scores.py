@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from seg_fusion_ros.experts.tensor import has_evidence
 from seg_fusion_ros.fusion.engine import FusedFrame, Job
 from seg_fusion_ros.fusion.rule import members_of
-from seg_fusion_ros.fusion.sampling import Taps, on_one_grid, taps
+from seg_fusion_ros.fusion.sampling import Taps, taps
 from seg_fusion_ros.jit import compiled
 from seg_fusion_ros.metrics import UNKNOWN, confusion, overlaps
 
@@ -63,12 +63,14 @@ class Scorecard:
 
 def _cell_probabilities(job: Job) -> NDArray[np.float32]:
     """(h, w, K) calibrated probabilities, and zeros without evidence."""
-    tensors = on_one_grid([answer.tensor for answer in job.answers])
+    tensors, factors = job.cells()
     subsets = np.sum([has_evidence(t).astype(int) << i for i, t in enumerate(tensors)], axis=0)
     p = np.zeros(tensors[0].shape, np.float32)
     for subset in np.unique(subsets[subsets > 0]):
         members, cells = members_of(int(subset)), subsets == subset
-        p[cells] = job.recipe.rules(members).probabilities([tensors[i][cells] for i in members])
+        own = None if factors is None else factors[list(members)][:, cells]
+        outputs = [tensors[i][cells] for i in members]
+        p[cells] = job.recipe.rules(members).probabilities(outputs, own)
     return p
 
 

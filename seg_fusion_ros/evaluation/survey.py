@@ -11,11 +11,11 @@ import numpy as np
 
 from seg_fusion_ros.data.recording import Recording, camera_kinds
 from seg_fusion_ros.errors import FileError
-from seg_fusion_ros.evaluation.feed import Feed, Shot, nearest_shot
-from seg_fusion_ros.evaluation.progress import Progress, tracked
+from seg_fusion_ros.evaluation.feed import Feed, Shot, joined, nearest_shot
 from seg_fusion_ros.evaluation.truth import Labels, Truth
 from seg_fusion_ros.fusion.settings import FusionSettings
-from seg_fusion_ros.rig import Rig
+from seg_fusion_ros.progress import Progress, tracked
+from seg_fusion_ros.rig import Camera, Rig
 from seg_fusion_ros.sensors.picture import same_view
 
 
@@ -33,6 +33,8 @@ class Moment:
 class Survey:
     feeds: dict[str, Feed]
     """By expert, the reference first."""
+    cameras: dict[str, list[Feed]]
+    """By expert, each of its cameras apart."""
     origin_ns: int
     moments: list[Moment]
     """In time order."""
@@ -40,6 +42,9 @@ class Survey:
     """The longest that one camera's frame of a moment came after another's."""
     truth: Truth
     notes: list[str]
+
+    def cameras_of(self, expert: str) -> list[Camera]:
+        return [feed.camera for feed in self.cameras[expert]]
 
     @property
     def labelled(self) -> list[Moment]:
@@ -49,7 +54,7 @@ class Survey:
 def survey(
     rig: Rig, experts: Sequence[str], recording: Recording, truth: Truth, progress: Progress
 ) -> Survey:
-    by_camera = {camera: Feed(camera) for camera in map(rig.camera_of, experts)}
+    by_camera = {camera: Feed(camera) for camera in rig.cameras_for(experts)}
     kinds = camera_kinds(list(by_camera)) | truth.kinds
     for recorded in tracked(recording.messages(kinds), progress, "reading", recording.count(kinds)):
         if recorded.topic in truth.kinds:
@@ -76,8 +81,9 @@ def survey(
         )
         spread_s = max(spread_s, (max(near.time_ns for near in together) - time_ns) / 1e9)
     moments.sort(key=lambda moment: moment.time_s)
-    by_expert = {name: by_camera[rig.camera_of(name)] for name in experts}
-    return Survey(by_expert, origin_ns, moments, spread_s, truth, notes)
+    apart = {name: [by_camera[camera] for camera in rig.cameras_of(name)] for name in experts}
+    by_expert = {name: joined(own, recording.name, settings) for name, own in apart.items()}
+    return Survey(by_expert, apart, origin_ns, moments, spread_s, truth, notes)
 
 
 def _clock_notes(feeds: Sequence[Feed], settings: FusionSettings) -> list[str]:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from seg_fusion_ros.data.folder import DatasetFile, checked_ids
+from seg_fusion_ros.data.layouts.folder import DatasetFile, checked_ids
 from seg_fusion_ros.data.recording import IMAGE, TRUTH_KINDS, Recorded
 from seg_fusion_ros.data.split import label_table
 from seg_fusion_ros.data.stamped_labels import StampedLabels

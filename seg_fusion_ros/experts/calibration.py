@@ -66,7 +66,8 @@ class Calibration(Schema):
     pool: Pool | None = None
     confidence: dict[str, Confidence] = Field(default_factory=dict)
     """By method, for this expert alone."""
-    picture_limits: PictureLimits = PictureLimits()
+    picture_limits: tuple[PictureLimits, ...] = ()
+    """One per input, or none for the defaults."""
     fingerprints: Fingerprints = ()
 
     def in_order(self, order: Sequence[int]) -> "Calibration":

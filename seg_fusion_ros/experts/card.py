@@ -15,6 +15,7 @@ from seg_fusion_ros.sensors.picture import MAX_SIDE, Size
 
 CARD_FILE = "card.yaml"
 WEIGHTS_FILE = "model.onnx"
+MAX_INPUTS = 4
 _FEW_PIXELS = 1000
 
 Positive = Annotated[float, Field(gt=0)]
@@ -59,6 +60,8 @@ class DepthInput(_Input):
     typical_m: Positive = 3.0
     focal_ratio: Positive = 0.81
     """Focal length over picture width, for a camera without CameraInfo."""
+    abstain: bool = True
+    """Whether the expert gives no evidence in holes."""
 
 
 class ThermalInput(_Input):
@@ -94,6 +97,13 @@ class Weights(Schema):
     output: Annotated[Literal["logits", "probabilities"], AnyCase] = "logits"
 
 
+class Dropout(Schema):
+    """The network takes dropout factors as a last input, and gives a variance as second output."""
+
+    rate: Annotated[float, Field(gt=0, le=0.9)]
+    samples: Annotated[int, Field(ge=2, le=100)]
+
+
 class Provenance(Schema):
     network: str | None = None
     backbone: str | None = None
@@ -104,9 +114,10 @@ class Provenance(Schema):
 
 class Card(Schema):
     version: Version
-    inputs: Annotated[tuple[_TaggedInput, ...], Field(min_length=1, max_length=4)]
+    inputs: Annotated[tuple[_TaggedInput, ...], Field(min_length=1, max_length=MAX_INPUTS)]
     classes: Annotated[tuple[SemanticClass, ...], Field(min_length=2, max_length=MAX_CLASSES)]
     weights: Weights
+    dropout: Dropout | None = None
     provenance: Provenance = Provenance()
     calibration: Calibration | None = None
 
@@ -135,6 +146,8 @@ class Card(Schema):
             for key, table in (("confusion", confusion), ("dirichlet.alpha", alpha)):
                 if len(table) != count or any(len(row) != count for row in table):
                     raise ValueError(f"calibration.{key}: is not {count} x {count}; {RECALIBRATE}")
+            if len(self.calibration.picture_limits) not in (0, len(self.inputs)):
+                raise ValueError(f"calibration.picture_limits: needs one per input; {RECALIBRATE}")
             if not any(map(any, confusion)):
                 raise ValueError(f"calibration.confusion: counts no pixel; {RECALIBRATE}")
         return self

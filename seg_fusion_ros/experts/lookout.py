@@ -3,15 +3,17 @@
 from collections import deque
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 
+import cv2
 import numpy as np
 
-from seg_fusion_ros.experts.card import Card, DepthInput
+from seg_fusion_ros.experts.card import Card, DepthInput, Input
+from seg_fusion_ros.experts.pipeline import Inference
 from seg_fusion_ros.experts.preprocessing import cropped
-from seg_fusion_ros.experts.tensor import Tensor
 from seg_fusion_ros.sensors.health import Blindness, PictureLimits, Weight, blindness, weight
 from seg_fusion_ros.sensors.measures import Measures, measure, without_border
-from seg_fusion_ros.sensors.picture import Picture
+from seg_fusion_ros.sensors.picture import Picture, size_of
 
 FROZEN_AFTER_S = 0.5
 _FROZEN_AFTER_REPEATS = 3  # However slow the camera, showing each picture three times is healthy.
@@ -29,7 +31,7 @@ _CAUSES = {
     "without noise set tolerate: [frozen] for this expert",
 }
 
-Infer = Callable[[Sequence[Picture], Weight], Tensor]
+Infer = Callable[[Sequence[Picture], Weight], Inference]
 
 
 @dataclass(frozen=True)
@@ -38,9 +40,10 @@ class Verdict:
     blind_cause: str
     """Starts with the kind of blindness and a colon. Empty unless the expert is blind."""
     repeat: bool
-    """The picture is the one before it again."""
+    """The pictures are the ones before them again."""
     weight: Weight
-    measures: Measures
+    measures: tuple[Measures, ...]
+    """One per camera."""
 
 
 class Lookout:
@@ -48,24 +51,58 @@ class Lookout:
         self, card: Card, tolerate: Collection[Blindness] = (), limits: PictureLimits | None = None
     ) -> None:
         """The limits are the card's unless given."""
-        self._spec, self._tolerate = card.inputs[0], tolerate
-        calibration = card.valid_calibration
-        self._limits = limits or (calibration.picture_limits if calibration else PictureLimits())
+        stored = card.valid_calibration.picture_limits if card.valid_calibration else ()
+        self._modalities = [spec.modality for spec in card.inputs]
+        self._watches = [
+            _Watch(spec, tolerate, limits or own or PictureLimits())
+            for spec, own in zip_longest(card.inputs, stored)
+        ]
+        self._inference: Inference | None = None
+
+    def answer(
+        self, pictures: Sequence[Picture], stamp_ns: int, infer: Infer
+    ) -> tuple[Verdict, Inference | None]:
+        """There is no inference if the vote is withheld. Repeated pictures reuse the last one."""
+        verdict = self.judge(pictures, stamp_ns)
+        if not verdict.repeat:
+            self.forget()
+        if verdict.votes and self._inference is None:
+            self._inference = infer(pictures, verdict.weight)
+        return verdict, self._inference if verdict.votes else None
+
+    def forget(self) -> None:
+        """The next pictures are inferred, even if they are a repeat."""
+        self._inference = None
+
+    def judge(self, pictures: Sequence[Picture], stamp_ns: int) -> Verdict:
+        """An expert with several cameras sees as well as the worst of them."""
+        pairs = zip(self._watches, pictures, strict=True)
+        verdicts = [watch.judge(picture, stamp_ns) for watch, picture in pairs]
+        if len(verdicts) == 1:
+            return verdicts[0]
+        causes = (
+            f"{verdict.blind_cause} (its {modality} camera)"
+            for verdict, modality in zip(verdicts, self._modalities, strict=True)
+            if verdict.blind_cause
+        )
+        grid = max(size_of(verdict.weight) for verdict in verdicts)
+        return Verdict(
+            all(verdict.votes for verdict in verdicts),
+            next(causes, ""),
+            all(verdict.repeat for verdict in verdicts),
+            np.min([cv2.resize(verdict.weight, grid) for verdict in verdicts], axis=0),
+            tuple(verdict.measures[0] for verdict in verdicts),
+        )
+
+
+class _Watch:
+    """Over one camera."""
+
+    def __init__(self, spec: Input, tolerate: Collection[Blindness], limits: PictureLimits) -> None:
+        self._spec, self._tolerate, self._limits = spec, tolerate, limits
         self._repeats, self._recovery = _Repeats(), _Recovery()
         self._measures = Measures()
         self._stamp_ns: int | None = None
-        self._tensor: Tensor | None = None
-
-    def answer(
-        self, picture: Picture, stamp_ns: int, infer: Infer
-    ) -> tuple[Verdict, Tensor | None]:
-        """The tensor is None if the vote is withheld. A repeated picture is not inferred again."""
-        verdict = self.judge(picture, stamp_ns)
-        if not verdict.repeat:
-            self._tensor = None
-        if verdict.votes and self._tensor is None:
-            self._tensor = infer([picture], verdict.weight)
-        return verdict, self._tensor if verdict.votes else None
 
     def judge(self, picture: Picture, stamp_ns: int) -> Verdict:
         step_s = 0.0 if self._stamp_ns is None else (stamp_ns - self._stamp_ns) / 1e9
@@ -81,7 +118,7 @@ class Lookout:
         cause = self._recovery.step(self._explain(kind) if kind else "", step_s)
         fresh = self._repeats.habitual or "frozen" in self._tolerate
         graded = weight(self._measures, picture.modality)
-        return Verdict(fresh and not cause, cause, repeat, graded, self._measures)
+        return Verdict(fresh and not cause, cause, repeat, graded, (self._measures,))
 
     def _measure(self, picture: Picture) -> Measures:
         """What the crop hides, such as the robot's own body, is not judged."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -11,13 +11,18 @@ from numpy.typing import NDArray
 from seg_fusion_ros.devices import Device
 from seg_fusion_ros.errors import FileError, MessageError
 from seg_fusion_ros.experts.card import CARD_FILE, Card, Crop
-from seg_fusion_ros.experts.preprocessing import channels, preprocess
+from seg_fusion_ros.experts.preprocessing import channels, preprocess, seen_by_any
 from seg_fusion_ros.experts.runtime import OnnxNetwork
-from seg_fusion_ros.experts.tensor import PROBABILITY, Tensor, quantise
+from seg_fusion_ros.experts.tensor import PROBABILITY, Tensor, Variance, quantise
 from seg_fusion_ros.sensors.health import Weight
 from seg_fusion_ros.sensors.picture import Picture, size_of
 
 _MIN_MEASURED_SHARE = 0.25  # Of a tensor cell's pixels, for the cell to count as evidence.
+
+
+class Inference(NamedTuple):
+    tensor: Tensor
+    variance: Variance | None = None
 
 
 class Expert:
@@ -28,25 +33,32 @@ class Expert:
         self.network = OnnxNetwork(folder, card, device, threads)
         blank = [np.zeros((channels(s), s.height, s.width), np.float32) for s in card.inputs]
         try:
-            self._log_softmax(self.network.run(blank))
+            self._log_softmax(self.network.run(blank)[0])
         except MessageError as error:
             raise FileError(
                 f"{folder / CARD_FILE}: does not fit {card.weights.file}: {error}; "
                 "check the keys inputs, classes and weights.output"
             ) from error
 
-    def infer(self, pictures: Sequence[Picture], weight: Weight | None = None) -> Tensor:
+    def infer(
+        self, pictures: Sequence[Picture], weight: Weight | None = None, sample: bool = False
+    ) -> Inference:
         """One picture per input of the card. The tensor spans the first picture's whole view.
 
         A weight under 1 flattens the probabilities: the answer stays, and counts for less.
+        With `sample`, an expert that has dropout also gives its variance, and takes far longer.
         """
         inputs = [preprocess(*pair) for pair in zip(pictures, self.card.inputs, strict=True)]
-        log_p = self._log_softmax(self.network.run([entry.features for entry in inputs]))
+        scores, variance = self.network.run([entry.features for entry in inputs], sample)
+        log_p = self._log_softmax(scores)
         if weight is not None and weight.min() < 1:
             log_p = _normalised(log_p * cv2.resize(weight, size_of(log_p[0])))
         tensor = np.ascontiguousarray(quantise(log_p).transpose(1, 2, 0))
-        _abstain(tensor, inputs[0].valid)
-        return _uncropped(tensor, self.card.inputs[0].crop)
+        _abstain(tensor, seen_by_any(inputs))
+        crop = self.card.inputs[0].crop
+        if variance is not None:
+            variance = _uncropped(variance[:, :, None], crop)[:, :, 0]
+        return Inference(_uncropped(tensor, crop), variance)
 
     def _log_softmax(self, scores: NDArray[np.float32]) -> NDArray[np.float32]:
         if len(scores) != len(self.card.classes):
@@ -73,7 +85,7 @@ def _abstain(tensor: Tensor, measured: NDArray[np.bool_] | None) -> None:
         tensor[share < _MIN_MEASURED_SHARE] = 0
 
 
-def _uncropped(tensor: Tensor, crop: Crop) -> Tensor:
+def _uncropped(tensor: NDArray[Any], crop: Crop) -> NDArray[Any]:
     """Surround the tensor with "no evidence" where the crop hid the picture."""
     if crop == Crop():
         return tensor

@@ -1,5 +1,6 @@
 """From a picture to a network's input, as the card describes it. Training runs this code too."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seg_fusion_ros.experts.card import Crop, DepthInput, Input, RgbInput, ThermalInput
-from seg_fusion_ros.sensors.picture import Intrinsics, Picture, resize, resize_nearest, stretch
+from seg_fusion_ros.sensors.picture import (
+    Intrinsics,
+    Picture,
+    resize,
+    resize_nearest,
+    size_of,
+    stretch,
+)
 
 _NORMAL_BLUR = (5, 5)  # Depth is quantised, and its raw gradient shows the steps, not the surface.
 _FEATURE_GAIN = 2.0  # Brings depth and thermal features near the unit variance of a backbone.
@@ -19,7 +27,17 @@ class NetworkInput:
     features: NDArray[np.float32]
     """(C, H, W)"""
     valid: NDArray[np.bool_] | None = None
-    """(H, W), or None where the sensor measures every pixel."""
+    """(H, W), or None where every pixel counts as evidence."""
+
+
+def seen_by_any(inputs: Sequence[NetworkInput]) -> NDArray[np.bool_] | None:
+    """(H, W) at the first input's size: where the expert has evidence. None for everywhere."""
+    masks = [entry.valid for entry in inputs if entry.valid is not None]
+    if len(masks) < len(inputs):
+        return None
+    size = size_of(masks[0])
+    seen: NDArray[np.bool_] = np.any([resize_nearest(m.view(np.uint8), size) for m in masks], 0)
+    return seen
 
 
 def channels(spec: Input) -> int:
@@ -79,4 +97,4 @@ def _depth(depth_m: NDArray[np.float32], camera: Intrinsics, spec: DepthInput) -
 
     features = np.stack([normal_x * scale, normal_y * scale, np.log(small_m / spec.typical_m)])
     features *= _FEATURE_GAIN
-    return NetworkInput(features.astype(np.float32, copy=False), valid)
+    return NetworkInput(features.astype(np.float32, copy=False), valid if spec.abstain else None)

@@ -1,6 +1,8 @@
 """Runs an expert's ONNX file with ONNX Runtime."""
 
 import hashlib
+import math
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,9 +11,11 @@ from numpy.typing import NDArray
 
 from seg_fusion_ros.devices import Device
 from seg_fusion_ros.errors import FileError, MessageError, SetupError
-from seg_fusion_ros.experts.card import CARD_FILE, Card
+from seg_fusion_ros.experts.card import CARD_FILE, Card, Dropout
+from seg_fusion_ros.experts.tensor import Variance
 
 MAX_WEIGHTS_BYTES = 2**31  # ONNX's own limit for a model in one file.
+_MAX_FACTORS = 2**28
 _CUDA = "CUDAExecutionProvider"
 _CPU = "CPUExecutionProvider"
 
@@ -40,29 +44,60 @@ class OnnxNetwork:
                 "device is cuda, but ONNX Runtime has no working CUDA provider; "
                 "install onnxruntime-gpu on a machine with an NVIDIA GPU, or set device to auto"
             )
-        self._input_names = [entry.name for entry in self._session.get_inputs()]
-        if len(self._input_names) != len(card.inputs):
+        inputs = self._session.get_inputs()
+        self._input_names = [entry.name for entry in inputs]
+        if len(inputs) != len(card.inputs) + bool(card.dropout):
             raise FileError(
-                f"{folder / CARD_FILE}: inputs: lists {len(card.inputs)}, but {path.name} takes "
-                f"{len(self._input_names)}; list one per network input"
+                f"{folder / CARD_FILE}: inputs: lists {len(card.inputs)}"
+                f"{' and dropout' if card.dropout else ''}, but {path.name} takes {len(inputs)}; "
+                "list one per network input"
             )
+        self._factors = (
+            _dropout_factors(inputs[-1].shape, card.dropout, path) if card.dropout else None
+        )
         self._run_options = onnxruntime.RunOptions()
 
-    def run(self, inputs: list[NDArray[np.float32]]) -> NDArray[np.float32]:
-        """(K, h, w) scores from one (C, H, W) array per input."""
-        feed = {name: array[None] for name, array in zip(self._input_names, inputs, strict=True)}
+    def run(
+        self, inputs: list[NDArray[np.float32]], sample: bool = False
+    ) -> tuple[NDArray[np.float32], Variance | None]:
+        """(K, h, w) scores from one (C, H, W) array per input, and with `sample` any variance."""
+        arrays = [array[None] for array in inputs]
+        if self._factors is not None:
+            arrays.append(self._factors if sample else self._factors[:1])
+        feed = dict(zip(self._input_names, arrays, strict=True))
         try:
-            scores = np.asarray(self._session.run(None, feed, self._run_options)[0], np.float32)
+            outputs = self._session.run(None, feed, self._run_options)
+            scores, *others = (np.asarray(output, np.float32) for output in outputs[:2])
         except Exception as error:
             raise MessageError(f"inference failed: {' '.join(str(error).split())}") from error
         if scores.ndim != 4 or len(scores) != 1 or not scores.size:
             raise MessageError(f"the network gave shape {scores.shape}, not (1, classes, h, w)")
-        first: NDArray[np.float32] = scores[0]
-        return first
+        if self._factors is None:
+            return scores[0], None
+        if not others or others[0].shape != (1, *scores.shape[2:]):
+            raise MessageError("the network's second output is not a (1, h, w) variance")
+        return scores[0], others[0][0] if sample else None
 
     def cancel(self) -> None:
         """Abort a run in progress on another thread, and all later ones."""
         self._run_options.terminate = True
+
+
+def _dropout_factors(shape: Sequence[object], dropout: Dropout, path: Path) -> NDArray[np.float32]:
+    """Ones for the pass without dropout, then the samples.
+
+    Every frame meets the same samples, so the variance does not flicker, and replay can repeat it.
+    """
+    sides = [side for side in shape[1:] if isinstance(side, int)]
+    if len(sides) != len(shape) - 1 or dropout.samples * math.prod(sides) > _MAX_FACTORS:
+        raise FileError(
+            f"{path}: its last input, of shape {shape}, cannot take {dropout.samples} dropout "
+            f"samples; only its first axis may vary, and the limit is {_MAX_FACTORS} values"
+        )
+    factors = np.ones((1 + dropout.samples, *sides), np.float32)
+    kept = np.random.default_rng(0).random(factors[1:].shape, np.float32) >= dropout.rate
+    factors[1:] = kept * np.float32(1 / (1 - dropout.rate))
+    return factors
 
 
 def _verified_weights(path: Path, card: Card) -> bytes:

@@ -18,6 +18,10 @@ MAX_TENSOR_VALUES = 2**27
 Tensor = NDArray[np.uint8]
 """(h, w, K) in the 8-bit encoding: the one form that calibration and fusion see."""
 
+Variance = NDArray[np.float32]
+"""(h, w): how far an expert's probabilities scatter under dropout, averaged over the classes."""
+VARIANCE_ENCODING = "32FC1"
+
 LOG_PROBABILITY = (-np.arange(256) / STEPS_PER_NAT).astype(np.float32)
 PROBABILITY = np.exp(LOG_PROBABILITY)
 
@@ -64,3 +68,12 @@ def read_tensor(image: ImageFields, classes: int) -> Tensor:
     if (np.abs(sums - 1) > _SUM_TOLERANCE)[has_evidence(tensor)].any():
         raise MessageError("its probabilities do not sum to 1; send the softmax")
     return tensor
+
+
+def read_variance(image: ImageFields) -> Variance:
+    if image.encoding != VARIANCE_ENCODING:
+        raise MessageError(f"the encoding '{image.encoding[:40]}' is not {VARIANCE_ENCODING}")
+    variance: Variance = unpack(image, np.float32, 1)[:, :, 0]
+    if not (variance.min() >= 0 and variance.max() <= 1):
+        raise MessageError("it holds NaN or values outside 0 to 1; send the softmax's variance")
+    return variance

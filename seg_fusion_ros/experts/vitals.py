@@ -3,6 +3,7 @@
 import statistics
 import uuid
 from collections import deque
+from collections.abc import Sequence
 from itertools import pairwise
 
 from seg_fusion_ros.experts.card import card_hash
@@ -15,23 +16,25 @@ STUCK_AFTER_S = 1.0
 FIRST_INFERENCE_S = 10.0
 _PATIENCE = 3  # A slow camera or network gets this many of its usual intervals instead.
 _REPORT_BAD_FRAME_S = 5.0
+_UNMATCHED_FRAMES = 4
 
 
 class Vitals:
     """Times are monotonic seconds."""
 
-    def __init__(self, name: str, card_json: str, camera_topic: str) -> None:
+    def __init__(self, name: str, card_json: str, camera_topics: Sequence[str]) -> None:
         self._heartbeat = Heartbeat(
             name=name,
             version=1,
             instance=uuid.uuid4().hex,
             card_hash=card_hash(card_json),
             state="warming up",
-            cameras=(camera_topic,),
+            cameras=tuple(camera_topics),
         )
         self._announced = self._heartbeat
-        self._loaded = False
-        self._arrivals_s: deque[float] = deque(maxlen=9)
+        self._loaded = self._answered = False
+        self._arrivals_s: list[deque[float]] = [deque(maxlen=9) for _ in camera_topics]
+        self._unmatched = [0] * len(camera_topics)
         self._durations_s: deque[float] = deque(maxlen=9)
         self._busy_since_s: float | None = None
         self._judged_at_s = -float("inf")
@@ -42,9 +45,19 @@ class Vitals:
         self._loaded = True
         self._update(device=device)
 
-    def frame_arrived(self, now_s: float, replaced_one: bool) -> None:
-        self._arrivals_s.append(now_s)
-        self._update(skipped_frames=self._heartbeat.skipped_frames + replaced_one)
+    def frame_arrived(self, now_s: float, camera: int = 0, matched: bool = True) -> None:
+        """It is `matched` if it completes a set with one frame of each camera."""
+        self._arrivals_s[camera].append(now_s)
+        self._unmatched[camera] += 1
+        if matched:
+            self._unmatched = [0] * len(self._unmatched)
+
+    def frame_skipped(self) -> None:
+        self._update(skipped_frames=self._heartbeat.skipped_frames + 1)
+
+    def work_changed(self) -> None:
+        """Inference will take another time than it has."""
+        self._durations_s.clear()
 
     def work_started(self, now_s: float) -> None:
         self._busy_since_s = now_s
@@ -55,6 +68,7 @@ class Vitals:
         if verdict.votes:
             self._update(last_stamp_ns=max(stamp_ns, 0))
         if verdict.votes and not verdict.repeat:
+            self._answered = True
             self._durations_s.append(now_s - self._busy_since_s)
             self._update(inference_ms=round(1000 * statistics.median(self._durations_s), 2))
         self._busy_since_s, self._judged_at_s, self._blind_cause = None, now_s, verdict.blind_cause
@@ -87,18 +101,26 @@ class Vitals:
         busy_s = 0.0 if self._busy_since_s is None else now_s - self._busy_since_s
         if busy_s > max(STUCK_AFTER_S, _PATIENCE * usual_s):
             return "stuck", f"one inference has run for {busy_s:.0f} s; restart this expert"
-        if not self._arrivals_s:
-            return "no input", f"no frame on {camera} yet; check the driver and the topic"
 
-        gaps_s = [later - earlier for earlier, later in pairwise(self._arrivals_s)]
-        patience_s = max(SILENT_AFTER_S, _PATIENCE * statistics.median_low(gaps_s or [0.0]))
-        if (silent_s := now_s - self._arrivals_s[-1]) > patience_s + busy_s:
-            return "no input", f"no frame on {camera} for {silent_s:.0f} s; check the driver"
+        patience_s = SILENT_AFTER_S
+        for topic, arrivals_s in zip(self._heartbeat.cameras, self._arrivals_s, strict=True):
+            if not arrivals_s:
+                return "no input", f"no frame on {topic} yet; check the driver and the topic"
+            gaps_s = [later - earlier for earlier, later in pairwise(arrivals_s)]
+            own_s = max(SILENT_AFTER_S, _PATIENCE * statistics.median_low(gaps_s or [0.0]))
+            if (silent_s := now_s - arrivals_s[-1]) > own_s + busy_s:
+                return "no input", f"no frame on {topic} for {silent_s:.0f} s; check the driver"
+            patience_s = max(patience_s, own_s)
+        if min(self._unmatched) >= _UNMATCHED_FRAMES:
+            return "no input", (
+                f"the frames on {camera} do not match in time; synchronise the cameras' clocks, "
+                "or raise fusion.max_skew_s or fusion.max_wait_s"
+            )
         if self._bad_frame_at_s - self._judged_at_s > patience_s:
             return "no input", f"no usable frame on {camera}: {self._heartbeat.bad_frame_cause}"
         if self._blind_cause:
             return "blind", self._blind_cause
-        return ("ok", "") if self._durations_s else ("warming up", "working on the first frame")
+        return ("ok", "") if self._answered else ("warming up", "working on the first frame")
 
     def _update(self, **fields: object) -> None:
         self._heartbeat = self._heartbeat.model_copy(update=fields)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from seg_fusion_ros.fusion.engine import Engine
+from seg_fusion_ros.fusion.methods import VARIANCE
 from seg_fusion_ros.fusion.roster import Standing
 
 _UNFUSED_AFTER_S = 1.0
@@ -33,6 +34,8 @@ def diagnose(engine: Engine, now_s: float, clock_ns: int) -> list[Finding]:
     rate_hz, sent_s = engine.output.rate_hz(now_s), engine.output.arrivals_s
     remarks = [f"{f.expert}: {f.message}" for f in experts if f.level != Level.OK]
     remarks += filter(None, [engine.output.recent_fault(now_s)])
+    if engine.recipe and engine.recipe.method == VARIANCE != engine.recipe.title:
+        remarks.append("no expert supplies variance now, so the live ones are averaged")
     if not live:
         level, summary = Level.ERROR, "no live expert, so no labels"
     elif not sent_s or now_s - sent_s[-1] > _NO_LABELS_AFTER_S:
@@ -94,6 +97,8 @@ def _of_expert(
     level = Level.ERROR
     if standing.state in ("ok", "warming up", "left out", "no card"):
         level = Level.WARN if cause or standing.state != "ok" else Level.OK
+    if standing.stands_by and cause == standing.cause:
+        level = Level.OK  # The rig works as it was meant to.
     message = f"{standing.state}: {cause}" if cause else standing.state
     return Finding(name, level, message, {"state": standing.state, "cause": cause, **values})
 

@@ -1,11 +1,14 @@
-"""The fusion node's bookkeeping about one expert, for the diagnostics."""
+"""The fusion node's bookkeeping about one expert, for the diagnostics and for standing by."""
 
 import math
+import statistics
 from collections import deque
 from dataclasses import dataclass, field
+from itertools import islice, pairwise
 
 _RATE_WINDOW_S = 2.0
 _REPORT_FAULT_S = 5.0
+_ASSUMED_INTERVAL_S, _SLACK, _MIN_SLACK_S = 0.1, 0.75, 0.02
 
 
 @dataclass
@@ -29,6 +32,16 @@ class Record:
 
     def recent_fault(self, now_s: float) -> str:
         return self._fault if now_s - self._fault_s <= _REPORT_FAULT_S else ""
+
+    @property
+    def lapse_s(self) -> float:
+        """When its next tensor will be overdue."""
+        recent_s = list(islice(reversed(self.arrivals_s), 9))
+        if not recent_s:
+            return -math.inf
+        gaps_s = [later - earlier for later, earlier in pairwise(recent_s)]
+        interval_s = statistics.median_high(gaps_s or [_ASSUMED_INTERVAL_S])
+        return recent_s[0] + interval_s + max(_SLACK * interval_s, _MIN_SLACK_S)
 
     def rate_hz(self, now_s: float) -> float:
         recent_s = [at_s for at_s in self.arrivals_s if now_s - at_s <= _RATE_WINDOW_S]

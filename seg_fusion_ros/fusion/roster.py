@@ -1,13 +1,14 @@
 """Who the experts are, and which of them may be fused now."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
 
 from seg_fusion_ros.errors import MessageError
 from seg_fusion_ros.experts.card import Card, card_from_json, card_hash
 from seg_fusion_ros.experts.classes import class_order
 from seg_fusion_ros.experts.heartbeat import Heartbeat
+from seg_fusion_ros.fusion.methods import AUTO, METHODS, POOLED, VARIANCE
 from seg_fusion_ros.fusion.rule import MAX_EXPERTS
 from seg_fusion_ros.fusion.rulebook import Voter
 from seg_fusion_ros.fusion.settings import FusionSettings
@@ -37,12 +38,22 @@ class Member:
     """The last few that spoke under this name, oldest first."""
     twin_heard_s: float = -math.inf
 
+    @property
+    def cameras(self) -> tuple[str, ...]:
+        return self.heartbeat.cameras if self.heartbeat else ()
+
+    @property
+    def samples_dropout(self) -> bool:
+        return bool(self.profile and self.profile.card.dropout)
+
 
 @dataclass(frozen=True)
 class Standing:
     state: str
     """A heartbeat's state, or: absent, dead, duplicate, no card, refused, left out."""
     cause: str = ""
+    stands_by: bool = False
+    """It is left out only while another expert serves its camera."""
 
 
 class Roster:
@@ -70,6 +81,9 @@ class Roster:
             member.instances.remove(heartbeat.instance)
             member.instances.append(heartbeat.instance)
             member.heartbeat, member.heard_s = heartbeat, now_s
+            if (profile := member.profile) and profile.voter.cameras != member.cameras:
+                voter = replace(profile.voter, cameras=member.cameras)
+                member.profile = replace(profile, voter=voter)
         return new
 
     def read_card(self, name: str, text: str) -> bool:
@@ -86,7 +100,7 @@ class Roster:
         except ValueError as error:
             member.card_problem = f"has other classes: it {error}; use a model with the rig's"
             raise MessageError(member.card_problem) from error
-        member.profile = Profile(card, digest, order, Voter.of(name, card, order))
+        member.profile = Profile(card, digest, order, Voter.of(name, card, order, member.cameras))
         member.card_problem = ""
         return True
 
@@ -102,42 +116,57 @@ class Roster:
         return gone
 
     def standings(
-        self, calibrated_method: bool, jointly_fitted: Callable[[list[Voter]], bool], now_s: float
+        self,
+        method: str,
+        jointly_fitted: Callable[[list[Voter]], bool],
+        lapsed: Collection[str],
+        now_s: float,
     ) -> dict[str, Standing]:
         """Every expert, in the order in which they may lead. Those in state ok are to be fused.
 
         Experts that share a camera are not independent, so they need a joint fit to be fused.
+        Without one, the camera goes to the expert with the most cameras. One whose tensors have
+        `lapsed` yields it at once, long before its heartbeat tells why.
         """
         names = [*self._expected, *sorted(self.members.keys() - self._expected)]
         standings = {name: self._own_standing(self.members[name], now_s) for name in names}
         healthy = {
-            name: (member.heartbeat, member.profile)
+            name: profile
             for name in names
-            if standings[name].state == "ok"
-            and (member := self.members[name]).heartbeat
-            and member.profile
+            if standings[name].state == "ok" and (profile := self.members[name].profile)
         }
-        voters = [profile.voter for _, profile in healthy.values()]
-        any_calibrated = any(voter.statistics for voter in voters)
-        camera_users: dict[str, str] = {}
+        for name, profile in healthy.items():
+            standings[name] = self._suitability(profile, healthy.values(), method)
+        voters = [p.voter for name, p in healthy.items() if standings[name].state == "ok"]
+        may_share = method in (AUTO, POOLED) and jointly_fitted(voters)
+        users: dict[str, str] = {}
         fused = 0
-        for name, (heartbeat, profile) in healthy.items():
-            doubt = _calibration_problem(profile) if calibrated_method else ""
-            trusted = name in self._settings.trust_uncalibrated
-            shared = [topic for topic in heartbeat.cameras if topic in camera_users]
-            if doubt and any_calibrated and not trusted:
-                cure = "or list it under fusion.trust_uncalibrated"
-                standings[name] = Standing("left out", f"{doubt}, {cure}")
-            elif shared and not jointly_fitted(voters):
-                cause = f"shares {shared[0]} with {camera_users[shared[0]]}, and stands by for it"
-                standings[name] = Standing("left out", cause)
+        for voter in sorted(voters, key=lambda v: (v.name in lapsed, -len(v.cameras))):
+            shared = [topic for topic in voter.cameras if topic in users]
+            if shared and not may_share:
+                cause = f"shares {shared[0]} with {users[shared[0]]}, and stands by for it"
+                standings[voter.name] = Standing("left out", cause, stands_by=True)
             elif fused == MAX_EXPERTS:
-                standings[name] = Standing("left out", f"at most {MAX_EXPERTS} experts are fused")
+                cause = f"at most {MAX_EXPERTS} experts are fused"
+                standings[voter.name] = Standing("left out", cause)
             else:
-                standings[name] = Standing("ok", "" if trusted else doubt)
-                camera_users.update(dict.fromkeys(heartbeat.cameras, name))
+                users.update(dict.fromkeys(voter.cameras, voter.name))
                 fused += 1
         return standings
+
+    def _suitability(self, profile: Profile, healthy: Collection[Profile], method: str) -> Standing:
+        """An expert that lacks what the method needs serves only while all the others do too."""
+        if method == VARIANCE:
+            if not profile.card.dropout and any(other.card.dropout for other in healthy):
+                return Standing("left out", "it samples no dropout, so variance cannot weight it")
+            return Standing("ok")
+        needs_none = method in METHODS and not METHODS[method].calibrated
+        if needs_none or profile.voter.name in self._settings.trust_uncalibrated:
+            return Standing("ok")
+        doubt = _calibration_problem(profile)
+        if doubt and any(other.voter.statistics for other in healthy):
+            return Standing("left out", f"{doubt}, or list it under fusion.trust_uncalibrated")
+        return Standing("ok", doubt)
 
     def _own_standing(self, member: Member, now_s: float) -> Standing:
         heartbeat = member.heartbeat

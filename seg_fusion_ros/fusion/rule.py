@@ -11,6 +11,9 @@ from seg_fusion_ros.experts.tensor import LOG_PROBABILITY, PROBABILITY
 
 MAX_EXPERTS = 16  # A pixel's subset is a bit mask in a uint16.
 
+Factors = NDArray[np.float32]
+"""(experts, ...) with a value for each cell. It multiplies that expert's term of a rule there."""
+
 
 class Feature(IntEnum):
     """What a rule reads from one expert's probabilities p at a pixel."""
@@ -40,21 +43,26 @@ class Rule:
     confidence_bias: NDArray[np.float64] | None = None
     """(K,)"""
 
-    def scores(self, outputs: Sequence[NDArray[np.uint8]]) -> NDArray[np.float32]:
+    def scores(
+        self, outputs: Sequence[NDArray[np.uint8]], factors: Factors | None = None
+    ) -> NDArray[np.float32]:
         """(N, K) before the temperature, from one (N, K) output per expert."""
         total = np.tile(self.bias.astype(np.float32), (len(outputs[0]), 1))
         tables = self.weights.astype(np.float32)
-        for output, feature, weights in zip(outputs, self.features, tables, strict=True):
+        for i, (feature, weights) in enumerate(zip(self.features, tables, strict=True)):
             if feature == Feature.VOTE:
-                total += weights[output.argmin(axis=1)]
+                term = weights[outputs[i].argmin(axis=1)]
             else:
                 table = PROBABILITY if feature == Feature.PROBABILITY else LOG_PROBABILITY
-                total += table.take(output) @ weights
+                term = table.take(outputs[i]) @ weights
+            total += term if factors is None else term * factors[i][:, None]
         return np.log(total) if self.mixture else total
 
-    def probabilities(self, outputs: Sequence[NDArray[np.uint8]]) -> NDArray[np.float32]:
+    def probabilities(
+        self, outputs: Sequence[NDArray[np.uint8]], factors: Factors | None = None
+    ) -> NDArray[np.float32]:
         """(N, K): the distribution that confidence is read from."""
-        scores = self.scores(outputs) / np.float32(self.temperature)
+        scores = self.scores(outputs, factors) / np.float32(self.temperature)
         if self.confidence_bias is not None:
             scores += self.confidence_bias.astype(np.float32)
         p: NDArray[np.float32] = np.exp(scores - scores.max(axis=1, keepdims=True))

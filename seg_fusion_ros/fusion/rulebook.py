@@ -1,6 +1,6 @@
 """Finds the rule for a method and a set of experts: from the joint fit, or else from the cards."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -9,7 +9,7 @@ import numpy as np
 from seg_fusion_ros.experts.calibration import Confidence
 from seg_fusion_ros.experts.card import Card
 from seg_fusion_ros.fusion.joint import Choice, JointCalibration, SubsetFit
-from seg_fusion_ros.fusion.methods import AUTO, AVERAGE, METHODS, POOLED, pooled
+from seg_fusion_ros.fusion.methods import AUTO, AVERAGE, METHODS, POOLED, VARIANCE, pooled
 from seg_fusion_ros.fusion.rule import Feature, Rule, Rules
 from seg_fusion_ros.fusion.statistics import Statistics
 
@@ -21,12 +21,22 @@ class Voter:
     name: str
     weights_sha256: str
     statistics: Statistics | None
+    cameras: tuple[str, ...] = ()
 
     @staticmethod
-    def of(name: str, card: Card, order: Sequence[int]) -> "Voter":
+    def of(name: str, card: Card, order: Sequence[int], cameras: tuple[str, ...]) -> "Voter":
         calibration = card.valid_calibration
         statistics = Statistics.of(calibration, order) if calibration else None
-        return Voter(name, card.weights.sha256, statistics)
+        return Voter(name, card.weights.sha256, statistics, cameras)
+
+
+def independent(cameras: Sequence[Collection[str]]) -> list[int]:
+    """The places of experts that share no camera. One with more cameras goes before the others."""
+    kept: list[int] = []
+    for place in sorted(range(len(cameras)), key=lambda place: -len(cameras[place])):
+        if all(set(cameras[place]).isdisjoint(cameras[other]) for other in kept):
+            kept.append(place)
+    return sorted(kept)
 
 
 @dataclass(frozen=True)
@@ -74,12 +84,18 @@ class Rulebook:
         return Choice(method=POOLED if poolable else AVERAGE, experts=names)
 
     def _rule(self, method: str, voters: tuple[Voter, ...]) -> Rule:
+        if method == VARIANCE:
+            return self._rule(AVERAGE, voters)
         if method == AUTO:
             choice = self._choice(voters)
             chosen = [i for i, voter in enumerate(voters) if voter.name in choice.experts]
             rule = self._rule(choice.method, tuple(voters[i] for i in chosen))
             return _widened(rule, chosen, len(voters))
         fit, experts = self._fit_of(voters), [voter.statistics for voter in voters]
+        kept = independent([voter.cameras for voter in voters])
+        if len(kept) < len(voters) and not (fit and method == POOLED):
+            # Only a pool that was fitted on them together knows how much their evidence overlaps.
+            return _widened(self._rule(method, tuple(voters[i] for i in kept)), kept, len(voters))
         if method != POOLED:
             rule = METHODS[method].rule(experts, self._classes)
         elif fit:

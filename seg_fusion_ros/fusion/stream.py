@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from seg_fusion_ros.experts.tensor import Tensor
+from seg_fusion_ros.experts.tensor import Tensor, Variance
 
 HISTORY = 16
 
@@ -23,6 +23,7 @@ class Answer:
     tensor: Tensor
     age_s: float = 0.0
     """How old its stamp was on arrival, by the fusion node's clock."""
+    variance: Variance | None = None
 
 
 class Stream:

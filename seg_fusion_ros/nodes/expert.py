@@ -1,7 +1,8 @@
-"""The expert node: one camera in; tensor, card and heartbeat out."""
+"""The expert node: its cameras in; tensor, card and heartbeat out."""
 
 import threading
 import time
+from functools import partial
 
 import numpy as np
 from diagnostic_msgs.msg import DiagnosticStatus
@@ -12,9 +13,10 @@ from seg_fusion_ros.errors import MessageError
 from seg_fusion_ros.experts.card import card_to_json
 from seg_fusion_ros.experts.classes import palette_of
 from seg_fusion_ros.experts.heartbeat import HEARTBEAT_PERIOD_S, heartbeat_values
+from seg_fusion_ros.experts.intake import Intake
 from seg_fusion_ros.experts.lookout import Lookout
 from seg_fusion_ros.experts.pipeline import Expert
-from seg_fusion_ros.experts.tensor import Tensor, has_evidence, tensor_encoding
+from seg_fusion_ros.experts.tensor import VARIANCE_ENCODING, Tensor, has_evidence, tensor_encoding
 from seg_fusion_ros.experts.vitals import Vitals
 from seg_fusion_ros.fusion.diagnosis import Level
 from seg_fusion_ros.metrics import UNKNOWN
@@ -33,27 +35,39 @@ class ExpertNode(RigNode):
         super().__init__("expert")
         own_name = self.get_name().removeprefix("expert_")
         name = self._name = self.text_parameter("expert", own_name, "Which of the rig's experts.")
-        self._card, self._camera = self.rig.card_of(name), self.rig.camera_of(name)
+        self._card, self._cameras = self.rig.card_of(name), self.rig.cameras_of(name)
         self._palette = palette_of(self._card.classes)
         self._lookout = Lookout(self._card, self.rig.file.experts[name].tolerate)
         self._expert: Expert | None = None
-        self._intrinsics: Intrinsics | None = None
-        self._frames: Newest[Image] = Newest()
+        self._sampling = False
+        self._intrinsics: list[Intrinsics | None] = [None] * len(self._cameras)
+        settings = self.rig.file.fusion
+        self._intake: Intake[Image] = Intake(
+            len(self._cameras), settings.max_skew_s, settings.max_wait_s
+        )
+        self._frames: Newest[list[Image]] = Newest()
 
         card_json = card_to_json(self._card)
-        self._vitals = Vitals(name, card_json, self.resolve_topic_name(self._camera.topic))
+        self._topics = [self.resolve_topic_name(camera.topic) for camera in self._cameras]
+        self._vitals = Vitals(name, card_json, self._topics)
         self._vitals_lock = threading.Lock()
 
         self._tensors = self.create_publisher(
             Image, expert_topic(name, "probabilities"), qos.FRAMES
         )
+        self._variances = self._card.dropout and self.create_publisher(
+            Image, expert_topic(name, "variance"), qos.FRAMES
+        )
         self._colors = self.create_publisher(Image, expert_topic(name, "color"), qos.FRAMES)
         self._heartbeats = self.create_publisher(DiagnosticStatus, HEARTBEATS, qos.HEARTBEAT_OUT)
         cards = self.create_publisher(String, expert_topic(name, "card"), qos.LATCHED)
         cards.publish(String(data=card_json))
-        self._inputs = [qos.Follower(self, Image, self._camera.topic, self._on_frame)]
-        if self._camera.modality == "depth":
-            self._inputs += [qos.Follower(self, CameraInfo, self._camera.info_topic, self._on_info)]
+        self._inputs = []
+        for number, camera in enumerate(self._cameras):
+            on_frame, on_info = partial(self._on_frame, number), partial(self._on_info, number)
+            self._inputs.append(qos.Follower(self, Image, camera.topic, on_frame))
+            if camera.modality == "depth":
+                self._inputs.append(qos.Follower(self, CameraInfo, camera.info_topic, on_info))
         self.every(HEARTBEAT_PERIOD_S, self._tick)
         self.start_worker(self._work)
 
@@ -62,12 +76,16 @@ class ExpertNode(RigNode):
         if self._expert is not None:
             self._expert.network.cancel()
 
-    def _on_frame(self, frame: Image) -> None:
+    def _on_frame(self, camera: int, frame: Image) -> None:
+        now_s = time.monotonic()
+        frames = self._intake.add(camera, messages.stamp_ns(frame), frame, now_s)
         with self._vitals_lock:
-            self._vitals.frame_arrived(time.monotonic(), self._frames.put(frame))
+            self._vitals.frame_arrived(now_s, camera, frames is not None)
+            if frames and self._frames.put(frames):
+                self._vitals.frame_skipped()
 
-    def _on_info(self, info: CameraInfo) -> None:
-        self._intrinsics = intrinsics_from_info(info)
+    def _on_info(self, camera: int, info: CameraInfo) -> None:
+        self._intrinsics[camera] = intrinsics_from_info(info)
 
     def _tick(self) -> None:
         self._beat(tick=True)
@@ -80,32 +98,42 @@ class ExpertNode(RigNode):
         expert = self._expert = Expert(
             rig.folder_of(name), self._card, rig.device_of(name), threads
         )
-        self.get_logger().info(f"reading {self._camera.topic} on {expert.network.device}")
+        self.get_logger().info(f"reading {' and '.join(self._topics)} on {expert.network.device}")
         with self._vitals_lock:
             self._vitals.loaded(expert.network.device)
-        for frame in self._frames:
+        for frames in self._frames:
             try:
-                self._answer(expert, frame)
+                self._answer(expert, frames)
             except MessageError as error:
                 with self._vitals_lock:
                     self._vitals.frame_dropped(time.monotonic(), str(error))
                 if not self.stopping.is_set():
                     self.get_logger().warning(f"dropped a frame: {error}", throttle_duration_sec=5)
 
-    def _answer(self, expert: Expert, frame: Image) -> None:
+    def _answer(self, expert: Expert, frames: list[Image]) -> None:
+        sampling = bool(self._variances and self._variances.get_subscription_count())
         with self._vitals_lock:
+            if sampling != self._sampling:
+                self._sampling = sampling
+                self._vitals.work_changed()
+                self._lookout.forget()
             self._vitals.work_started(time.monotonic())
-        picture = decode(frame, self._camera.modality, self._intrinsics)
-        stamp_ns = messages.stamp_ns(frame)
-        verdict, tensor = self._lookout.answer(picture, stamp_ns, expert.infer)
+        modalities = [camera.modality for camera in self._cameras]
+        pictures = list(map(decode, frames, modalities, self._intrinsics))
+        header, stamp_ns = frames[0].header, messages.stamp_ns(frames[0])
+        infer = partial(expert.infer, sample=sampling)
+        verdict, inference = self._lookout.answer(pictures, stamp_ns, infer)
         with self._vitals_lock:
-            self._vitals.frame_judged(time.monotonic(), stamp_ns, picture.size, verdict)
+            self._vitals.frame_judged(time.monotonic(), stamp_ns, pictures[0].size, verdict)
         self._beat(tick=False)
-        if tensor is None:
+        if inference is None:
             return
-        self._tensors.publish(messages.image(tensor, tensor_encoding(tensor), frame.header))
+        tensor, variance = inference
+        if self._variances and variance is not None:
+            self._variances.publish(messages.image(variance, VARIANCE_ENCODING, header))
+        self._tensors.publish(messages.image(tensor, tensor_encoding(tensor), header))
         if self._colors.get_subscription_count():
-            self._show(tensor, frame)
+            self._show(tensor, frames[0])
 
     def _show(self, tensor: Tensor, frame: Image) -> None:
         labels = np.where(has_evidence(tensor), tensor.argmin(axis=2), UNKNOWN).astype(np.uint8)

@@ -18,7 +18,6 @@ from seg_fusion_ros.experts.classes import palette_of
 from seg_fusion_ros.fusion.diagnosis import diagnose
 from seg_fusion_ros.fusion.engine import Engine, Job
 from seg_fusion_ros.fusion.kernels import open_kernel
-from seg_fusion_ros.fusion.methods import known_method
 from seg_fusion_ros.names import FUSION_NODE, HEARTBEATS, expert_node, expert_topic
 from seg_fusion_ros.nodes import messages, qos
 from seg_fusion_ros.nodes.approximate import ApproximateSynchroniser
@@ -44,6 +43,7 @@ class FusionNode(RigNode):
         )
         self._engine_changed = threading.Condition()
         self._links: dict[str, tuple[Any, qos.Follower]] = {}
+        self._variances: dict[str, qos.Follower] = {}
         self._states: dict[str, str] = {}
         self._diagnosed_s = -math.inf
         self._outputs = Outputs(self)
@@ -96,24 +96,25 @@ class FusionNode(RigNode):
         on_tensor = partial(self._engine.on_tensor, clock_ns=self.get_clock().now().nanoseconds)
         self._tell(on_tensor, name, image, stamp_ns, frame_id)
 
+    def _on_variance(self, name: str, image: Image) -> None:
+        self._tell(self._engine.on_variance, name, image, messages.stamp_ns(image))
+
     def _on_parameters(self, parameters: "list[Parameter[Any]]") -> SetParametersResult:
         if any(p.name == "method" and not isinstance(p.value, str) for p in parameters):
             return SetParametersResult(successful=False, reason="method must be a method's name")
+        # rclpy has checked types and read-only flags for the whole change before it calls us.
         try:
-            methods = [known_method(p.value) for p in parameters if p.name == "method"]
+            if method := {p.name: p for p in parameters}.get("method"):
+                self._tell(self._engine.set_method, method.value)
         except ValueError as error:
             return SetParametersResult(successful=False, reason=str(error))
-        # rclpy has checked types and read-only flags for the whole change before it calls us.
-        with self._engine_changed:
-            for method in methods:
-                self._engine.set_method(method)
         return SetParametersResult(successful=True)
 
     def _tick(self) -> None:
         self._tell(self._engine.prune)
         self._link_to_experts()
-        for _, tensors in self._links.values():
-            tensors.follow()
+        for follower in (*(link[1] for link in self._links.values()), *self._variances.values()):
+            follower.follow()
         self._outputs.follow()
         self._views.follow()
         self._diagnose()
@@ -131,6 +132,13 @@ class FusionNode(RigNode):
                 self.create_subscription(String, expert_topic(name, "card"), on_card, qos.LATCHED),
                 qos.Follower(self, Image, tensor_topic, on_tensor, _TENSOR_QUEUE),
             )
+        # An expert samples its dropout only while somebody listens.
+        wanted = set(filter(self._engine.wants_variance, members))
+        for name in self._variances.keys() - wanted:
+            self._variances.pop(name).close()
+        for name in wanted - self._variances.keys():
+            topic, on_variance = expert_topic(name, "variance"), partial(self._on_variance, name)
+            self._variances[name] = qos.Follower(self, Image, topic, on_variance, _TENSOR_QUEUE)
 
     def _diagnose(self) -> None:
         """Once a second, and at once when an expert's state changes."""

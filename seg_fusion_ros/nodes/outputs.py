@@ -19,6 +19,7 @@ class Outputs:
         self._confidence = node.create_publisher(Image, "confidence", qos.FRAMES)
         self._status = node.create_publisher(DiagnosticArray, "status", 10)
         self._infos = node.create_publisher(CameraInfo, "camera_info", 10)
+        self._reference = node.rig.cameras_of(node.rig.expert_names[0])[0]
         self._view: View | None = None
         self._info_follower: qos.Follower | None = None
         self._info: CameraInfo | None = None
@@ -49,12 +50,12 @@ class Outputs:
         self._info_follower = qos.retarget(self._info_follower, self._info_topic(), self._subscribe)
 
     def _info_topic(self) -> str | None:
-        rig, view = self._node.rig, self._view
-        if view is None:
-            return rig.camera_of(rig.expert_names[0]).info_topic
-        if view.expert in rig.file.experts:
-            return rig.camera_of(view.expert).info_topic
-        return camera_info_beside(view.topic) if view.topic else None
+        if self._view is None:
+            return self._reference.info_topic
+        if not (topic := self._view.topic):
+            return None
+        known = {camera.topic: camera.info_topic for camera in self._node.rig.cameras.values()}
+        return known.get(topic) or camera_info_beside(topic)
 
     def _subscribe(self, topic: str) -> qos.Follower:
         self._info = None

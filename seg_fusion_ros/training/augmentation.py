@@ -1,6 +1,7 @@
 """Random changes of view and of sensor, applied to pictures before preprocessing."""
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import cv2
@@ -8,41 +9,64 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seg_fusion_ros.experts.card import DepthInput, Input
-from seg_fusion_ros.sensors.picture import Intrinsics, Picture
+from seg_fusion_ros.sensors.picture import Intrinsics, Picture, Size, size_of
+from seg_fusion_ros.training.recipe import Augmentation
 
-MIN_ZOOM, MAX_ZOOM = 0.85, 1.5
-_MAX_ROLL_DEG = 5.0
+
+@dataclass(frozen=True)
+class _View:
+    """In fractions of the picture, so that it shows the same of cameras of any size."""
+
+    extent: float
+    centre: tuple[float, float]
+    mirror: bool
+    roll_rad: float
+
+    @staticmethod
+    def draw(how: Augmentation, random: np.random.Generator) -> "_View":
+        extent = float(np.exp(-random.uniform(*np.log(how.zoom))))
+        x, y = 0.5 + random.uniform(-0.5, 0.5, 2) * max(abs(1 - extent), how.shift)
+        roll_rad = float(np.radians(random.uniform(-how.roll_deg, how.roll_deg)))
+        return _View(extent, (x, y), random.random() < how.mirror, roll_rad)
+
+    def of(self, array: NDArray[Any], size: Size, interpolation: int) -> NDArray[Any]:
+        cos, sin = np.cos(self.roll_rad), np.sin(self.roll_rad)
+        turn = np.array([[cos, -sin], [sin, cos]]) * (-1 if self.mirror else 1, 1)
+        linear = (self.extent * np.array(size_of(array)) / size)[:, None] * turn
+        centre = np.array(self.centre) * size_of(array) - 0.5
+        to_source = np.column_stack([linear, centre - linear @ ((np.array(size) - 1) / 2)])
+        flags = interpolation | cv2.WARP_INVERSE_MAP
+        return cv2.warpAffine(array, to_source, size, flags=flags, borderMode=cv2.BORDER_REFLECT)
+
+    def intrinsics(self, whole: Intrinsics) -> Intrinsics:
+        left, top = (middle - self.extent / 2 for middle in self.centre)
+        seen = whole.within(left, top, self.extent, self.extent)
+        return replace(seen, cx=1 - seen.cx) if self.mirror else seen
 
 
 def augment(
-    picture: Picture, labels: NDArray[np.uint8], spec: Input, random: np.random.Generator
-) -> tuple[Picture, NDArray[np.uint8]]:
-    """A random view of a picture and its labels, both at the network's input size."""
-    extent = float(np.exp(-random.uniform(np.log(MIN_ZOOM), np.log(MAX_ZOOM))))
-    centre_x, centre_y = (0.5 + random.uniform(-0.5, 0.5, 2) * max(abs(1 - extent), 0.15)).tolist()
-    mirror = random.random() < 0.5
-    roll = np.radians(random.uniform(-_MAX_ROLL_DEG, _MAX_ROLL_DEG))
-
-    scale = extent * np.array(picture.size) / spec.size * (-1 if mirror else 1, 1)
-    linear = np.array([[np.cos(roll), -np.sin(roll)], [np.sin(roll), np.cos(roll)]]) * scale
-    centre = np.array([centre_x, centre_y]) * picture.size - 0.5
-    to_source = np.column_stack([linear, centre - linear @ ((np.array(spec.size) - 1) / 2)])
-
-    def view(array: NDArray[Any], interpolation: int) -> NDArray[Any]:
-        flags = interpolation | cv2.WARP_INVERSE_MAP
-        return cv2.warpAffine(
-            array, to_source, spec.size, flags=flags, borderMode=cv2.BORDER_REFLECT
-        )
-
-    if isinstance(spec, DepthInput):
-        whole = picture.intrinsics or Intrinsics.centred(spec.focal_ratio, picture.size)
-        seen = whole.within(centre_x - extent / 2, centre_y - extent / 2, extent, extent)
-        depth_m = _vary_depth(view(picture.pixels, cv2.INTER_NEAREST), random)
-        varied = Picture("depth", depth_m, replace(seen, cx=1 - seen.cx) if mirror else seen)
-    else:
-        vary = _vary_rgb if picture.modality == "rgb" else _vary_thermal
-        varied = Picture(picture.modality, vary(view(picture.pixels, cv2.INTER_LINEAR), random))
-    return varied, view(labels, cv2.INTER_NEAREST)
+    pictures: Sequence[Picture],
+    labels: NDArray[np.uint8],
+    specs: Sequence[Input],
+    how: Augmentation,
+    random: np.random.Generator,
+) -> tuple[list[Picture], NDArray[np.uint8]]:
+    """One random view of a frame's pictures and labels, all at the network's input size."""
+    view, varied = _View.draw(how, random), []
+    for picture, spec in zip(pictures, specs, strict=True):
+        if isinstance(spec, DepthInput):
+            depth_m = view.of(picture.pixels, spec.size, cv2.INTER_NEAREST)
+            if how.sensor:
+                depth_m = depth_m * float(np.exp(random.uniform(-0.15, 0.15)))
+            if random.random() < how.holes:
+                depth_m = _with_holes(depth_m, random)
+            whole = picture.intrinsics or Intrinsics.centred(spec.focal_ratio, picture.size)
+            varied.append(Picture("depth", depth_m, view.intrinsics(whole)))
+        else:
+            pixels = view.of(picture.pixels, spec.size, cv2.INTER_LINEAR)
+            vary = _vary_rgb if picture.modality == "rgb" else _vary_thermal
+            varied.append(Picture(picture.modality, vary(pixels, random) if how.sensor else pixels))
+    return varied, view.of(labels, specs[0].size, cv2.INTER_NEAREST)
 
 
 def _vary_rgb(pixels: NDArray[np.uint8], random: np.random.Generator) -> NDArray[Any]:
@@ -61,11 +85,8 @@ def _vary_thermal(counts: NDArray[Any], random: np.random.Generator) -> NDArray[
     return varied
 
 
-def _vary_depth(depth_m: NDArray[np.float32], random: np.random.Generator) -> NDArray[Any]:
+def _with_holes(depth_m: NDArray[np.float32], random: np.random.Generator) -> NDArray[Any]:
     """Data sets are often in-painted, and real cameras are not: add noise, shadows and holes."""
-    depth_m = depth_m * float(np.exp(random.uniform(-0.15, 0.15)))
-    if random.random() < 0.5:
-        return depth_m
     height, width = depth_m.shape
 
     def field(cell_px: int) -> NDArray[Any]:

@@ -1,5 +1,6 @@
 """From a torch module to a compact ONNX file."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,26 +8,33 @@ import onnx
 import torch
 from onnx import helper, numpy_helper
 from onnxscript import optimizer
-from torch import nn
 
 from seg_fusion_ros.experts.card import Input
 from seg_fusion_ros.experts.preprocessing import channels
+from seg_fusion_ros.networks.network import Network
 
 _OPSET = 18
 _IR_VERSION = 9  # What ONNX Runtime 1.16 reads.
 _MIN_PACKED_VALUES = 4096
 
 
-def export_onnx(network: nn.Module, spec: Input) -> bytes:
-    """The network as ONNX, for one picture at the card's size."""
-    example = torch.zeros(1, channels(spec), spec.height, spec.width)
+def export_onnx(network: Network, specs: Sequence[Input], packed: bool = False) -> bytes:
+    """The network as ONNX, for one frame at the card's size, less what only training needs."""
+    examples = [torch.zeros(1, channels(spec), spec.height, spec.width) for spec in specs]
+    inputs: list[str] = [spec.modality for spec in specs]
+    outputs, shapes = ["logits"], None
+    if sampler := network.eval().sampler():
+        examples.append(torch.ones(2, *sampler.factor_shape(examples[0])))
+        inputs, outputs = [*inputs, "dropout"], [*outputs, "variance"]
+        shapes = (None, {0: torch.export.Dim("passes")})
     # Without the exporter's optimiser the file keeps torch's parameter names and batch norms, so
     # the weights can be read back. The runtime folds the norms when it loads the file.
     program = torch.onnx.export(
-        network.eval(),
-        (example,),
-        input_names=[spec.modality],
-        output_names=["logits"],
+        (sampler or network).eval(),
+        tuple(examples),
+        input_names=inputs,
+        output_names=outputs,
+        dynamic_shapes=shapes,
         opset_version=_OPSET,
         dynamo=True,
         optimize=False,
@@ -38,7 +46,8 @@ def export_onnx(network: nn.Module, spec: Input) -> bytes:
     model: onnx.ModelProto = program.model_proto
     model.ir_version = _IR_VERSION
     _strip_metadata(model)
-    _pack_weights(model.graph)
+    if packed:
+        _pack_weights(model.graph)
     onnx.checker.check_model(model)
     return bytes(model.SerializeToString())
 

@@ -1,92 +1,177 @@
-"""From a data set to an expert folder."""
+"""The recipe: all that decides what a training run gives, other than the data."""
 
-import hashlib
-import logging
-from collections.abc import Callable
-from dataclasses import dataclass
+import math
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Annotated, Any, Literal
 
-import torch
-from torch import nn
+from pydantic import AfterValidator, Field, RootModel, ValidationError, model_validator
 
-from seg_fusion_ros.data.sources import open_split
-from seg_fusion_ros.errors import SetupError
-from seg_fusion_ros.experts.card import (
-    CARD_FILE,
-    Card,
-    DepthInput,
-    Input,
-    Provenance,
-    RgbInput,
-    ThermalInput,
-    Weights,
-)
-from seg_fusion_ros.experts.preprocessing import channels
-from seg_fusion_ros.files import replacing, write_yaml
+from seg_fusion_ros.errors import FileError, SetupError
+from seg_fusion_ros.files import read_yaml, typed_path, yaml_value
 from seg_fusion_ros.networks import NETWORKS
-from seg_fusion_ros.sensors.picture import Modality, Picture, Size
-from seg_fusion_ros.training.examples import Examples
-from seg_fusion_ros.training.export import export_onnx
-from seg_fusion_ros.training.trainer import Progress, fit
+from seg_fusion_ros.resources import recipes_folder
+from seg_fusion_ros.schema import AnyCase, Schema, Version, explain
+from seg_fusion_ros.sensors.picture import Size
+
+MIN_SIDE, _MAX_SIDE = 48, 2048
+_DEFAULT_NETWORK = "light"
+_LENGTHS = {"steps", "epochs"}
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Zoom = Annotated[float, Field(ge=0.5, le=4)]
+Count = Annotated[int, Field(ge=1, le=10**8)]
 
 
-@dataclass(frozen=True)
-class Recipe:
-    modality: Modality
-    network: str
+class Optimiser(Schema):
+    kind: Annotated[Literal["adamw", "sgd", "rmsprop"], AnyCase]
+    rate: Annotated[float, Field(gt=0, le=10)]
+    backbone_share: Share = 1.0
+    """Of the rate, for the backbone."""
+    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
+    """AdamW's first beta, and RMSProp's decay."""
+    weight_decay: Share = 0.0
+
+
+class Schedule(Schema):
+    kind: Annotated[Literal["cosine", "exponential"], AnyCase] = "cosine"
+    warm_up: Share = 0.0
+    decay: Annotated[float, Field(gt=0, le=1)] = 0.95
+    """Per epoch, where it is exponential."""
+
+
+class Loss(Schema):
+    class_weight_power: Annotated[float, Field(ge=0, le=2)] = 0.0
+    """A class weighs (1 / ln(1.02 + frequency)) to this power."""
+    soft_iou: Annotated[float, Field(ge=0, le=100)] = 0.0
+
+
+class Augmentation(Schema):
+    mirror: Share = 0.5
+    zoom: tuple[Zoom, Zoom] = (1.0, 1.0)
+    shift: Share = 0.0
+    roll_deg: Annotated[float, Field(ge=0, le=180)] = 0.0
+    window: Share = 0.0
+    """Train on squares of this share of the shorter side. 0 is the whole frame."""
+    whole_from: Share = 0.9
+    """The share of the run after which there are no more windows."""
+    sensor: bool = False
+    """Vary colours, the thermal response and the scale of depth."""
+    holes: Share = 0.5
+    noise: Share = 0.0
+    paste: Share = 0.0
+
+
+def _size(text: str) -> str:
+    sides = text.split("x")
+    if len(sides) != 2 or not all(s.isdecimal() and MIN_SIDE <= int(s) <= _MAX_SIDE for s in sides):
+        raise ValueError(f"{text!r:.40} is not WIDTHxHEIGHT, each {MIN_SIDE} to {_MAX_SIDE}")
+    return text
+
+
+class Recipe(Schema):
+    version: Version = 1
+    network: Annotated[str, AnyCase]
     backbone: str
-    pretrained: bool
-    size: Size
-    steps: int
-    seed: int
+    pretrained: bool = True
+    settings: dict[str, Any] = Field(default_factory=dict)
+    size: Annotated[str, AnyCase, AfterValidator(_size)]
+    batch: Annotated[int, Field(ge=1, le=4096)]
+    """Over all the processes."""
+    steps: Count | None = None
+    epochs: Count | None = None
+    validations: Annotated[int, Field(ge=1, le=1000)] = 8
+    seed: Annotated[int, Field(ge=0, le=2**32)] = 0
+    precision: Annotated[Literal["auto", "float32", "bfloat16", "float16"], AnyCase] = "auto"
+    optimiser: Optimiser
+    schedule: Schedule = Schedule()
+    loss: Loss = Loss()
+    augmentation: Augmentation = Augmentation()
+    abstain: bool = True
+    """Whether a depth expert leaves holes to the others, or learns to label them."""
+    packed: bool = False
+    """Export large 1x1 kernels in 8 bits."""
+
+    @property
+    def input_size(self) -> Size:
+        width, height = map(int, self.size.split("x"))
+        return width, height
+
+    def steps_for(self, frames: int) -> int:
+        return self.steps or math.ceil((self.epochs or 1) * frames / self.batch)
+
+    def network_settings(self) -> Schema:
+        return NETWORKS[self.network].Settings.model_validate(self.settings)
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> "Recipe":
+        if (self.steps is None) == (self.epochs is None):
+            raise ValueError("give either steps or epochs")
+        if self.augmentation.zoom[0] > self.augmentation.zoom[1]:
+            raise ValueError("augmentation.zoom: give the smaller first")
+        try:
+            self.network_settings()
+        except ValidationError as error:
+            raise ValueError(f"settings: {explain(error)}") from error
+        return self
 
 
-def train_expert(
-    dataset: str,
-    recipe: Recipe,
-    provenance: Provenance,
-    folder: Path,
-    report: Callable[[Progress], None],
-) -> None:
-    """Train on the data set's `train`, choose on its `val`, and write the weights and the card."""
-    if recipe.network not in NETWORKS:
-        raise SetupError(f"--network: '{recipe.network}' is not one of {', '.join(NETWORKS)}")
-    train, val = (open_split(f"{dataset}/{s}", [recipe.modality], True) for s in ("train", "val"))
-    spec = _input_for(train.read(0).pictures[recipe.modality], recipe.size)
-    torch.manual_seed(recipe.seed)
-    network = _build(recipe, spec, len(train.classes))
-    fit(network, Examples(train, spec), Examples(val, spec), recipe.steps, recipe.seed, report)
-
-    weights = export_onnx(network, spec)
-    card = Card(
-        version=1,
-        inputs=(spec,),
-        classes=tuple(train.classes),
-        weights=Weights(sha256=hashlib.sha256(weights).hexdigest()),
-        provenance=provenance,
-    )
-    with replacing(folder / card.weights.file) as draft:
-        draft.write_bytes(weights)
-    write_yaml(folder / CARD_FILE, card)
+_Block = RootModel[dict[str, Any]]
 
 
-def _input_for(example: Picture, size: Size) -> Input:
-    width, height = size
-    if example.modality == "rgb":
-        return RgbInput(width=width, height=height)
-    if example.modality == "thermal":
-        return ThermalInput(width=width, height=height)
-    if example.intrinsics is None:
-        return DepthInput(width=width, height=height)
-    return DepthInput(width=width, height=height, focal_ratio=example.intrinsics.fx)
+def load_recipe(
+    network: str | None,
+    file: str | None = None,
+    changes: Sequence[str] = (),
+    flags: Mapping[str, object] | None = None,
+) -> Recipe:
+    """The network's own recipe, then the user's file, each KEY=VALUE, and the keys in `flags`."""
+    layers = [(f"--set {change}", _parse(change)) for change in changes]
+    layers += [(f"--{key}", {key: value}) for key, value in (flags or {}).items()]
+    if file is not None:
+        layers.insert(0, (file, read_yaml(_recipe_path(file), _Block).root))
+    given = [network, *(layer.get("network") for _, layer in layers)]
+    names = list(dict.fromkeys(str(name).strip().lower() for name in given if name))
+    if len(names) > 1:
+        raise SetupError(f"the network is given as both {names[0]} and {names[1]}; choose one")
+    if (name := next(iter(names), _DEFAULT_NETWORK)) not in NETWORKS:
+        raise SetupError(f"--network: {name!r:.60} is not one of {', '.join(NETWORKS)}")
+
+    recipe = read_yaml(recipes_folder() / f"{name}.yaml", Recipe)
+    for origin, layer in layers:
+        content = recipe.model_dump(exclude=_LENGTHS if _LENGTHS & layer.keys() else None)
+        try:
+            recipe = Recipe.model_validate(_merged(content, layer))
+        except ValidationError as error:
+            raise SetupError(f"{origin:.200}: {explain(error)}") from error
+    return recipe.model_copy(update={"settings": recipe.network_settings().model_dump()})
 
 
-def _build(recipe: Recipe, spec: Input, classes: int) -> nn.Module:
-    logging.getLogger("timm").setLevel(logging.ERROR)  # It warns of the classifier that we drop.
+def _recipe_path(file: str) -> Path:
+    for path in (typed_path(file), recipes_folder() / f"{file.lower()}.yaml"):
+        if path.is_file():
+            return path
+    raise FileError(f"{file}: no such recipe; give a file or one of {', '.join(NETWORKS)}")
+
+
+def _parse(change: str) -> dict[str, Any]:
+    key, _, text = change.partition("=")
     try:
-        return NETWORKS[recipe.network](channels(spec), classes, recipe.backbone, recipe.pretrained)
-    except Exception as error:  # timm and the hub client raise many kinds.
-        raise SetupError(
-            f"--backbone: cannot build '{recipe.backbone}' ({' '.join(str(error).split())[:300]}); "
-            "give a timm model with feature maps, and check that huggingface.co can be reached"
-        ) from error
+        if not key.strip() or (value := yaml_value(text)) is None:
+            raise ValueError("write it as KEY=VALUE, such as optimiser.rate=0.001")
+    except ValueError as error:
+        raise SetupError(f"--set {change!r:.80}: {error}") from error
+    first, *inner = key.strip().split(".")
+    for part in reversed(inner):
+        value = {part: value}
+    return {first: value}
+
+
+def _merged(base: Mapping[str, Any], layer: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in layer.items():
+        if isinstance(value, dict) and isinstance(base.get(key), dict):
+            merged[key] = _merged(base[key], value)
+        elif value is not None:
+            merged[key] = value
+    return merged

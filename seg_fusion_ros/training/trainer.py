@@ -1,9 +1,10 @@
 """The optimisation loop."""
 
-import copy
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor
 
 import numpy as np
 import torch
@@ -11,111 +12,135 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from seg_fusion_ros.errors import SetupError
-from seg_fusion_ros.metrics import UNKNOWN, confusion, mean_iou
-from seg_fusion_ros.training.examples import Examples
-
-_BATCH = 8
-_DECODER_RATE = 3e-3
-_BACKBONE_RATE = 6e-4
-_WEIGHT_DECAY = 0.05
-_WARM_UP = 0.05
-_VALIDATIONS = 8
-
-
-@dataclass(frozen=True)
-class Progress:
-    step: int
-    loss: float
-    val_miou: float | None
+from seg_fusion_ros.experts.card import Input
+from seg_fusion_ros.experts.preprocessing import preprocess
+from seg_fusion_ros.metrics import confusion, mean_iou
+from seg_fusion_ros.networks.network import Network
+from seg_fusion_ros.training.checkpoint import Checkpoint, Ledger, Step
+from seg_fusion_ros.training.examples import Example, Examples
+from seg_fusion_ros.training.frames import Frames
+from seg_fusion_ros.training.loss import SegmentationLoss
+from seg_fusion_ros.training.optimisation import make_optimiser, rate_at
+from seg_fusion_ros.training.recipe import Recipe
+from seg_fusion_ros.training.team import Team
 
 
-def fit(
-    network: nn.Module,
-    train: Examples,
-    val: Examples,
-    steps: int,
-    seed: int,
-    report: Callable[[Progress], None],
-) -> None:
-    """Train in place, and leave the network on the CPU with the weights that did best on `val`."""
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    optimiser = _optimiser(network)
-    schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: _rate(step / steps))
-    class_weights = torch.tensor(np.log(1.02 + train.frequency) ** -0.5).float().to(device)
-    random = np.random.default_rng(seed)
-    best_miou, best_state = -1.0, network.state_dict()
+class _Supervised(nn.Module):
+    """DistributedDataParallel follows only what passes through `forward`."""
 
-    for step in range(1, steps + 1):
-        features, labels = (torch.from_numpy(a).to(device) for a in train.batch(_BATCH, random))
-        logits = network.train()(features.contiguous(memory_format=torch.channels_last))
-        loss = _loss(logits, labels, class_weights)
-        if not math.isfinite(loss.item()):
-            raise SetupError(f"training diverged at step {step}; try another --seed or --backbone")
-        optimiser.zero_grad()
-        loss.backward()  # type: ignore[no-untyped-call]
-        optimiser.step()
-        schedule.step()
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.network = network
 
-        miou = None
-        if step == steps or step % max(steps // _VALIDATIONS, 25) == 0:
-            miou = _validate(network, val, device)
-            if miou > best_miou:
-                best_miou, best_state = miou, copy.deepcopy(network.state_dict())
-        report(Progress(step, loss.item(), miou))
-
-    network.load_state_dict(best_state)
-    network.eval().to("cpu", memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    def forward(self, *features: Tensor) -> tuple[Tensor, Tensor]:
+        return self.network.supervised(*features)
 
 
-def _optimiser(network: nn.Module) -> torch.optim.Optimizer:
-    groups: dict[tuple[float, float], list[Tensor]] = {}
-    for name, parameter in network.named_parameters():
-        rate = _BACKBONE_RATE if name.startswith("backbone.") else _DECODER_RATE
-        groups.setdefault((rate, _WEIGHT_DECAY * (parameter.ndim > 1)), []).append(parameter)
-    return torch.optim.AdamW(
-        [{"params": p, "lr": rate, "weight_decay": decay} for (rate, decay), p in groups.items()],
-        foreach=True,
-    )
+class Trainer:
+    def __init__(
+        self, network: Network, recipe: Recipe, specs: Sequence[Input], team: Team, ledger: Ledger
+    ) -> None:
+        self.ledger = ledger
+        self.best: dict[str, Tensor] = {}
+        """The weights that did best on `val`. Only the leader has them."""
+        self.precision = _precision(recipe, team.device)
+        self._recipe, self._specs, self._team = recipe, specs, team
+        self._network = network
+        network.to(team.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._shared = team.share(_Supervised(network))
+        self._optimiser = make_optimiser(network, recipe.optimiser)
+        self._scaler = torch.GradScaler(team.device.type, enabled=self.precision == torch.float16)
+
+    def fit(self, train: Frames, val: Frames, pool: Executor) -> Iterator[Step]:
+        """Takes the steps that the ledger lacks. The run can be saved after each."""
+        recipe, history = self._recipe, self.ledger.history
+        examples = Examples(train, self._specs, recipe)
+        loss = SegmentationLoss(recipe.loss, train.frequency)
+        count = recipe.validations
+        validate_at = {math.ceil(examples.steps * part / count) for part in range(1, count + 1)}
+        origin_s = time.monotonic() - (history[-1].seconds if history else 0.0)
+        for batch in examples.batches(len(history), self._team.places(recipe.batch), pool):
+            rate, step = rate_at(len(history), recipe, len(train)), len(history) + 1
+            total, own = self._learn(batch, loss, rate, step)
+            miou = self._validate(val) if step in validate_at and self._team.leads else None
+            seconds = round(time.monotonic() - origin_s, 2)
+            history.append(
+                Step(step=step, rate=rate, loss=total, own_loss=own, seconds=seconds, val_miou=miou)
+            )
+            if miou is not None and self.ledger.best is history[-1]:
+                weights = self._network.state_dict()
+                self.best = {key: value.to("cpu", copy=True) for key, value in weights.items()}
+            yield history[-1]
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        self.ledger.scaler = self._scaler.state_dict()
+        moments = {
+            f"{number}.{key}": value
+            for number, state in self._optimiser.state_dict()["state"].items()
+            for key, value in state.items()
+        }
+        groups = {"network": self._network.state_dict(), "optimiser": moments, "best": self.best}
+        checkpoint.write(self.ledger, groups)
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        self._network.load_state_dict(checkpoint.group("network"))
+        self.best = checkpoint.group("best")
+        state: defaultdict[int, dict[str, Tensor]] = defaultdict(dict)
+        parameters = [one for group in self._optimiser.param_groups for one in group["params"]]
+        for name, value in checkpoint.group("optimiser").items():
+            number, _, key = name.partition(".")
+            # In the parameter's memory format, which the file does not keep.
+            like = torch.empty_like(parameters[int(number)]) if value.ndim else value
+            state[int(number)][key] = like.copy_(value)
+        self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": state})
+        if self.ledger.scaler:
+            self._scaler.load_state_dict(self.ledger.scaler)
+
+    def _learn(
+        self, batch: Example, loss: SegmentationLoss, rate: float, step: int
+    ) -> tuple[float, float]:
+        """One step. Returns the whole loss, and the network's own part of it."""
+        team = self._team
+        # Dropout then draws the same, whether or not the run was interrupted.
+        torch.manual_seed(hash((self._recipe.seed, step, team.rank)) % 2**32)
+        for group in self._optimiser.param_groups:
+            group["lr"] = rate * group["share"]
+        features = [torch.from_numpy(array).to(team.device) for array in batch.features]
+        features = [one.contiguous(memory_format=torch.channels_last) for one in features]
+        with torch.autocast(team.device.type, self.precision, self.precision != torch.float32):
+            logits, own = self._shared.train()(*features)
+        total = loss(logits, torch.from_numpy(batch.labels).to(team.device)) + own
+        self._optimiser.zero_grad()
+        self._scaler.scale(total).backward()
+        if not math.isfinite(mean := team.mean(total)):
+            raise SetupError(
+                f"training diverged at step {step}; lower the rate, as with "
+                f"--set optimiser.rate={self._recipe.optimiser.rate / 10:g} --force"
+            )
+        self._scaler.step(self._optimiser)
+        self._scaler.update()
+        return mean, team.mean(own)
+
+    @torch.no_grad()
+    def _validate(self, val: Frames) -> float:
+        """In float32, as the export will run."""
+        classes = val.pixels.shape[1]
+        counts = np.zeros((classes, classes + 1), np.int64)
+        for frame in (val[index] for index in range(len(val))):
+            inputs = map(preprocess, frame.pictures, self._specs)
+            features = [
+                torch.from_numpy(one.features)[None].to(self._team.device) for one in inputs
+            ]
+            logits = self._network.eval()(*features)
+            scores = functional.interpolate(logits, frame.labels.shape, mode="bilinear")[0]
+            counts += confusion(frame.labels, scores.max(0).indices.byte().cpu().numpy(), classes)
+        return mean_iou(counts)
 
 
-def _rate(done: float) -> float:
-    return min(0.1 + done / _WARM_UP, 1.0) * (1 + math.cos(math.pi * done)) / 2
-
-
-def _loss(logits: Tensor, labels: Tensor, class_weights: Tensor) -> Tensor:
-    """Weighted cross-entropy plus soft IoU, against each class's share of an output cell.
-
-    Shares keep the position of an edge within a cell, without upsampling the logits.
-    """
-    count, classes, height, width = logits.shape
-    rows = torch.arange(labels.shape[1], device=labels.device) * height // labels.shape[1]
-    columns = torch.arange(labels.shape[2], device=labels.device) * width // labels.shape[2]
-    cells = (rows[:, None] * width + columns).flatten().expand(count, -1)
-    ids = torch.where(labels == UNKNOWN, classes, labels.long()).flatten(1)
-    pixels = logits.new_zeros(count, (classes + 1) * height * width)
-    pixels.scatter_add_(1, ids * height * width + cells, logits.new_ones(ids.shape))
-    truth = pixels.view(count, classes + 1, height, width)[:, :classes]
-
-    log_p = logits.log_softmax(1)
-    weighted = truth * class_weights[:, None, None]
-    cross_entropy = -(weighted * log_p).sum() / weighted.sum().clamp(min=1)
-    p = log_p.exp()
-    actual = truth.sum((0, 2, 3))
-    hits = (p * truth).sum((0, 2, 3))
-    union = actual + (p * truth.sum(1, keepdim=True)).sum((0, 2, 3)) - hits
-    present = actual > 0
-    soft_iou = (hits / union.clamp(min=1))[present].sum() / present.sum().clamp(min=1)
-    return cross_entropy + 1 - soft_iou
-
-
-@torch.no_grad()
-def _validate(network: nn.Module, val: Examples, device: torch.device) -> float:
-    classes = len(val.frequency)
-    counts = np.zeros((classes, classes + 1), np.int64)
-    for index in range(len(val)):
-        features, labels = val.plain(index)
-        logits = network.eval()(torch.from_numpy(features)[None].to(device))
-        scores = functional.interpolate(logits, labels.shape, mode="bilinear")[0]
-        counts += confusion(labels, scores.max(0).indices.byte().cpu().numpy(), classes)
-    return mean_iou(counts)
+def _precision(recipe: Recipe, device: torch.device) -> torch.dtype:
+    """Half precision is slower than float32 on most CPUs."""
+    name: str = recipe.precision
+    if name == "auto" and device.type == "cuda":
+        name = "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float16"
+    dtype: torch.dtype = getattr(torch, "float32" if name == "auto" else name)
+    return dtype

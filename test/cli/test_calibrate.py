@@ -71,7 +71,7 @@ def test_blind_calibration_frames_are_left_out_and_switch_no_check_off(tmp_path,
     Image.new("RGB", (64, 48)).save(split / "rgb" / "f3.png")
     in_process("calibrate", split, "--rig", rig)
     stored = read_card(rig.parent / "rgb").calibration
-    assert (stored.frames, stored.picture_limits) == (3, PictureLimits())
+    assert (stored.frames, stored.picture_limits) == (3, (PictureLimits(),))
     assert "rgb: blind or silent in 1 more" in capsys.readouterr().out
 
 

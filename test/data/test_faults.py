@@ -26,7 +26,7 @@ SECONDS = st.integers(0, 10**6).map(lambda number: number / 1000)
 def test_a_fault_reads_back_from_its_own_text_in_any_case(kind, percent, start_s, length_s):
     severity = 1.0 if kind == "freeze" else percent / 100
     end_s = round(start_s + length_s + 0.001, 3)
-    fault = Fault("depth", RIG.camera_of("depth"), kind, severity, start_s, end_s)
+    fault = Fault("depth", tuple(RIG.cameras_of("depth")), kind, severity, start_s, end_s)
     assert parse_faults([str(fault), f" {str(fault).upper()} "], RIG) == [fault]
 
 
@@ -57,7 +57,7 @@ def test_faults_in_time_strike_one_camera_within_their_window():
         pixels = bands(index)
         return Sample({m: Picture(m, pixels[m]) for m in ("rgb", "thermal")}, None)
 
-    cameras = [RIG.camera_of(name) for name in ("rgb", "thermal")]
+    cameras = [RIG.cameras_of(name)[0] for name in ("rgb", "thermal")]
     kinds = {camera.topic: IMAGE for camera in cameras}
     sent = list(SampleRecording("", (), cameras, read, 8, 1.0).messages(kinds))
     faults = parse_faults(["rgb:dropout@1-2", "rgb:freeze@3-5", "rgb:delay=0.5@6"], RIG)
@@ -81,7 +81,7 @@ def test_at_full_severity_every_camera_is_blind_and_a_slight_one_changes_little(
         for severity in (1, 0.005):
             struck = damaged(picture, kind, severity, np.random.default_rng(0))
             assert struck.pixels.dtype == picture.pixels.dtype
-            assert Lookout(RIG.card_of(name)).judge(struck, 0).votes == (severity < 1), name
+            assert Lookout(RIG.card_of(name)).judge([struck], 0).votes == (severity < 1), name
 
 
 @given(st.integers(0, 2**62), st.sampled_from(["", "_night", " Day", "N"]))

@@ -19,7 +19,7 @@ def watch(shifts, hz=10, made=None, **options):
         pixels = 0 * bands()["rgb"] if shift is BLACK else bands(shift)["rgb"]
         pixels[0, 0] = number % 5  # A telemetry counter, which goes on in a frozen picture.
         verdict, tensor = lookout.answer(
-            Picture("rgb", pixels),
+            [Picture("rgb", pixels)],
             round(number * 1e9 / hz),
             lambda *_, s=shift: runs.append(s) or s,
         )
@@ -46,7 +46,7 @@ def test_a_parked_robot_is_healthy_for_its_sensors_noise():
     lookout, random = Lookout(card()), np.random.default_rng(0)
     for number in range(100):
         pixels = bands()["rgb"] + (random.random((48, 64, 3)) < 0.001)
-        assert lookout.judge(Picture("rgb", pixels), number * 10**8).votes
+        assert lookout.judge([Picture("rgb", pixels)], number * 10**8).votes
 
 
 def test_a_tolerated_kind_is_not_blindness():
@@ -69,6 +69,22 @@ def test_a_bad_picture_never_votes_and_a_healthy_camera_always_returns(broken, h
 
 
 def test_depth_in_the_wrong_unit_has_no_returns_and_the_cause_names_the_units():
-    verdict = Lookout(card("depth")).judge(Picture("depth", np.float32(bands()["depth"])), 0)
+    verdict = Lookout(card("depth")).judge([Picture("depth", np.float32(bands()["depth"]))], 0)
     assert verdict.blind_cause.startswith("no returns: no depth from 0.1 to 65 m")
     assert "32FC1 in metres" in verdict.blind_cause
+
+
+def test_an_expert_with_two_cameras_sees_as_well_as_the_worse_and_names_it():
+    def judge(rgb, depth_mm):
+        pictures = [Picture("rgb", rgb), Picture("depth", depth_mm / np.float32(1000))]
+        return Lookout(card("rgb,depth")).judge(pictures, 0)
+
+    rgb, depth = bands()["rgb"], bands()["depth"]
+    assert (judge(rgb, depth).votes, judge(rgb, depth).weight.min()) == (True, 1)
+    assert (judge(rgb // 20 + 60, depth).votes, judge(rgb // 20 + 60, depth).weight.max() < 1) == (
+        True,
+        True,
+    )
+    assert not judge(0 * rgb, depth).votes
+    assert judge(0 * rgb, depth).blind_cause.endswith("(its rgb camera)")
+    assert judge(rgb, 0 * depth).blind_cause.endswith("(its depth camera)")

@@ -51,7 +51,7 @@ def test_depth_abstains_in_holes(tmp_path):
     expert = Expert(tmp_path, write_expert(tmp_path, "depth"))
     depth_m = np.full((48, 64), 3, np.float32)
     depth_m[:, :16] = depth_m[20, 40] = 0
-    tensor = expert.infer([Picture("depth", depth_m)])
+    tensor = expert.infer([Picture("depth", depth_m)]).tensor
     assert (has_evidence(tensor) == (np.arange(8) >= 2)).all()
     assert np.allclose(PROBABILITY[tensor[:, 2:]].sum(axis=2), 1, atol=0.04)
 
@@ -61,8 +61,8 @@ def test_a_weight_flattens_the_probabilities_where_it_applies_and_keeps_the_answ
         Expert(tmp_path, write_expert(tmp_path, "rgb")),
         [Picture("rgb", bands()["rgb"])],
     )
-    whole = expert.infer(pictures)
-    weighed = expert.infer(pictures, np.float32([[0.5] * 4 + [1] * 4]))
+    whole = expert.infer(pictures).tensor
+    weighed = expert.infer(pictures, np.float32([[0.5] * 4 + [1] * 4])).tensor
     assert np.array_equal(weighed[:, 4:], whole[:, 4:])
     assert np.array_equal(weighed.argmin(axis=2), whole.argmin(axis=2))
     rooted = np.sqrt(PROBABILITY[whole[:, :4]])
@@ -73,7 +73,7 @@ def test_a_weight_flattens_the_probabilities_where_it_applies_and_keeps_the_answ
 
 def test_a_cropped_expert_has_no_evidence_outside_its_crop(tmp_path):
     expert = Expert(tmp_path, write_expert(tmp_path, "rgb", crop={"left": 0.25, "right": 0.25}))
-    tensor = expert.infer([Picture("rgb", bands()["rgb"])])
+    tensor = expert.infer([Picture("rgb", bands()["rgb"])]).tensor
     assert has_evidence(tensor)[0].tolist() == [False] * 4 + [True] * 8 + [False] * 4
     assert (tensor[:, 4:12].argmin(axis=2) == 1).all()
 

@@ -8,7 +8,7 @@ from seg_fusion_ros.sensors.measures import Measures
 
 @pytest.fixture
 def vitals():
-    loading = Vitals("rgb", "{}", "/cam")
+    loading = Vitals("rgb", "{}", ["/cam"])
     assert loading.heartbeat(0).state == "warming up"
     loading.loaded("cpu")
     return loading
@@ -17,7 +17,7 @@ def vitals():
 def work(vitals, times_s, duration_s=0.01, cause=""):
     verdict = Verdict(not cause, cause, False, np.ones((1, 1)), Measures())
     for now_s in times_s:
-        vitals.frame_arrived(now_s, replaced_one=False)
+        vitals.frame_arrived(now_s)
         vitals.work_started(now_s)
         vitals.frame_judged(now_s + duration_s, 5, (64, 48), verdict)
 
@@ -37,7 +37,7 @@ def test_a_silent_camera_is_named_and_its_return_is_noticed(vitals):
 def test_a_slow_camera_and_a_slow_network_are_healthy(vitals):
     work(vitals, [0, 2, 4], duration_s=1.5)
     assert vitals.heartbeat(5.9).state == "ok"
-    vitals.frame_arrived(6, replaced_one=False)
+    vitals.frame_arrived(6)
     vitals.work_started(6)
     assert vitals.heartbeat(7.4).state == "ok"
     assert vitals.heartbeat(11).state == "stuck"
@@ -46,7 +46,7 @@ def test_a_slow_camera_and_a_slow_network_are_healthy(vitals):
 def test_one_bad_frame_is_reported_for_a_while_and_only_bad_frames_are_no_input(vitals):
     work(vitals, [0, 0.1])
     for now_s in np.arange(0.2, 1, 0.1):
-        vitals.frame_arrived(now_s, replaced_one=False)
+        vitals.frame_arrived(now_s)
         vitals.frame_dropped(now_s, "torn")
         assert vitals.heartbeat(now_s).bad_frame_cause == "torn"
         assert vitals.heartbeat(now_s).state == ("ok" if now_s < 0.65 else "no input")
@@ -63,3 +63,18 @@ def test_blindness_from_the_first_frame_on_is_named_and_each_change_is_sent_at_o
     )
     work(vitals, [0.1])
     assert vitals.news(0.12, tick=False).state == "ok"
+
+
+def test_of_two_cameras_the_silent_one_is_named_and_so_are_stamps_that_never_match():
+    def after(seconds, cameras, matched):
+        vitals = Vitals("both", "{}", ["/left", "/right"])
+        vitals.loaded("cpu")
+        vitals.frame_arrived(0, 1)
+        for tick in range(10 * seconds):
+            for camera in cameras:
+                vitals.frame_arrived(tick / 10, camera, matched)
+        return vitals.heartbeat(seconds).cause
+
+    assert after(2, [0], False).startswith("no frame on /right for 2 s")
+    assert after(2, [0, 1], False).startswith("the frames on /left, /right do not match in time")
+    assert after(2, [0, 1], True) == "working on the first frame"

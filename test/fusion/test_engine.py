@@ -2,54 +2,16 @@ import numpy as np
 import pytest
 
 from seg_fusion_ros.experts.calibration import Calibration
-from seg_fusion_ros.experts.card import card_to_json
-from seg_fusion_ros.fusion.diagnosis import Level, diagnose
-from seg_fusion_ros.fusion.engine import Engine, Job
-from seg_fusion_ros.fusion.joint import JointCalibration
-from seg_fusion_ros.fusion.kernels import open_kernel
+from seg_fusion_ros.fusion.diagnosis import Level
 from seg_fusion_ros.fusion.roster import MAX_KNOWN
-from seg_fusion_ros.fusion.settings import FusionSettings
+from support.bench import WALL, Bench, joint_for
 from support.builders import (
     CLASSES,
-    NO_WEIGHTS,
     calibration,
     card,
     heartbeat_of,
-    image_fields,
     uniform_tensor,
 )
-
-WALL = uniform_tensor([0.1, 0.8, 0.1])
-
-
-class Bench:
-    """Drives an engine at 10 Hz with the experts that have joined."""
-
-    def __init__(self, joint=None, **settings):
-        self.engine = Engine(
-            CLASSES, ["rgb"], FusionSettings(**settings), open_kernel("cpu"), joint=joint
-        )
-        self.experts, self.frames, self.now_s = {}, {}, 0.0
-
-    def join(self, name, made=None, tensor=WALL, offset_s=0.0, **beat):
-        made = made or card()
-        self.experts[name] = (heartbeat_of(made, **beat), tensor, offset_s)
-        self.engine.on_heartbeat(name, self.experts[name][0], self.now_s)
-        self.engine.on_card(name, card_to_json(made), self.now_s)
-        return self
-
-    def frame(self, ticks=2):
-        for _ in range(ticks):
-            self.now_s += 0.1
-            for name, (beat, tensor, offset_s) in self.experts.items():
-                self.engine.on_heartbeat(name, beat, self.now_s)
-                image, stamp_ns = image_fields(tensor, "8UC3"), round((self.now_s + offset_s) * 1e9)
-                self.engine.on_tensor(name, image, stamp_ns, self.frames.get(name, ""), self.now_s)
-            job = self.engine.poll(self.now_s)
-        return self.engine.fuse(job) if isinstance(job, Job) else None
-
-    def says(self, name=None):
-        return next(f for f in diagnose(self.engine, self.now_s, 0) if f.expert == name)
 
 
 @pytest.mark.parametrize("method", ["average", "bayes", "dirichlet"])
@@ -121,9 +83,9 @@ def test_tensors_of_different_sizes_are_fused_on_the_finer_grid():
 def test_a_frame_keeps_the_method_that_it_was_matched_under():
     bench = Bench().join("rgb")
     before = bench.frame()
-    bench.engine.set_method("Average")
+    bench.engine.set_method("Average", 0)
     with pytest.raises(ValueError, match="choose one of"):
-        bench.engine.set_method("best")
+        bench.engine.set_method("best", 0)
     assert np.array_equal(bench.engine.fuse(before.job).confidence, before.confidence)
     after = bench.frame(1)
     assert (after.job.recipe.title, after.confidence[0, 0]) == ("average", 203)
@@ -164,28 +126,18 @@ def test_strangers_are_bounded_and_forgotten_but_the_rigs_experts_are_not():
     assert list(bench.engine.roster.members) == ["rgb"]
 
 
-def joint_for(sha256):
-    pool = {"weights": [[0.5] * 3] * 2, "bias": [0] * 3}
-    auto = {"method": "bayes", "experts": ["rgb", "again"]}
-    fit = {"experts": auto["experts"], "pool": pool, "confidence": {}, "auto": auto}
-    hashes = {"rgb": NO_WEIGHTS, "again": sha256}
-    return JointCalibration(
-        version=1, source="", frames=1, classes=CLASSES, weights_sha256=hashes, subsets=[fit]
-    )
-
-
 def test_experts_on_one_camera_are_both_fused_once_fitted_together():
-    bench = Bench(joint_for(NO_WEIGHTS)).join("rgb", cameras="/cam").join("again", cameras="/cam")
+    bench = Bench(joint_for()).join("rgb", cameras="/cam").join("again", cameras="/cam")
     assert bench.frame().experts == ["again", "rgb"]
     assert [bench.says().values[k] for k in ("method", "setting", "calibration")] == [
-        "bayes",
+        "pooled",
         "auto",
         "joint",
     ]
 
 
 def test_a_stale_joint_calibration_is_not_used_and_is_reported():
-    bench = Bench(joint_for("1" * 64)).join("rgb").join("again")
+    bench = Bench(joint_for(sha256="1" * 64)).join("rgb").join("again")
     assert bench.frame().job.recipe.title == "pooled"
     assert bench.says("again").level == Level.WARN
     assert "joint calibration is for other weights" in bench.says("again").message

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from seg_fusion_ros.experts.tensor import from_probabilities, has_evidence
 from seg_fusion_ros.fusion.kernels import open_kernel, reference
 from seg_fusion_ros.fusion.methods import METHODS
+from seg_fusion_ros.fusion.methods.variance import certainties
 from seg_fusion_ros.fusion.sampling import resample
 from seg_fusion_ros.fusion.statistics import Statistics
 from support.builders import uniform_tensor
@@ -80,6 +81,27 @@ def test_it_agrees_with_the_reference(kernel, method, seed, experts, classes, gr
     same = labels == true_labels
     assert same.mean() >= 0.999
     assert np.abs(confidence.astype(int) - true_confidence)[same].max() <= 1
+
+
+@given(seed=st.integers(0, 999), experts=st.integers(1, 3), holes=st.sampled_from([0, 0.4]))
+def test_certainties_weight_the_average_as_in_equation_3(kernel, seed, experts, holes):
+    tensors, _ = random_case(seed, "average", experts, 5, (9, 7), holes)
+    variances = 10 ** np.random.default_rng(seed).uniform(-9, -1, (experts, 7, 9))
+    factors = certainties(list(np.float32(variances)), (9, 7))
+    p = np.exp(np.array(tensors) / -16) * np.any(tensors, axis=3, keepdims=True)
+    weighted = (p / variances[..., None]).sum(axis=0)
+    known = weighted.any(axis=2)
+    expected = weighted[known] / weighted[known].sum(axis=1, keepdims=True)
+
+    def rules(members):
+        return METHODS["average"].rule([None] * len(members), 5)
+
+    for fuse in (kernel.fuse, reference.fuse):
+        labels, confidence = fuse(tensors, rules, (9, 7), factors)
+        chosen = expected[np.arange(len(expected)), labels[known]]
+        assert np.allclose(chosen, expected.max(axis=1), 1e-4)
+        assert np.abs(confidence[known] - 255 * chosen).max() < 0.6
+        assert (labels[~known] == 255).all()
 
 
 def test_the_first_start_leaves_compiling_to_a_child(tmp_path):

@@ -45,24 +45,41 @@ def calibration(classes=3, weights_sha256=NO_WEIGHTS):
     )
 
 
-def card(modality="rgb", classes=CLASSES, calibrated=True, sha256=NO_WEIGHTS, **spec):
+def card(
+    modality="rgb", classes=CLASSES, calibrated=True, sha256=NO_WEIGHTS, dropout=False, **spec
+):
+    """`modality` may name two, as in rgb,depth."""
     return Card(
         version=1,
-        inputs=[{"modality": modality, "width": 32, "height": 24, **spec}],
+        inputs=[{"modality": m, "width": 32, "height": 24, **spec} for m in modality.split(",")],
+        dropout={"rate": 0.5, "samples": 4} if dropout else None,
         classes=with_colors(classes),
         weights={"sha256": sha256},
         calibration=calibration(len(classes), sha256) if calibrated else None,
     )
 
 
-def tiny_network(modality, hangs=False, reads=-1):
+def tiny_network(modality, hangs=False, reads=-1, dropout=False):
     """Scores three classes from the feature `reads`: low is class 0, middling 1 and high 2.
 
-    With `hangs`, a bright picture sends it into a loop that outlasts any test.
+    With `hangs`, a bright picture sends it into a loop that outlasts any test. Of two cameras it
+    reads the last. With `dropout` its variance is the features' scatter, scaled down.
     """
-    channels = 1 if modality == "thermal" else 3
+    *others, channels = (1 if name == "thermal" else 3 for name in modality.split(","))
+    inputs = [f"float[1,{count},24,32] other" for count in others]
+    inputs += [f"float[1,{channels},24,32] picture"]
+    inputs += [f"float[S,{channels},6,8] factors"] * dropout
     kernel = np.zeros((3, channels))
     kernel[:, reads] = (-4, 0, 4)
+    scatter = """
+        dropped = Mul(pooled, factors)
+        change = Sub(dropped, pooled)
+        square = Mul(change, change)
+        mean = ReduceMean <axes = [0, 1]> (square)
+        hundred = Constant <value = float {100}> ()
+        small = Div(mean, hundred)
+        variance = ReduceMean <axes = [0], keepdims = 0> (small)
+    """
     loop = """
         level = ReduceMean <keepdims = 0> (picture)
         one = Constant <value = float {1}> ()
@@ -76,26 +93,28 @@ def tiny_network(modality, hangs=False, reads=-1):
     """
     text = f"""
         <ir_version: 8, opset_import: ["" : 17]>
-        tiny (float[1,{channels},24,32] picture) => (float[1,3,6,8] logits)
+        tiny ({", ".join(inputs)}) => (float[1,3,6,8] logits{", float[1,6,8] variance" * dropout})
         <float[3,{channels},1,1] kernel = {{{", ".join(map(str, kernel.ravel()))}}},
          float[3] bias = {{0, 3, 0}}> {{
             pooled = AveragePool <kernel_shape = [4, 4], strides = [4, 4]> (picture)
             scores = Conv(pooled, kernel, bias)
             {loop if hangs else "logits = Identity(scores)"}
+            {scatter * dropout}
         }}
     """
     return onnx.parser.parse_model(text).SerializeToString()
 
 
 def write_expert(folder, modality, hangs=False, reads=-1, **options):
-    weights = tiny_network(modality, hangs, reads)
+    weights = tiny_network(modality, hangs, reads, options.get("dropout", False))
     made = card(modality, sha256=hashlib.sha256(weights).hexdigest(), **options)
     write_yaml(folder / "card.yaml", made)
     (folder / "model.onnx").write_bytes(weights)
     return made
 
 
-def write_rig(folder, modalities=("rgb", "depth"), fusion=None, **options):
+def write_rig(folder, modalities=("rgb", "depth"), fusion=None, pair=False, **options):
+    """With `pair`, a further expert called both reads the first two cameras."""
     for modality in modalities:
         write_expert(folder / modality, modality, **options)
     content = {
@@ -103,6 +122,9 @@ def write_rig(folder, modalities=("rgb", "depth"), fusion=None, **options):
         "experts": {modality: {"model": modality} for modality in modalities},
         "fusion": {"device": "cpu", **(fusion or {})},
     }
+    if pair:
+        write_expert(folder / "both", ",".join(modalities[:2]))
+        content["experts"]["both"] = {"model": "both", "cameras": list(modalities[:2])}
     (folder / "rig.yaml").write_text(yaml.safe_dump(content, sort_keys=False))
     return folder / "rig.yaml"
 

@@ -1,11 +1,15 @@
 """A seeded street, seen from a moving car in RGB, depth and thermal, with exact labels."""
 
+from collections.abc import Sequence
+from pathlib import Path
+
 import numpy as np
 
 from seg_fusion_ros.data.simulator.cameras import photograph
 from seg_fusion_ros.data.simulator.raycast import cast
 from seg_fusion_ros.data.simulator.street import CLASSES, Street
 from seg_fusion_ros.data.split import Sample
+from seg_fusion_ros.experts.classes import SemanticClass
 from seg_fusion_ros.sensors.picture import Intrinsics, Picture, Size
 
 SIZE: Size = (480, 360)
@@ -36,7 +40,8 @@ class SimulatedSplit:
 
     def __init__(self, split: str) -> None:
         self.name = f"sim/{split}"
-        self.classes = CLASSES
+        self.classes: Sequence[SemanticClass] = CLASSES
+        self.unlabelled: Sequence[Path] = ()
         self._seeds = SPLITS[split]
 
     def __len__(self) -> int:

@@ -3,7 +3,7 @@
 from seg_fusion_ros.evaluation.comparison import Comparison
 from seg_fusion_ros.evaluation.report.figures import Report
 from seg_fusion_ros.fusion.methods import AUTO, METHOD_NAMES
-from seg_fusion_ros.fusion.rulebook import Voter
+from seg_fusion_ros.fusion.rulebook import Voter, independent
 
 
 def advice(report: Report) -> list[str]:
@@ -93,6 +93,13 @@ def _calibration_notes(comparison: Comparison) -> list[str]:
         elif scarce := card.scarce_classes():
             lines.append(f"{name} was calibrated on few pixels of {scarce}.")
     voters = [Voter(name, card.weights.sha256, None) for name, card in cards.items()]
+    topics = list(map(comparison.run.topics_of, cards))
+    if len(kept := independent(topics)) < len(topics):
+        lines.append(
+            "Experts that share a camera are not independent, so while all are live, methods "
+            f"without a joint fit use only {', '.join(list(cards)[i] for i in kept)}. "
+            "Compare the others with --experts."
+        )
     if not comparison.engine.rulebook.is_fitted(voters):
         lines.append(
             "These experts were not calibrated together, so pooled and auto use their cards."
@@ -103,13 +110,14 @@ def _calibration_notes(comparison: Comparison) -> list[str]:
 def _fusion_notes(comparison: Comparison) -> list[str]:
     """What the live node's diagnostics would say of a rig that is set up wrongly."""
     lines, engine = [], comparison.engine
-    struck = {fault.expert for fault in comparison.trial.faults}
     for name, record in engine.records.items():
+        cameras = comparison.run.survey.cameras_of(name)
+        struck = any(fault.strikes(cameras) for fault in comparison.trial.faults)
         states = comparison.journal.states(name)
-        if name not in struck and states["not fused"] > states.total() / 10:
+        if not struck and states["not fused"] > states.total() / 10:
             lines.append(
                 f"{name} answered but was not fused in {states['not fused']} frames. It is "
-                "uncalibrated, shares a camera, or its stamps are off the others'."
+                "uncalibrated, or its stamps are off the others'."
             )
         if record.skew_s is not None and record.frame_id != engine.output.frame_id:
             lines.append(

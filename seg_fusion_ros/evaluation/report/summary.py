@@ -115,7 +115,7 @@ def _camera(comparison: Comparison, name: str) -> CameraFigures:
     feed, states = comparison.run.survey.feeds[name], comparison.journal.states(name)
     weight_sum = comparison.journal.weight_sums[name]
     return CameraFigures(
-        topic=feed.camera.topic,
+        topic=", ".join(comparison.run.topics_of(name)),
         frames=len(feed.shots),
         rate_hz=round(1 / feed.period_s, 2) if feed.period_s else None,
         network_runs=comparison.run.networks[name].runs,
@@ -131,7 +131,8 @@ def _fault(comparison: Comparison, log: FaultLog) -> FaultFigures:
         if c.kind != "subset"
         and (miou := _miou_in(comparison.cards[c.name], str(log.fault))) is not None
     }
-    others = [name for name in comparison.run.networks if name != log.fault.expert and mious]
+    survey = comparison.run.survey
+    others = [n for n in survey.feeds if mious and not log.fault.strikes(survey.cameras_of(n))]
     return FaultFigures(
         fault=str(log.fault),
         frames=log.frames,

@@ -1,6 +1,6 @@
 """Fits each subset of experts, and chooses its method by cross-validation over blocks of frames."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +13,7 @@ from seg_fusion_ros.fusion.fitting.regression import fit_confidence, fit_pool
 from seg_fusion_ros.fusion.joint import Choice, SubsetFit, subsets_of
 from seg_fusion_ros.fusion.methods import AVERAGE, METHODS, POOLED, pooled
 from seg_fusion_ros.fusion.rule import Rule
+from seg_fusion_ros.fusion.rulebook import independent
 from seg_fusion_ros.fusion.statistics import Statistics
 from seg_fusion_ros.metrics import mean_iou
 
@@ -28,9 +29,13 @@ class _Fold:
 
 
 def fit_subsets(
-    names: Sequence[str], cells: Cells, dirichlets: Sequence[Dirichlet], advance: Callable[[], None]
+    names: Sequence[str],
+    cells: Cells,
+    dirichlets: Sequence[Dirichlet],
+    advance: Callable[[], None],
+    cameras: Sequence[Collection[str]] = (),
 ) -> list[SubsetFit]:
-    """Experts that never had evidence together get no fit."""
+    """Experts that never had evidence together get no fit. `cameras` are each one's."""
     frames = np.unique(cells.frame)
     blocks = np.array_split(frames, min(BLOCKS, len(frames)))
     folds = [_Fold(block, _statistics_without(block, cells, dirichlets)) for block in blocks]
@@ -49,7 +54,10 @@ def fit_subsets(
                 )
                 # Burying a class that the frames lack must not look like a gain.
                 answer[seen] = np.where(own.scarce, -np.inf, scores).argmax(axis=1)
-            rivals = [Choice(method=method, experts=experts) for method in confidence]
+            overlap = cameras and len(independent([cameras[i] for i in subset])) < len(subset)
+            rivals = [
+                Choice(method=m, experts=experts) for m in ([POOLED] if overlap else confidence)
+            ]
             rivals += [Choice(method=AVERAGE, experts=(name,)) for name in experts]
             rivals += [fit.auto for fit in fits if set(fit.experts) < set(experts)]
             counts = {c: _by_block(own, answers[c][seen], blocks) for c in rivals}

@@ -10,7 +10,7 @@ from seg_fusion_ros.devices import Device, has_cuda_driver
 from seg_fusion_ros.errors import SetupError
 from seg_fusion_ros.experts.tensor import Tensor
 from seg_fusion_ros.fusion.methods import average
-from seg_fusion_ros.fusion.rule import Rules
+from seg_fusion_ros.fusion.rule import Factors, Rules
 from seg_fusion_ros.sensors.picture import Size
 
 LabelsAndConfidence = tuple[NDArray[np.uint8], NDArray[np.uint8]]
@@ -20,7 +20,9 @@ class Kernel(Protocol):
     device: str
     """Where it runs, in words."""
 
-    def fuse(self, tensors: Sequence[Tensor], rules: Rules, size: Size) -> LabelsAndConfidence:
+    def fuse(
+        self, tensors: Sequence[Tensor], rules: Rules, size: Size, factors: Factors | None = None
+    ) -> LabelsAndConfidence:
         """Two (H, W) images from tensors of one shape."""
 
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from seg_fusion_ros.experts.tensor import LOG_PROBABILITY, PROBABILITY, Tensor
 from seg_fusion_ros.fusion.kernels import LabelsAndConfidence
-from seg_fusion_ros.fusion.rule import Feature, Rules, members_of
+from seg_fusion_ros.fusion.rule import Factors, Feature, Rules, members_of
 from seg_fusion_ros.fusion.sampling import Taps, taps
 from seg_fusion_ros.jit import compiled, is_cached
 from seg_fusion_ros.metrics import UNKNOWN
@@ -24,11 +24,14 @@ class CpuKernel:
     def __init__(self, device: str = "cpu") -> None:
         self.device = device
 
-    def fuse(self, tensors: Sequence[Tensor], rules: Rules, size: Size) -> LabelsAndConfidence:
+    def fuse(
+        self, tensors: Sequence[Tensor], rules: Rules, size: Size, factors: Factors | None = None
+    ) -> LabelsAndConfidence:
         stack = np.stack(tensors)
         height, width, _ = shape = stack.shape[1:]
         subsets = np.zeros((height, width), np.uint16)
         _mark_subsets(stack, subsets)
+        factors = np.ones(stack.shape[:3], np.float32) if factors is None else factors
 
         log_p, p = np.zeros(shape, np.float32), np.zeros(shape, np.float32)
         best = np.full((height, width), UNKNOWN, np.uint8)
@@ -38,6 +41,7 @@ class CpuKernel:
             shift = np.zeros(shape[2]) if rule.confidence_bias is None else rule.confidence_bias
             _fuse_cells(
                 stack,
+                factors,
                 subsets == subset,
                 np.array(members),
                 np.array(rule.features),
@@ -81,6 +85,7 @@ def _mark_subsets(stack: NDArray[Any], subsets: NDArray[Any]) -> None:
 @compiled
 def _fuse_cells(
     stack: NDArray[Any],
+    factors: NDArray[Any],
     chosen: NDArray[Any],
     members: NDArray[Any],
     features: NDArray[Any],
@@ -104,19 +109,20 @@ def _fuse_cells(
                 total[k] = bias[k]
             for i in range(len(members)):
                 expert = members[i]
+                factor = factors[expert, y, x]
                 if features[i] == _VOTE:
                     vote = 0
                     for j in range(classes):
                         if stack[expert, y, x, j] < stack[expert, y, x, vote]:
                             vote = j
                     for k in range(classes):
-                        total[k] += weights[i, vote, k]
+                        total[k] += factor * weights[i, vote, k]
                     continue
                 for j in range(classes):
                     q = stack[expert, y, x, j]
                     read = PROBABILITY[q] if features[i] == _PROBABILITY else LOG_PROBABILITY[q]
                     for k in range(classes):
-                        total[k] += read * weights[i, j, k]
+                        total[k] += factor * read * weights[i, j, k]
 
             top = 0
             for k in range(classes):

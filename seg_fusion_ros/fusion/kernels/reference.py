@@ -7,18 +7,20 @@ from numpy.typing import NDArray
 
 from seg_fusion_ros.experts.tensor import STEPS_PER_NAT, Tensor
 from seg_fusion_ros.fusion.kernels import LabelsAndConfidence
-from seg_fusion_ros.fusion.rule import Feature, Rule, Rules
+from seg_fusion_ros.fusion.rule import Factors, Feature, Rule, Rules
 from seg_fusion_ros.metrics import UNKNOWN
 from seg_fusion_ros.sensors.picture import Size
 
 
-def fuse(tensors: Sequence[Tensor], rules: Rules, size: Size) -> LabelsAndConfidence:
+def fuse(
+    tensors: Sequence[Tensor], rules: Rules, size: Size, factors: Factors | None = None
+) -> LabelsAndConfidence:
     """Fuse each cell from the experts valid there, upsample among valid cells, take the argmax.
 
     Confidence is the calibrated probability of the chosen label, upsampled in the same way. A
     pixel in a cell without evidence is unknown.
     """
-    log_p, p, valid = fuse_cells(tensors, rules)
+    log_p, p, valid = fuse_cells(tensors, rules, factors)
     rows, columns = _tents(valid.shape[0], size[1]), _tents(valid.shape[1], size[0])
 
     def upsample(cells: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -39,7 +41,7 @@ def fuse(tensors: Sequence[Tensor], rules: Rules, size: Size) -> LabelsAndConfid
 
 
 def fuse_cells(
-    tensors: Sequence[Tensor], rules: Rules
+    tensors: Sequence[Tensor], rules: Rules, factors: Factors | None = None
 ) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.bool_]]:
     """(h, w, K) fused log-probabilities and calibrated probabilities, and (h, w) evidence."""
     log_p, p = np.zeros((2, *tensors[0].shape))
@@ -47,20 +49,25 @@ def fuse_cells(
     for cell in np.ndindex(valid.shape):
         if members := tuple(i for i, tensor in enumerate(tensors) if tensor[cell].any()):
             rule = rules(members)
-            log_p[cell] = _apply(rule, [tensors[i][cell] for i in members])
+            own = [1.0 if factors is None else float(factors[i][cell]) for i in members]
+            log_p[cell] = _apply(rule, [tensors[i][cell] for i in members], own)
             shift = 0 if rule.confidence_bias is None else rule.confidence_bias
             odds = np.exp(log_p[cell] + shift)
             p[cell], valid[cell] = odds / odds.sum(), True
     return log_p, p, valid
 
 
-def _apply(rule: Rule, outputs: list[NDArray[np.uint8]]) -> NDArray[np.float64]:
+def _apply(
+    rule: Rule, outputs: list[NDArray[np.uint8]], factors: list[float]
+) -> NDArray[np.float64]:
     total = rule.bias
-    for output, feature, weights in zip(outputs, rule.features, rule.weights, strict=True):
+    for output, feature, weights, factor in zip(
+        outputs, rule.features, rule.weights, factors, strict=True
+    ):
         log_p = -output.astype(np.float64) / STEPS_PER_NAT
         vote = np.arange(len(log_p)) == log_p.argmax()
         read = {Feature.VOTE: vote, Feature.PROBABILITY: np.exp(log_p)}.get(feature, log_p)
-        total = total + read @ weights
+        total = total + factor * read @ weights
     score = (np.log(total) if rule.mixture else total) / rule.temperature
     normalised: NDArray[np.float64] = score - np.logaddexp.reduce(score)
     return normalised

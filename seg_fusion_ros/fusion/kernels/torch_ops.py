@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from seg_fusion_ros.experts.tensor import STEPS_PER_NAT, Tensor
 from seg_fusion_ros.fusion.kernels import LabelsAndConfidence
-from seg_fusion_ros.fusion.rule import Feature, Rule, Rules, members_of
+from seg_fusion_ros.fusion.rule import Factors, Feature, Rule, Rules, members_of
 from seg_fusion_ros.fusion.sampling import nearest_cells
 from seg_fusion_ros.metrics import UNKNOWN
 from seg_fusion_ros.sensors.picture import Size
@@ -20,15 +20,19 @@ class TorchKernel:
         self.device = f"cuda ({torch.cuda.get_device_name()})" if device == "cuda" else device
 
     @torch.inference_mode()
-    def fuse(self, tensors: Sequence[Tensor], rules: Rules, size: Size) -> LabelsAndConfidence:
+    def fuse(
+        self, tensors: Sequence[Tensor], rules: Rules, size: Size, factors: Factors | None = None
+    ) -> LabelsAndConfidence:
         stack = torch.from_numpy(np.stack(tensors)).to(self._device)
+        scale = None if factors is None else torch.from_numpy(factors).to(self._device)
         bits = 1 << torch.arange(len(stack), device=self._device)
         subsets = ((stack.amax(dim=3) > 0) * bits[:, None, None]).sum(dim=0)
         log_p, p = torch.zeros((2, *stack.shape[1:]), device=self._device)
         for subset in torch.bincount(subsets.flatten())[1:].nonzero().flatten().add(1).tolist():
             members, chosen = members_of(subset), subsets == subset
             rule = rules(members)
-            log_p[chosen] = fused = self._apply(rule, [stack[i][chosen] for i in members])
+            own = [1.0 if scale is None else scale[i][chosen][:, None] for i in members]
+            log_p[chosen] = fused = self._apply(rule, [stack[i][chosen] for i in members], own)
             if rule.confidence_bias is not None:
                 fused = fused + fused.new_tensor(rule.confidence_bias)
             p[chosen] = fused.softmax(dim=1)
@@ -36,16 +40,21 @@ class TorchKernel:
         labels, confidence = pixels.cpu().numpy()
         return labels, confidence
 
-    def _apply(self, rule: Rule, outputs: list[torch.Tensor]) -> torch.Tensor:
+    def _apply(
+        self, rule: Rule, outputs: list[torch.Tensor], factors: Sequence[torch.Tensor | float]
+    ) -> torch.Tensor:
         """(cells, K) log-probabilities from one (cells, K) output per expert."""
         tables = torch.as_tensor(rule.weights, dtype=torch.float32, device=self._device)
         total = torch.as_tensor(rule.bias, dtype=torch.float32, device=self._device)
-        for output, feature, weights in zip(outputs, rule.features, tables, strict=True):
+        for output, feature, weights, factor in zip(
+            outputs, rule.features, tables, factors, strict=True
+        ):
             log_p = output.float() / -STEPS_PER_NAT
             if feature == Feature.VOTE:
-                total = total + weights[log_p.argmax(dim=1)]
+                term = weights[log_p.argmax(dim=1)]
             else:
-                total = total + (log_p.exp() if feature == Feature.PROBABILITY else log_p) @ weights
+                term = (log_p.exp() if feature == Feature.PROBABILITY else log_p) @ weights
+            total = total + factor * term
         return ((total.log() if rule.mixture else total) / rule.temperature).log_softmax(dim=1)
 
     def _upsample(

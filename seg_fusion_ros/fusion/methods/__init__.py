@@ -15,15 +15,19 @@ class Method:
     calibrated: bool = True
 
 
-AUTO, POOLED, AVERAGE = "auto", "pooled", "average"
+AUTO, POOLED, AVERAGE, VARIANCE = "auto", "pooled", "average", "variance"
+SUPPLY_VARIANCE = (
+    "supplies variance; that takes one which samples dropout, as seg-fusion train --network fcn "
+    "makes. Add one, or choose another method"
+)
 
 METHODS = {
     AVERAGE: Method(average.rule, calibrated=False),
     "bayes": Method(bayes.rule),
     "dirichlet": Method(dirichlet.rule),
 }
-METHOD_NAMES = (*METHODS, POOLED, AUTO)
-"""The last two also read the rig's joint calibration."""
+METHOD_NAMES = (*METHODS, VARIANCE, POOLED, AUTO)
+"""The last two also read the rig's joint calibration. `variance` weights the average's rule."""
 
 
 def known_method(name: str) -> str:

@@ -1,0 +1,71 @@
+"""Finding and opening image files, named as people name them."""
+
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from seg_fusion_ros.errors import FileError
+from seg_fusion_ros.sensors.picture import MAX_SIDE
+
+DEEP_MODES = ("I", "I;16", "I;16B", "I;16L")
+_IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp")
+
+
+def find_entry(folder: Path, name: str) -> Path | None:
+    """The entry of `folder` at the relative path `name`, in any letter case."""
+    if (folder / name).exists():
+        return folder / name
+    first, _, rest = name.partition("/")
+    entries = sorted(folder.iterdir()) if folder.is_dir() else []
+    entry = next((entry for entry in entries if entry.name.casefold() == first.casefold()), None)
+    return find_entry(entry, rest) if entry and rest else entry
+
+
+def images_in(folder: Path, pattern: str = "*") -> dict[str, Path]:
+    """By stem, in lower case."""
+    images: dict[str, Path] = {}
+    for path in sorted(folder.glob(pattern)):
+        hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
+        if hidden or path.suffix.lower() not in _IMAGE_SUFFIXES:
+            continue
+        if (twin := images.setdefault(path.stem.casefold(), path)) != path:
+            raise FileError(f"{twin} and {path.name} name the same frame; remove one")
+    return images
+
+
+def open_image(path: Path) -> Image.Image:
+    try:
+        with Image.open(path) as image:
+            if max(image.size) > MAX_SIDE:
+                raise FileError(f"{path}: is over {MAX_SIDE} pixels on a side; scale it down")
+            image.load()
+            return image
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        raise FileError(f"{path}: is not a readable image ({error}); replace it") from error
+
+
+def read_rgb(path: Path) -> NDArray[np.uint8]:
+    image = open_image(path)
+    if image.mode in (*DEEP_MODES, "F"):
+        raise FileError(f"{path}: mode {image.mode} is not rgb; save it with 8 bits")
+    return np.asarray(image.convert("RGB"))
+
+
+def read_ids(path: Path) -> NDArray[Any]:
+    image = open_image(path)
+    if image.mode not in ("1", "L", "P", *DEEP_MODES) or image.format == "JPEG":
+        raise FileError(f"{path}: labels must be class ids in a grey or indexed PNG")
+    return np.asarray(image)
+
+
+def read_first_channel(path: Path) -> NDArray[np.uint16]:
+    """Of a 16-bit image. Pillow would keep only the upper byte of a colour one."""
+    open_image(path)
+    values = cv2.imread(str(path), cv2.IMREAD_UNCHANGED)
+    if values is None or values.dtype != np.uint16:
+        raise FileError(f"{path}: does not have 16 bits; use the file as it was published")
+    return np.asarray(values if values.ndim == 2 else values[:, :, 2], np.uint16)

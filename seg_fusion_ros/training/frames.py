@@ -1,0 +1,89 @@
+"""A split's labelled frames, checked and shrunk for training."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seg_fusion_ros.data.split import Split
+from seg_fusion_ros.errors import FileError
+from seg_fusion_ros.sensors.picture import Modality, Picture, Size, resize, resize_nearest, size_of
+
+_CACHE_BYTES = 2**31
+
+
+@dataclass(frozen=True)
+class Frame:
+    pictures: list[Picture]
+    labels: NDArray[np.uint8]
+
+    def arrays(self) -> list[NDArray[np.generic]]:
+        return [self.labels, *(picture.pixels for picture in self.pictures)]
+
+
+class Frames:
+    """Reads every frame when built, so that all bad files are named before training starts."""
+
+    def __init__(
+        self,
+        split: Split,
+        modalities: Sequence[Modality],
+        largest: Size,
+        pool: Executor,
+        advance: Callable[[], None],
+    ) -> None:
+        self._split, self._modalities, self._largest = split, modalities, largest
+        self._cache: dict[int, Frame] = {}
+        self.problems: list[str] = []
+        self.pixels = np.zeros((len(split), len(split.classes)), np.int64)
+        """(frames, K) labelled pixels."""
+        digest, room = hashlib.sha256(), _CACHE_BYTES
+        for index, frame in enumerate(pool.map(self._attempt, range(len(split)))):
+            advance()
+            if isinstance(frame, str):
+                self.problems.append(frame)
+                continue
+            counts = np.bincount(frame.labels.ravel(), minlength=256)
+            self.pixels[index] = counts[: len(split.classes)]
+            for array in frame.arrays():
+                digest.update(np.ascontiguousarray(array).data)
+                room -= array.nbytes
+            if room > 0:
+                self._cache[index] = frame
+        self.digest = digest.hexdigest()
+        if not self.problems and not self.pixels.any():
+            self.problems.append(f"{split.name}: every pixel is ignored; check ignore_label")
+
+    def __len__(self) -> int:
+        return len(self._split)
+
+    def __getitem__(self, index: int) -> Frame:
+        return self._cache.get(index) or self._load(index)
+
+    @property
+    def frequency(self) -> NDArray[np.float64]:
+        frequency: NDArray[np.float64] = self.pixels.sum(axis=0) / self.pixels.sum()
+        return frequency
+
+    def _attempt(self, index: int) -> Frame | str:
+        try:
+            return self._load(index)
+        except FileError as error:
+            return str(error)
+
+    def _load(self, index: int) -> Frame:
+        sample = self._split.read(index)
+        assert sample.labels is not None, "the split was opened for its labelled frames"
+        pictures = []
+        for picture in (sample.pictures[modality] for modality in self._modalities):
+            shrink = resize_nearest if picture.modality == "depth" else resize
+            pictures.append(
+                replace(picture, pixels=shrink(picture.pixels, self._fit(picture.size)))
+            )
+        return Frame(pictures, resize_nearest(sample.labels, self._fit(size_of(sample.labels))))
+
+    def _fit(self, size: Size) -> Size:
+        return min(size[0], self._largest[0]), min(size[1], self._largest[1])
