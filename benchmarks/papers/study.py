@@ -13,6 +13,8 @@ from seg_fusion_ros.cli.calibrate import calibrate
 from seg_fusion_ros.cli.terminal import console, progress_bar
 from seg_fusion_ros.cli.train import train
 from seg_fusion_ros.data.faults import parse_faults
+from seg_fusion_ros.data.sources import open_split
+from seg_fusion_ros.errors import FileError
 from seg_fusion_ros.evaluation.comparison import Comparison, Trial
 from seg_fusion_ros.evaluation.contenders import contenders
 from seg_fusion_ros.evaluation.run import open_run
@@ -60,12 +62,14 @@ class Study:
         """One that was trained here before, in the same way, is kept. A killed run resumes."""
         folder = self.out / f"{Path(self.dataset).resolve().name}-{title}"
         changes, workshop = [*changes, *self.changes], Workshop(folder)
-        finished = (folder / CARD_FILE).exists() and not workshop.checkpoint.path.exists()
-        wanted = load_recipe(network, None, changes)
-        if finished and load_recipe(None, str(workshop.recipe)) == wanted:
-            console.print(f"Keeping {folder}.")
-        else:
+        if not (folder / CARD_FILE).exists() or workshop.checkpoint.path.exists():
             train(self.dataset, modality, folder, network, changes=changes)
+            return folder
+        frames = len(open_split(f"{self.dataset}/train", [], labelled=True))
+        found = (load_recipe(None, str(workshop.recipe)), read_card(folder).provenance.frames)
+        if found != (load_recipe(network, None, changes), frames):
+            raise FileError(f"{folder}: has another recipe or other data; choose another --out")
+        console.print(f"Keeping {folder}.")
         return folder
 
     def rig(self, title: str, folders: Mapping[str, Path], calibrated: bool = True) -> Rig:

@@ -9,7 +9,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from seg_fusion_ros.data.recording import Recording, camera_kinds
+from seg_fusion_ros.data.recording import Recording, SampleRecording, camera_kinds
 from seg_fusion_ros.errors import FileError
 from seg_fusion_ros.evaluation.feed import Feed, Shot, joined, nearest_shot
 from seg_fusion_ros.evaluation.truth import Labels, Truth
@@ -69,8 +69,9 @@ def survey(
 
     shots = _pace(feeds, settings.max_skew_s)
     labels = _match(truth, feeds, shots, settings.max_skew_s, notes)
+    exact = len(feeds) == len(rig.cameras) and not isinstance(recording, SampleRecording)
     for stamp_ns, entry in labels.items():
-        _check_shape(entry, stamp_ns, feeds, exact=len(feeds) == len(rig.cameras))
+        _check_shape(entry, stamp_ns, feeds, exact)
     origin_ns = min(feed.first_time_ns for feed in feeds)
     moments, spread_s = [], 0.0
     for shot in shots:
@@ -151,7 +152,7 @@ def _match(
 
 
 def _check_shape(labels: Labels, stamp_ns: int, feeds: Sequence[Feed], exact: bool) -> None:
-    """With only some of the rig's cameras, the labels may have the size of another."""
+    """In a split, or with only some of the rig's cameras, labels may have another size."""
     sizes = [(feed.nearest(stamp_ns) or feed.shots[0]).size for feed in feeds]
     if labels.size not in sizes and (exact or not any(same_view(labels.size, s) for s in sizes)):
         pictures = " or ".join(dict.fromkeys(f"{width}x{height}" for width, height in sizes))

@@ -108,6 +108,7 @@ class Provenance(Schema):
     network: str | None = None
     backbone: str | None = None
     dataset: str | None = None
+    frames: int | None = None
     credit: str | None = None
     command: str | None = None
 

@@ -7,13 +7,13 @@ from dataclasses import replace
 from seg_fusion_ros.experts.tensor import Variance
 from seg_fusion_ros.fusion.stream import Answer
 
-_PATIENCE_S = 0.05  # They are published together. After this, the tensor goes on alone.
-
 
 class Coupler:
     """Each method returns the answers that may now go on, in order."""
 
-    def __init__(self) -> None:
+    def __init__(self, patience_s: float) -> None:
+        """After `patience_s`, or when its successor comes, a tensor goes on alone."""
+        self._patience_s = patience_s
         self._held: dict[str, Answer] = {}
         self._early: defaultdict[str, deque[tuple[int, Variance]]] = defaultdict(
             lambda: deque(maxlen=4)
@@ -21,7 +21,7 @@ class Coupler:
 
     @property
     def wake_s(self) -> float:
-        return min((a.arrival_s + _PATIENCE_S for a in self._held.values()), default=math.inf)
+        return min((a.arrival_s + self._patience_s for a in self._held.values()), default=math.inf)
 
     def add_tensor(self, answer: Answer) -> list[Answer]:
         ready = [self._held.pop(answer.expert)] if answer.expert in self._held else []
@@ -38,7 +38,9 @@ class Coupler:
         return []
 
     def overdue(self, now_s: float) -> list[Answer]:
-        late = [name for name, held in self._held.items() if held.arrival_s + _PATIENCE_S <= now_s]
+        late = [
+            name for name, held in self._held.items() if held.arrival_s + self._patience_s <= now_s
+        ]
         return [self._held.pop(name) for name in late]
 
     def forget(self, expert: str) -> None:

@@ -97,7 +97,7 @@ def _of_expert(
     level = Level.ERROR
     if standing.state in ("ok", "warming up", "left out", "no card"):
         level = Level.WARN if cause or standing.state != "ok" else Level.OK
-    if standing.stands_by and cause == standing.cause:
+    if standing.stands_by and not standing.unsteady and cause == standing.cause:
         level = Level.OK  # The rig works as it was meant to.
     message = f"{standing.state}: {cause}" if cause else standing.state
     return Finding(name, level, message, {"state": standing.state, "cause": cause, **values})

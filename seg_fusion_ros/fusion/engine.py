@@ -21,6 +21,7 @@ from seg_fusion_ros.fusion.kernels import Kernel
 from seg_fusion_ros.fusion.methods import AVERAGE, SUPPLY_VARIANCE, VARIANCE, known_method
 from seg_fusion_ros.fusion.methods.variance import certainties
 from seg_fusion_ros.fusion.record import Record
+from seg_fusion_ros.fusion.relief import Relief
 from seg_fusion_ros.fusion.roster import Member, Roster, Standing
 from seg_fusion_ros.fusion.rule import Factors
 from seg_fusion_ros.fusion.rulebook import Recipe, Rulebook
@@ -99,7 +100,8 @@ class Engine:
         self._classes = len(classes)
         self._reference = expected[0] if expected else None
         self._synchroniser = synchroniser or DeadlineSynchroniser(settings)
-        self._coupler = Coupler()
+        self._coupler = Coupler(settings.max_wait_s)
+        self._max_age_s = settings.max_age_s
         self._view: View | None = None
 
     def set_method(self, name: str, now_s: float) -> None:
@@ -153,7 +155,7 @@ class Engine:
         record.arrivals_s.append(now_s)
         record.stamp_ns, record.frame_id = stamp_ns, frame_id
         age_s = 0.0 if clock_ns is None else (clock_ns - stamp_ns) / 1e9
-        answer = Answer(name, stamp_ns, frame_id, now_s, tensor, age_s)
+        answer = Answer(name, stamp_ns, frame_id, now_s, tensor, age_s, member.work_s)
         self._pass_on(self._coupler.add_tensor(answer) if self.wants_variance(name) else [answer])
 
     def on_variance(self, name: str, image: ImageFields, stamp_ns: int, now_s: float) -> None:
@@ -170,19 +172,19 @@ class Engine:
             self.records.pop(name, None)
 
     def standings(self, now_s: float) -> dict[str, Standing]:
-        lapsed = {name for name in self.roster.members if self.records[name].lapse_s <= now_s}
-        return self.roster.standings(self.method, self.rulebook.is_fitted, lapsed, now_s)
+        return self._standings(self._relief(now_s), now_s)
 
     def poll(self, now_s: float) -> Job | float:
         """The next frame to fuse, or the time at which to ask again if no event comes first."""
         self._pass_on(self._coupler.overdue(now_s))
-        standings = self.standings(now_s)
+        relief = self._relief(now_s)
+        standings = self._standings(relief, now_s)
         live = [name for name, standing in standings.items() if standing.state == "ok"]
         match = self._synchroniser.poll(live, now_s)
+        standing_by = [name for name, standing in standings.items() if standing.stands_by]
+        relief.remember(standings if isinstance(match, Match) else standing_by)
         if not isinstance(match, Match):
-            relieved = live if any(standing.stands_by for standing in standings.values()) else []
-            lapses_s = (self.records[name].lapse_s for name in relieved)
-            return min(match, self._coupler.wake_s, *(at_s for at_s in lapses_s if at_s > now_s))
+            return min(match, self._coupler.wake_s, relief.wake_s if standing_by else math.inf)
         answers, self.recipe = self._recipe_for(match)
         view = self._output_view(match, standings)
         self._keep_records(Match(match.lead, answers), live, now_s)
@@ -193,6 +195,13 @@ class Engine:
     def fuse(self, job: Job) -> FusedFrame:
         tensors, factors = job.cells()
         return FusedFrame(job, *self.kernel.fuse(tensors, job.recipe.rules, job.view.size, factors))
+
+    def _relief(self, now_s: float) -> Relief:
+        work_s = {name: member.work_s for name, member in self.roster.members.items()}
+        return Relief(self.records, work_s, self._max_age_s, now_s)
+
+    def _standings(self, relief: Relief, now_s: float) -> dict[str, Standing]:
+        return self.roster.standings(self.method, self.rulebook.is_fitted, relief.rhythms, now_s)
 
     def _pass_on(self, answers: Sequence[Answer]) -> None:
         for answer in answers:

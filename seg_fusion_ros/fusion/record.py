@@ -1,4 +1,4 @@
-"""The fusion node's bookkeeping about one expert, for the diagnostics and for standing by."""
+"""The fusion node's bookkeeping about one expert, for the diagnostics and for relief."""
 
 import math
 import statistics
@@ -8,7 +8,6 @@ from itertools import islice, pairwise
 
 _RATE_WINDOW_S = 2.0
 _REPORT_FAULT_S = 5.0
-_ASSUMED_INTERVAL_S, _SLACK, _MIN_SLACK_S = 0.1, 0.75, 0.02
 
 
 @dataclass
@@ -23,6 +22,8 @@ class Record:
     missed_frames: int = 0
     """Frames that went out without it, although it was live."""
     dropped_messages: int = 0
+    relieved_s: float = -math.inf
+    """When others last served while its own tensor was overdue."""
     _fault: str = ""
     _fault_s: float = -math.inf
 
@@ -34,14 +35,10 @@ class Record:
         return self._fault if now_s - self._fault_s <= _REPORT_FAULT_S else ""
 
     @property
-    def lapse_s(self) -> float:
-        """When its next tensor will be overdue."""
-        recent_s = list(islice(reversed(self.arrivals_s), 9))
-        if not recent_s:
-            return -math.inf
-        gaps_s = [later - earlier for later, earlier in pairwise(recent_s)]
-        interval_s = statistics.median_high(gaps_s or [_ASSUMED_INTERVAL_S])
-        return recent_s[0] + interval_s + max(_SLACK * interval_s, _MIN_SLACK_S)
+    def interval_s(self) -> float | None:
+        """The usual time between its tensors."""
+        gaps_s = [a - b for a, b in pairwise(islice(reversed(self.arrivals_s), 9))]
+        return statistics.median_high(gaps_s) if gaps_s else None
 
     def rate_hz(self, now_s: float) -> float:
         recent_s = [at_s for at_s in self.arrivals_s if now_s - at_s <= _RATE_WINDOW_S]

@@ -1,7 +1,7 @@
 """Who the experts are, and which of them may be fused now."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from seg_fusion_ros.errors import MessageError
@@ -9,6 +9,7 @@ from seg_fusion_ros.experts.card import Card, card_from_json, card_hash
 from seg_fusion_ros.experts.classes import class_order
 from seg_fusion_ros.experts.heartbeat import Heartbeat
 from seg_fusion_ros.fusion.methods import AUTO, METHODS, POOLED, VARIANCE
+from seg_fusion_ros.fusion.relief import Rhythm
 from seg_fusion_ros.fusion.rule import MAX_EXPERTS
 from seg_fusion_ros.fusion.rulebook import Voter
 from seg_fusion_ros.fusion.settings import FusionSettings
@@ -43,6 +44,10 @@ class Member:
         return self.heartbeat.cameras if self.heartbeat else ()
 
     @property
+    def work_s(self) -> float:
+        return self.heartbeat.inference_ms / 1000 if self.heartbeat else 0.0
+
+    @property
     def samples_dropout(self) -> bool:
         return bool(self.profile and self.profile.card.dropout)
 
@@ -54,6 +59,7 @@ class Standing:
     cause: str = ""
     stands_by: bool = False
     """It is left out only while another expert serves its camera."""
+    unsteady: bool = False
 
 
 class Roster:
@@ -119,14 +125,14 @@ class Roster:
         self,
         method: str,
         jointly_fitted: Callable[[list[Voter]], bool],
-        lapsed: Collection[str],
+        rhythms: Mapping[str, Rhythm],
         now_s: float,
     ) -> dict[str, Standing]:
         """Every expert, in the order in which they may lead. Those in state ok are to be fused.
 
         Experts that share a camera are not independent, so they need a joint fit to be fused.
         Without one, the camera goes to the expert with the most cameras. One whose tensors have
-        `lapsed` yields it at once, long before its heartbeat tells why.
+        lapsed yields it at once, long before its heartbeat tells why.
         """
         names = [*self._expected, *sorted(self.members.keys() - self._expected)]
         standings = {name: self._own_standing(self.members[name], now_s) for name in names}
@@ -141,11 +147,13 @@ class Roster:
         may_share = method in (AUTO, POOLED) and jointly_fitted(voters)
         users: dict[str, str] = {}
         fused = 0
-        for voter in sorted(voters, key=lambda v: (v.name in lapsed, -len(v.cameras))):
+        for voter in sorted(voters, key=lambda v: (rhythms[v.name], -len(v.cameras))):
             shared = [topic for topic in voter.cameras if topic in users]
             if shared and not may_share:
                 cause = f"shares {shared[0]} with {users[shared[0]]}, and stands by for it"
-                standings[voter.name] = Standing("left out", cause, stands_by=True)
+                if unsteady := rhythms[voter.name] != Rhythm.STEADY:
+                    cause += "; its own tensors come late or seldom, so check its cameras"
+                standings[voter.name] = Standing("left out", cause, True, unsteady)
             elif fused == MAX_EXPERTS:
                 cause = f"at most {MAX_EXPERTS} experts are fused"
                 standings[voter.name] = Standing("left out", cause)

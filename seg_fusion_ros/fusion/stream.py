@@ -23,6 +23,8 @@ class Answer:
     tensor: Tensor
     age_s: float = 0.0
     """How old its stamp was on arrival, by the fusion node's clock."""
+    work_s: float = 0.0
+    """How long its expert usually takes for one."""
     variance: Variance | None = None
 
 

@@ -101,7 +101,8 @@ class DeadlineSynchroniser:
             return lead is not self._last and lead.arrival_s >= self._last.arrival_s
         # A new leader must not go back in time, but a clock that is far off must not silence it.
         behind_s = (self._last.stamp_ns - lead.stamp_ns) / 1e9
-        return behind_s < 0 or (behind_s > _OTHER_CLOCK_S and lead.arrival_s > self._sent_s)
+        other_clock = behind_s > _OTHER_CLOCK_S + 2 * lead.work_s
+        return behind_s < 0 or (other_clock and lead.arrival_s > self._sent_s)
 
     def _deadline_s(self, follower: Stream, leader: Stream, lead: Answer) -> float | None:
         """Until when to wait for the follower's answer to this frame; None if none is expected."""

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -36,7 +36,7 @@ from seg_fusion_ros.progress import Progress, silent
 from seg_fusion_ros.sensors.picture import Modality, Picture
 from seg_fusion_ros.training.export import export_onnx
 from seg_fusion_ros.training.frames import Frames
-from seg_fusion_ros.training.recipe import Recipe
+from seg_fusion_ros.training.recipe import MIN_SIDE, Recipe
 from seg_fusion_ros.training.team import joined
 from seg_fusion_ros.training.trainer import Trainer
 from seg_fusion_ros.training.workshop import Workshop
@@ -107,10 +107,11 @@ def train_expert(order: Order, calibrated: Callable[[Path], Card], terminal: Ter
             assert best is not None, "the last step is validated"
             terminal.say(f"Exporting step {best.step}, with val mIoU {best.val_miou:.1f}.")
             workshop.show(ledger)
-            network = _build(recipe, specs, len(classes), pretrained=False)
+            network = _build(recipe, specs, len(classes), pretrained=False, to_train=False)
             network.load_state_dict(trainer.best)
+            provenance = order.provenance.model_copy(update={"frames": len(train)})
             with TemporaryDirectory() as draft:
-                _export(network, specs, classes, order, Path(draft))
+                _export(network, specs, classes, replace(order, provenance=provenance), Path(draft))
                 card = calibrated(Path(draft))
                 workshop.finish(recipe, trainer.best, Path(draft) / WEIGHTS_FILE, card)
             terminal.say(f"Wrote {order.folder}. Name it as a model in a rig.")
@@ -187,18 +188,37 @@ def _input_for(example: Picture, recipe: Recipe) -> Input:
     return spec.model_copy(update={"focal_ratio": example.intrinsics.fx})
 
 
-def _build(recipe: Recipe, specs: Sequence[Input], classes: int, pretrained: bool) -> Network:
+def _build(
+    recipe: Recipe, specs: Sequence[Input], classes: int, pretrained: bool, to_train: bool = True
+) -> Network:
     logging.getLogger("timm").setLevel(logging.ERROR)  # It warns of the classifier that we drop.
     torch.manual_seed(recipe.seed)
     blueprint = Blueprint(list(map(channels, specs)), classes, recipe.backbone, pretrained)
     try:
-        return NETWORKS[recipe.network](blueprint, recipe.network_settings())
+        network = NETWORKS[recipe.network](blueprint, recipe.network_settings())
+        if to_train:
+            _freeze_unused(network, blueprint)
+        return network
     except Exception as error:  # timm and the hub client raise many kinds.
         raise SetupError(
             f"--backbone: cannot build {recipe.network} on '{recipe.backbone}' "
-            f"({' '.join(str(error).split())[:300]}); give a timm model with feature maps, and "
+            f"({_brief(error)}); give a convolutional timm model, and "
             "check that huggingface.co can be reached"
         ) from error
+
+
+def _freeze_unused(network: Network, blueprint: Blueprint) -> None:
+    """By a trial step. Several processes would wait for the gradients of a backbone's spare end."""
+    blank = [torch.zeros(1, count, MIN_SIDE, MIN_SIDE) for count in blueprint.channels]
+    logits, own_loss = network.eval().supervised(*blank)
+    (logits.sum() + own_loss).backward()  # type: ignore[no-untyped-call]
+    for parameter in network.parameters():
+        parameter.requires_grad_(parameter.grad is not None)
+    network.zero_grad()
+
+
+def _brief(error: Exception) -> str:
+    return " ".join(str(error).split())[:300]
 
 
 def _export(
@@ -208,7 +228,13 @@ def _export(
     order: Order,
     folder: Path,
 ) -> None:
-    weights, sampler = export_onnx(network, specs, order.recipe.packed), network.sampler()
+    try:
+        weights, sampler = export_onnx(network, specs, order.recipe.packed), network.sampler()
+    except torch.onnx.OnnxExporterError as error:
+        raise SetupError(
+            f"'{order.recipe.backbone}' cannot be exported as ONNX ({_brief(error)}). The "
+            "checkpoint is kept: upgrade torch and repeat the command, or choose another --backbone"
+        ) from error
     (folder / WEIGHTS_FILE).write_bytes(weights)
     card = Card(
         version=1,

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 import torch
+from timm.layers.norm_act import convert_sync_batchnorm
 from torch import Tensor, distributed, nn
 
 from seg_fusion_ros.devices import Device
@@ -45,7 +46,7 @@ class Team:
         if self.size == 1:
             return module
         if self.device.type == "cuda":
-            module = nn.SyncBatchNorm.convert_sync_batchnorm(module)  # type: ignore[no-untyped-call]
+            module = with_shared_norms(module)
         return nn.parallel.DistributedDataParallel(module)
 
     def mean(self, value: Tensor) -> float:
@@ -53,6 +54,12 @@ class Team:
         if self.size > 1:
             distributed.all_reduce(total)
         return total.item() / self.size
+
+
+def with_shared_norms(module: nn.Module) -> nn.Module:
+    """Batch norms that span the GPUs. torch's own conversion drops the activations in timm's."""
+    converted: nn.Module = convert_sync_batchnorm(module)  # type: ignore[no-untyped-call]
+    return converted
 
 
 @contextmanager

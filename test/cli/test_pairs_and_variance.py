@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from PIL import Image
 
 from seg_fusion_ros.errors import FileError, SetupError
 from seg_fusion_ros.plan import Plan
@@ -26,7 +27,7 @@ def test_replay_hands_over_to_the_working_camera_and_back(tmp_path, split):
     report = evaluate(split, rig, "--fault", "depth:dropout@0.8-1.5")
     assert list(report["results"])[:3] == ["rgb", "depth", "both"]
     states = {name: [s["state"] for s in spans] for name, spans in report["timeline"].items()}
-    assert states["both"] == ["fused", "no frame", "fused"]
+    assert states["both"] == ["fused", "no frame", "standing by", "fused"]
     assert states["rgb"] == ["standing by", "fused", "standing by"]
     (fault,) = report["faults"]
     assert (fault["availability"], fault["best_other_expert"]) == (100, "rgb")
@@ -52,6 +53,12 @@ def test_calibration_offers_only_the_pool_for_experts_that_share_a_camera(tmp_pa
         *tried["rgb", "depth", "both"],
     }
     assert evaluate(split, rig)["results"]["auto"]["miou"] > 80
+
+
+def test_a_splits_labels_may_be_larger_than_its_pictures(tmp_path, split):
+    for path in (split / "labels").iterdir():
+        Image.open(path).resize((128, 96), Image.Resampling.NEAREST).save(path)
+    assert evaluate(split, write_rig(tmp_path, pair=True))["results"]["both"]["miou"] > 80
 
 
 def test_the_rig_lists_an_experts_cameras_in_any_order_but_lists_them_all(tmp_path):

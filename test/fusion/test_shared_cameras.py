@@ -40,7 +40,38 @@ def test_the_others_take_over_within_two_periods_while_its_heartbeat_is_still_ok
     assert isinstance(job, Job)
     assert [answer.expert for answer in job.answers] == ["ir", "rgb"]
     rig.mute = set()
-    assert rig.frame(1).experts == ["both"]
+    assert rig.frame(1).experts == ["ir", "rgb"]
+    assert rig.frame(5).experts == ["both"]
+
+
+def served(rig, arrives, ticks=60):
+    """The frames that go out while the tensors of `both` come only at some ticks."""
+    for tick in range(ticks):
+        rig.mute = set() if arrives(tick) else {"both"}
+        frame = rig.frame(1)
+        later = rig.engine.poll(rig.now_s + 0.08)
+        if isinstance(job := frame.job if frame else later, Job):
+            yield job.stamp_ns, ",".join(answer.expert for answer in job.answers)
+
+
+@pytest.mark.parametrize("arrives", [lambda tick: tick % 10 == 0, lambda tick: tick % 4 != 3])
+def test_a_camera_that_crawls_or_stutters_neither_slows_the_labels_nor_makes_them_flap(arrives):
+    rig = bench()
+    rig.frame(10)
+    assert [experts for _, experts in served(rig, arrives)][-50:] == ["ir,rgb"] * 50
+    assert "come late or seldom" in rig.says("both").message
+    assert rig.says().level == Level.WARN
+
+
+def test_a_slow_network_serves_at_its_own_pace_and_never_takes_the_labels_back_in_time():
+    rig = bench().join(
+        "both", card("thermal,rgb"), offset_s=-0.8, cameras="/ir,/rgb", inference_ms="800"
+    )
+    stamps_ns, experts = zip(
+        *served(rig, lambda tick: tick > 10 and tick % 8 == 0, 80), strict=True
+    )
+    assert (experts[0], experts[-4:]) == ("ir,rgb", ("both",) * 4)
+    assert list(stamps_ns) == sorted(stamps_ns)
 
 
 def test_an_expert_on_a_third_camera_is_fused_with_it():

@@ -59,7 +59,7 @@ def test_a_bad_variance_is_reported_and_stalls_nothing(bad):
 
 @given(st.lists(st.sampled_from(["first", "second", "lost"]), max_size=20))
 def test_every_tensor_goes_on_once_in_order_with_its_own_variance(fates):
-    coupler, passed = Coupler(), []
+    coupler, passed = Coupler(0.2), []
     for stamp, fate in enumerate(fates):
         passed += coupler.add_variance("a", stamp, stamp) if fate == "first" else []
         passed += coupler.add_tensor(Answer("a", stamp, "", stamp / 100, WALL))

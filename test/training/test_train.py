@@ -123,6 +123,7 @@ def test_all_bad_files_are_named_before_anything_is_written(tmp_path, rooms, cap
         ("--modality rgb,depth", "light reads 1 camera, not 2; .* fusefcn or abmdrnet"),
         ("--modality rgb,rgb", "two different ones"),
         ("--network fcn", "cannot build fcn on 'test_resnet' .*needs a VGG"),
+        ("--backbone test_vit", "cannot build light on 'test_vit'"),
         ("--device tpu", "not one of auto, cpu, cuda"),
         ("--set optimiser={kind:_sgd,rate:_10,weight_decay:_1}", "diverged at step"),
     ],

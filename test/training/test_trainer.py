@@ -15,14 +15,15 @@ from support.builders import bands, write_dataset
 
 torch = pytest.importorskip("torch", reason="needs the torch extra")
 
-from seg_fusion_ros.networks.network import Network
+from seg_fusion_ros.networks.light import Light
+from seg_fusion_ros.networks.network import Blueprint, Network
 from seg_fusion_ros.training.augmentation import augment
 from seg_fusion_ros.training.checkpoint import Checkpoint, Ledger
 from seg_fusion_ros.training.examples import Examples
 from seg_fusion_ros.training.frames import Frames
 from seg_fusion_ros.training.optimisation import rate_at
 from seg_fusion_ros.training.recipe import Augmentation, load_recipe
-from seg_fusion_ros.training.team import Team
+from seg_fusion_ros.training.team import Team, with_shared_norms
 from seg_fusion_ros.training.trainer import Trainer
 
 SPECS = [RgbInput(width=64, height=48)]
@@ -116,6 +117,15 @@ def test_an_epoch_shows_each_frame_once_and_windows_give_way_to_whole_frames(fra
     assert sorted(one.tobytes() for one in last) == sorted(
         frames[i].labels.tobytes() for i in range(6)
     )
+
+
+def test_sharing_the_norms_among_gpus_leaves_the_default_network_as_it_is():
+    network = Light(Blueprint([3], 5, "mobilenetv3_small_050", False), None).eval()
+    features = torch.randn(1, 3, 48, 64)
+    expected = network.backbone(features)
+    shared = with_shared_norms(network).eval()
+    assert any(isinstance(layer, torch.nn.SyncBatchNorm) for layer in shared.backbone.modules())
+    assert all(map(torch.allclose, shared.backbone(features), expected))
 
 
 def test_abmdrnets_rate_falls_by_5_percent_an_epoch():
