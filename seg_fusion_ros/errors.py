@@ -28,3 +28,8 @@ def listed(problems: Sequence[str]) -> str:
     """One to a line, so that a user can mend them all in one go."""
     more = len(problems) - _LINES_SHOWN
     return "\n".join([*problems[:_LINES_SHOWN], *([f"and {more} more"] if more > 0 else [])])
+
+
+def brief(error: BaseException) -> str:
+    """A library's message, on one line and cut short."""
+    return " ".join(str(error).split())[:300]

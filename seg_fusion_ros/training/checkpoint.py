@@ -11,7 +11,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from seg_fusion_ros.errors import FileError
+from seg_fusion_ros.errors import FileError, brief
 from seg_fusion_ros.files import replacing
 from seg_fusion_ros.schema import Version
 
@@ -59,8 +59,9 @@ class Checkpoint:
             with safe_open(self.path, "pt") as file:
                 return Ledger.model_validate_json(file.get_tensor("ledger").numpy().tobytes())
         except (SafetensorError, ValidationError) as error:
-            cause = " ".join(str(error).split())[:200]
-            raise FileError(f"{self.path}: cannot be resumed ({cause}); delete it") from error
+            raise FileError(
+                f"{self.path}: cannot be resumed ({brief(error)}); delete it"
+            ) from error
 
     def group(self, name: str) -> dict[str, Tensor]:
         pairs = ((key.partition("/"), value) for key, value in load_file(self.path).items())

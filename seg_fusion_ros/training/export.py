@@ -9,6 +9,7 @@ import torch
 from onnx import helper, numpy_helper
 from onnxscript import optimizer
 
+from seg_fusion_ros.errors import SetupError, brief
 from seg_fusion_ros.experts.card import Input
 from seg_fusion_ros.experts.preprocessing import channels
 from seg_fusion_ros.networks.network import Network
@@ -29,17 +30,23 @@ def export_onnx(network: Network, specs: Sequence[Input], packed: bool = False) 
         shapes = (None, {0: torch.export.Dim("passes")})
     # Without the exporter's optimiser the file keeps torch's parameter names and batch norms, so
     # the weights can be read back. The runtime folds the norms when it loads the file.
-    program = torch.onnx.export(
-        (sampler or network).eval(),
-        tuple(examples),
-        input_names=inputs,
-        output_names=outputs,
-        dynamic_shapes=shapes,
-        opset_version=_OPSET,
-        dynamo=True,
-        optimize=False,
-        verbose=False,
-    )
+    try:
+        program = torch.onnx.export(
+            (sampler or network).eval(),
+            tuple(examples),
+            input_names=inputs,
+            output_names=outputs,
+            dynamic_shapes=shapes,
+            opset_version=_OPSET,
+            dynamo=True,
+            optimize=False,
+            verbose=False,
+        )
+    except torch.onnx.OnnxExporterError as error:
+        raise SetupError(
+            f"the network cannot be exported as ONNX ({brief(error)}). The checkpoint is kept: "
+            "upgrade torch and repeat the command, or choose another --backbone"
+        ) from error
     assert program is not None
     optimizer.fold_constants(program.model)
     optimizer.remove_unused_nodes(program.model)

@@ -37,6 +37,7 @@ class Frames:
     ) -> None:
         self._split, self._modalities, self._largest = split, modalities, largest
         self._cache: dict[int, Frame] = {}
+        self.classes = split.classes
         self.problems: list[str] = []
         self.pixels = np.zeros((len(split), len(split.classes)), np.int64)
         """(frames, K) labelled pixels."""

@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -65,11 +64,11 @@ class Workshop:
         write_history(self.history, ledger.history)
         draw_curves(self.curves, ledger.history)
 
-    def finish(self, recipe: Recipe, best: Tensors, onnx_file: Path, card: Card) -> None:
+    def finish(self, recipe: Recipe, best: Tensors, onnx: bytes, card: Card) -> None:
         """The checkpoint goes last, so a kill in between only repeats this."""
         write_yaml(self.recipe, recipe)
         write_tensors(self.weights, best)
         with replacing(self.folder / WEIGHTS_FILE) as draft:
-            shutil.copyfile(onnx_file, draft)
+            draft.write_bytes(onnx)
         write_yaml(self.folder / CARD_FILE, card)
         self.checkpoint.path.unlink()
