@@ -48,7 +48,11 @@ class Schema(BaseModel):
         for key in value:
             if key not in known:
                 near = difflib.get_close_matches(str(key).lower(), known, n=1)
-                cure = f"did you mean '{near[0]}'?" if near else f"use {', '.join(known)}"
+                cure = (
+                    f"did you mean '{near[0]}'?"
+                    if near
+                    else f"use {', '.join(known) or 'no keys here'}"
+                )
                 raise ValueError(f"unknown key '{str(key)[:80]}'; {cure}")
         return {key: item for key, item in value.items() if item is not None}
 

@@ -25,7 +25,7 @@ class Phase:
 
 def story(plan: Plan, supervisor: Supervisor, monitor: Monitor, has_night: bool) -> list[Phase]:
     experts = plan.rig.expert_names
-    victim = experts[-1]
+    victim = max(reversed(experts), key=lambda name: len(plan.rig.cameras_of(name)))
     method = "average" if plan.rig.file.fusion.method == "bayes" else "bayes"
     phases = [_opening("day" if has_night else "all experts", plan, monitor)]
     if has_night:
@@ -38,7 +38,7 @@ def story(plan: Plan, supervisor: Supervisor, monitor: Monitor, has_night: bool)
             Phase(
                 f"{victim} returns",
                 partial(supervisor.start, plan.expert(victim)),
-                lambda: victim in monitor.fused_experts,
+                lambda: victim in monitor.working_experts,
             ),
         ]
     change = partial(monitor.set_parameter_of, FUSION_NODE, "method", method)
@@ -59,4 +59,4 @@ def story_of_faults(plan: Plan, monitor: Monitor, faults: Sequence[Fault]) -> li
 
 
 def _opening(title: str, plan: Plan, monitor: Monitor) -> Phase:
-    return Phase(title, ready=lambda: set(monitor.fused_experts) == set(plan.rig.expert_names))
+    return Phase(title, ready=lambda: monitor.working_experts == set(plan.rig.expert_names))

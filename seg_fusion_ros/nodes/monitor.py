@@ -18,7 +18,7 @@ from rclpy.signals import SignalHandlerOptions
 from sensor_msgs.msg import Image
 
 from seg_fusion_ros.errors import SetupError
-from seg_fusion_ros.names import NAMESPACE
+from seg_fusion_ros.names import NAMESPACE, expert_node
 from seg_fusion_ros.nodes import messages
 from seg_fusion_ros.sensors.decoding import ImageFields
 
@@ -45,6 +45,7 @@ class Monitor(Node):
         self.status: dict[str, str] = {}
         """Of the newest fused frame."""
         self.diagnosis = "the fusion node has not answered"
+        self._left_out: set[str] = set()
         self._open: dict[int, Observation] = {}
         self._spinner = SingleThreadedExecutor(context=context)
         self._spinner.add_node(self)
@@ -54,8 +55,9 @@ class Monitor(Node):
         self.create_subscription(DiagnosticArray, "/diagnostics", self._on_diagnostics, 1)
 
     @property
-    def fused_experts(self) -> list[str]:
-        return self.status["experts"].split(",") if self.status else []
+    def working_experts(self) -> set[str]:
+        """Those that are fused, or left out for a reason that waiting would not cure."""
+        return {*self.status["experts"].split(","), *self._left_out} if self.status else set()
 
     def observe(self, seconds: float) -> list[Observation]:
         """Listen for a while. Returns, in stamp order, the frames for which no more is to come."""
@@ -96,6 +98,11 @@ class Monitor(Node):
 
     def _on_diagnostics(self, report: DiagnosticArray) -> None:
         self.diagnosis = report.status[0].message
+        self._left_out = {
+            status.name.rpartition("/")[2].removeprefix(expert_node(""))
+            for status in report.status[1:]
+            if messages.values_of(status)["state"] == "left out"
+        }
 
 
 @contextmanager

@@ -135,7 +135,7 @@ def load_recipe(
     if len(names) > 1:
         raise SetupError(f"the network is given as both {names[0]} and {names[1]}; choose one")
     if (name := next(iter(names), _DEFAULT_NETWORK)) not in NETWORKS:
-        raise SetupError(f"--network: {name!r:.60} is not one of {', '.join(NETWORKS)}")
+        raise SetupError(f"the network {name!r:.60} is not one of {', '.join(NETWORKS)}")
 
     recipe = read_yaml(recipes_folder() / f"{name}.yaml", Recipe)
     for origin, layer in layers:

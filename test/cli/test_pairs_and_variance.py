@@ -8,7 +8,7 @@ from PIL import Image
 from seg_fusion_ros.errors import FileError, SetupError
 from seg_fusion_ros.plan import Plan
 from seg_fusion_ros.rig import Overrides, load_rig
-from support.builders import in_process, write_dataset, write_rig
+from support.builders import in_process, seg_fusion, write_dataset, write_rig
 
 
 def evaluate(split, rig, *options):
@@ -85,3 +85,11 @@ def test_variance_is_compared_where_experts_supply_it_and_refused_where_none_doe
     with pytest.raises(SetupError, match="no expert of this rig supplies variance"):
         Plan(load_rig(plain, Overrides(method="variance"))).graph()
     assert Plan(load_rig(sampling, Overrides(method="variance"))).graph()
+
+
+def test_the_demo_kills_the_expert_that_serves(tmp_path, split):
+    options = ("--data", split, "--seconds", 6, "--out", tmp_path / "demo")
+    result = seg_fusion("demo", "--rig", write_rig(tmp_path, pair=True), *options)
+    assert result.returncode == 0, result.stderr
+    phases = json.loads((tmp_path / "demo/summary.json").read_text())["phases"]
+    assert {phase["phase"]: phase["experts"] for phase in phases}["both killed"] == "depth,rgb"
