@@ -96,7 +96,8 @@ class Study:
         self, rig: Rig, names: Sequence[str], faults: Sequence[str] = (), split: str = "test"
     ) -> dict[str, Score]:
         """Of these experts and methods, as `seg-fusion evaluate` replays them."""
-        chosen = [c for c in contenders(rig, rig.expert_names) if c.name in (*names, AUTO)]
+        needed = {*names, *rig.expert_names, AUTO}
+        chosen = [c for c in contenders(rig, rig.expert_names) if c.name in needed]
         trial = Trial(chosen, parse_faults(faults, rig))
         with open_run(rig, f"{self.dataset}/{split}", progress=progress_bar) as run:
             cards = Comparison(run, trial, io.StringIO()).cards
