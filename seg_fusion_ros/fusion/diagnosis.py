@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 from enum import IntEnum
 
+import numpy as np
+
 from seg_fusion_ros.fusion.engine import Engine
 from seg_fusion_ros.fusion.methods import VARIANCE
-from seg_fusion_ros.fusion.roster import Standing
+from seg_fusion_ros.fusion.roster import Member, Standing
+from seg_fusion_ros.metrics import mean_iou
 
 _UNFUSED_AFTER_S = 1.0
 _NO_LABELS_AFTER_S = 2.0
@@ -60,6 +63,8 @@ def _of_expert(
     record, member = engine.records[name], engine.roster.members[name]
     heartbeat = member.heartbeat
     causes = [standing.cause, record.recent_fault(now_s)]
+    if standing.stands_by:
+        causes.append(_outscores(member, engine.roster.members[standing.stands_by]))
     if member.profile and engine.rulebook.is_stale(member.profile.voter):
         causes.append(
             "the rig's joint calibration is for other weights, and is not used for it; "
@@ -101,6 +106,20 @@ def _of_expert(
         level = Level.OK  # The rig works as it was meant to.
     message = f"{standing.state}: {cause}" if cause else standing.state
     return Finding(name, level, message, {"state": standing.state, "cause": cause, **values})
+
+
+def _outscores(idle: Member, serving: Member) -> str:
+    """Cards can be compared only if they were calibrated on the same frames."""
+    own, other = (m.profile.card.valid_calibration if m.profile else None for m in (idle, serving))
+    if not own or not other or own.source != other.source:
+        return ""
+    own_miou, other_miou = (mean_iou(np.array(one.confusion)) for one in (own, other))
+    if own_miou <= other_miou + 1:
+        return ""
+    return (
+        f"yet alone it scored {own_miou:.1f} mIoU against {other_miou:.1f}; "
+        "run seg-fusion calibrate on the rig, so that auto can choose"
+    )
 
 
 def _why_unfused(engine: Engine, name: str, now_s: float) -> str:

@@ -57,8 +57,8 @@ class Standing:
     state: str
     """A heartbeat's state, or: absent, dead, duplicate, no card, refused, left out."""
     cause: str = ""
-    stands_by: bool = False
-    """It is left out only while another expert serves its camera."""
+    stands_by: str = ""
+    """The expert that serves its camera, if that is why it is left out."""
     unsteady: bool = False
 
 
@@ -153,7 +153,7 @@ class Roster:
                 cause = f"shares {shared[0]} with {users[shared[0]]}, and stands by for it"
                 if unsteady := rhythms[voter.name] != Rhythm.STEADY:
                     cause += "; its own tensors come late or seldom, so check its cameras"
-                standings[voter.name] = Standing("left out", cause, True, unsteady)
+                standings[voter.name] = Standing("left out", cause, users[shared[0]], unsteady)
             elif fused == MAX_EXPERTS:
                 cause = f"at most {MAX_EXPERTS} experts are fused"
                 standings[voter.name] = Standing("left out", cause)

@@ -10,7 +10,7 @@ from seg_fusion_ros.fusion.engine import Job
 from seg_fusion_ros.fusion.methods import METHOD_NAMES
 from seg_fusion_ros.fusion.rulebook import Rulebook, Voter
 from support.bench import Bench, joint_for
-from support.builders import CLASSES, NO_WEIGHTS, card
+from support.builders import CLASSES, NO_WEIGHTS, calibration, card
 
 NAMES = ("rgb", "ir", "both")
 
@@ -72,6 +72,15 @@ def test_a_slow_network_serves_at_its_own_pace_and_never_takes_the_labels_back_i
     )
     assert (experts[0], experts[-4:]) == ("ir,rgb", ("both",) * 4)
     assert list(stamps_ns) == sorted(stamps_ns)
+
+
+def test_the_diagnostics_warn_if_the_one_that_serves_scored_worse():
+    poor = calibration().model_copy(update={"confusion": ((5, 4, 1), (1, 5, 4), (4, 1, 5))})
+    made = card("thermal,rgb").model_copy(update={"calibration": poor})
+    rig = bench().join("both", made, cameras="/ir,/rgb")
+    assert rig.frame().experts == ["both"]
+    assert "alone it scored 81.8 mIoU against 33.3; run seg-fusion" in rig.says("rgb").message
+    assert rig.says().level == Level.WARN
 
 
 def test_an_expert_on_a_third_camera_is_fused_with_it():
