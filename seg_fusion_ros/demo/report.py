@@ -29,6 +29,8 @@ def table(scores: list[Score], experts: list[str], footer: str = "") -> Table:
 
 
 def headline(first: Score, experts: list[str], synthetic: bool) -> str:
+    if not first.latencies_ms:
+        return "No labels came within half a second of their frame, so none were scored."
     if (fused := first.miou(FUSED)) is None:
         return "The source has no labels, so there is no accuracy to report."
     alone = ", ".join(f"{name} {miou:.1f}" for name in experts if (miou := first.miou(name)))
