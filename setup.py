@@ -40,7 +40,13 @@ setup(
         "typer>=0.16",
     ],
     extras_require={
-        "ros": ["ros-rclpy[fastrtps]", "ros-diagnostic-msgs", "ros-sensor-msgs", "ros-std-msgs"],
+        "ros": [
+            "ros-rclpy[fastrtps]",
+            "ros-diagnostic-msgs",
+            "ros-sensor-msgs",
+            "ros-std-msgs",
+            "ros-stereo-msgs",
+        ],
         "torch": [
             "matplotlib>=3.6",
             "onnx>=1.17",
@@ -60,5 +66,5 @@ setup(
         ],
         "lint": ["import-linter", "mypy", "ruff", "types-PyYAML"],
     },
-    entry_points={"console_scripts": [f"seg-fusion = {PACKAGE}.cli.main:main"]},
+    entry_points={"console_scripts": [f"seg-fusion = {PACKAGE}.__main__:main"]},
 )

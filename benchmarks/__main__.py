@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from benchmarks import calibration, experts, failover, faults, memory
+from benchmarks import calibration, experts, failover, faults, memory, registration, soak
 
 app = typer.Typer(no_args_is_help=True, add_completion=False)
 JsonFile = Annotated[Path | None, typer.Option("--json", help="Also write the figures here.")]
@@ -51,6 +51,20 @@ def experts_command(path: JsonFile = None) -> None:
 def failover_command(rig: str = "indoor", rounds: int = 5, path: JsonFile = None) -> None:
     """The gap in the labels when an expert dies, the time to rejoin, and memory per node."""
     _report(failover.measure(rig, rounds), path)
+
+
+@app.command("registration")
+def registration_command(path: JsonFile = None) -> None:
+    """The simulator's cameras 10 cm apart, against the same cameras at one point."""
+    _report(registration.measure(), path)
+
+
+@app.command("soak")
+def soak_command(
+    rig: str = "sim_unaligned", minutes: float = 20, seed: int = 0, path: JsonFile = None
+) -> None:
+    """Availability, the longest gap and memory growth under random faults."""
+    _report(soak.measure(rig, minutes, seed), path)
 
 
 app()

@@ -15,7 +15,8 @@ from seg_fusion_ros.experts.card import CARD_FILE, WEIGHTS_FILE, read_card
 from seg_fusion_ros.files import write_yaml
 from seg_fusion_ros.fusion.methods import METHOD_NAMES, VARIANCE
 from seg_fusion_ros.resources import models_folder
-from seg_fusion_ros.rig import CameraEntry, ExpertEntry, Rig, load_rig
+from seg_fusion_ros.rig import ExpertEntry, Rig, load_rig
+from seg_fusion_ros.sensors.camera import CameraEntry
 
 _DRAWS = 5
 _METHODS = [name for name in METHOD_NAMES if name != VARIANCE]

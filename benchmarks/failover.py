@@ -25,6 +25,7 @@ from seg_fusion_ros.nodes import messages, qos
 from seg_fusion_ros.nodes.monitor import Monitor, monitoring
 from seg_fusion_ros.plan import Plan, Process
 from seg_fusion_ros.rig import load_rig
+from seg_fusion_ros.sensors.camera import header_stamp_ns
 from seg_fusion_ros.supervisor import Supervisor
 
 _PERIOD_S = 1 / 30
@@ -148,7 +149,7 @@ class _Trial:
 
     def _on_labels(self, labels: Image) -> None:
         self._labels_s.append(time.monotonic())
-        self._latencies_ms.append((time.time_ns() - messages.stamp_ns(labels)) / 1e6)
+        self._latencies_ms.append((time.time_ns() - header_stamp_ns(labels)) / 1e6)
 
     def _on_status(self, report: DiagnosticArray) -> None:
         named = messages.values_of(report.status[0])["experts"]

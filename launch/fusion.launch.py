@@ -10,9 +10,11 @@ from launch.actions import (
 from launch.event_handlers import OnProcessExit
 from launch.events.process import ProcessExited
 
-from seg_fusion_ros.errors import EXIT_BAD_INPUT, SetupError
-from seg_fusion_ros.launching import ARGUMENTS, launch_processes
-from seg_fusion_ros.plan import RESPAWN_DELAY_S, Process
+from seg_fusion_ros.errors import EXIT_BAD_INPUT, SetupError, explaining_imports
+
+with explaining_imports():
+    from seg_fusion_ros.launching import ARGUMENTS, launch_processes
+    from seg_fusion_ros.plan import RESPAWN_DELAY_S, Process
 
 
 def generate_launch_description() -> LaunchDescription:

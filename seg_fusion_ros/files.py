@@ -13,6 +13,7 @@ from seg_fusion_ros.errors import FileError
 from seg_fusion_ros.schema import explain
 
 MAX_YAML_BYTES = 8 * 2**20
+_ALIAS_GROWTH, _ALIAS_VALUES = 2, 100_000
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -24,6 +25,20 @@ class _TextLoader(yaml.SafeLoader):
         first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        """Aliases of aliases can make a few lines stand for more values than memory holds."""
+        sizes: dict[int, int] = {}
+
+        def size(part: Any) -> int:
+            if id(part) not in sizes:
+                parts = getattr(part, "value", part)
+                sizes[id(part)] = 1 + (0 if isinstance(parts, str) else sum(map(size, parts)))
+            return sizes[id(part)]
+
+        if size(node) > max(_ALIAS_GROWTH * len(sizes), _ALIAS_VALUES):
+            raise yaml.YAMLError("its aliases stand for too many values; write them out")
+        return super().construct_document(node)  # type: ignore[no-untyped-call]
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()

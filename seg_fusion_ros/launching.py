@@ -16,7 +16,7 @@ from seg_fusion_ros.rig import DEFAULT_RIG, Overrides, load_rig
 from seg_fusion_ros.schema import Schema, explain
 
 ARGUMENTS = {
-    "rig": (DEFAULT_RIG, "A rig file, or a built-in rig: indoor, street or sim."),
+    "rig": (DEFAULT_RIG, "A rig file, or a built-in rig: indoor, street, sim or sim_unaligned."),
     **{
         name: ("", f"{field.description} Empty keeps the rig's setting.")
         for name, field in Overrides.model_fields.items()

@@ -13,6 +13,12 @@ HEARTBEATS = "heartbeats"
 GROUND_TRUTH = "/ground_truth/labels"
 GROUND_TRUTH_CLASSES = "/ground_truth/classes"
 GROUND_TRUTH_NAME = "/ground_truth/name"
+TF_STATIC = "/tf_static"
+
+IMAGE, COMPRESSED_IMAGE = "sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage"
+DISPARITY_IMAGE = "stereo_msgs/msg/DisparityImage"
+PICTURE_KINDS = (IMAGE, COMPRESSED_IMAGE, DISPARITY_IMAGE)
+CAMERA_INFO, TF_MESSAGE = "sensor_msgs/msg/CameraInfo", "tf2_msgs/msg/TFMessage"
 
 _PART = "[A-Za-z_][A-Za-z0-9_]*"
 
@@ -26,7 +32,13 @@ def expert_topic(expert: str, leaf: str) -> str:
 
 
 def camera_info_beside(image_topic: str) -> str:
-    return f"{image_topic.rpartition('/')[0]}/camera_info"
+    """Where image_transport and stereo_image_proc put it."""
+    folder, _, leaf = without_transport(image_topic).rpartition("/")
+    return f"{folder}/{'left/' * (leaf == 'disparity')}camera_info"
+
+
+def without_transport(image_topic: str) -> str:
+    return re.sub("(?<=.)/compressed(Depth)?$", "", image_topic)
 
 
 def valid_name(name: str) -> str:

@@ -1,6 +1,7 @@
 """The rig file: cameras, the experts that read them, and the fusion settings."""
 
-from collections.abc import Collection, Iterable
+import os
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,26 +14,21 @@ from seg_fusion_ros.devices import Device
 from seg_fusion_ros.errors import FileError, SetupError
 from seg_fusion_ros.experts.card import CARD_FILE, MAX_INPUTS, Card, read_card
 from seg_fusion_ros.experts.classes import ClassNames, SemanticClass, with_colors
-from seg_fusion_ros.files import read_yaml, typed_path
+from seg_fusion_ros.files import read_yaml, typed_path, write_yaml
 from seg_fusion_ros.fusion.joint import JointCalibration
 from seg_fusion_ros.fusion.methods import METHOD_NAMES, SUPPLY_VARIANCE, VARIANCE
 from seg_fusion_ros.fusion.rule import MAX_EXPERTS
 from seg_fusion_ros.fusion.settings import FusionSettings
-from seg_fusion_ros.names import Name, Topic, camera_info_beside
+from seg_fusion_ros.names import Name
 from seg_fusion_ros.resources import models_folder, rigs_folder
 from seg_fusion_ros.schema import AnyCase, Schema, Version, explain
+from seg_fusion_ros.sensors.camera import Camera, CameraEntry
+from seg_fusion_ros.sensors.geometry import Geometry
 from seg_fusion_ros.sensors.health import Blindness
-from seg_fusion_ros.sensors.picture import MODALITIES, Modality
+from seg_fusion_ros.sensors.picture import MODALITIES
 
 DEFAULT_RIG = "indoor"
 JOINT_SUFFIX = ".calibration.yaml"
-
-
-class CameraEntry(Schema):
-    topic: Topic
-    modality: Annotated[Modality, AnyCase] | None = None
-    """Needed unless the camera is named after it."""
-    camera_info: Topic | None = None
 
 
 class ExpertEntry(Schema):
@@ -58,6 +54,7 @@ class RigFile(Schema):
         for name, camera in self.cameras.items():
             if camera.modality is None and name.lower() not in MODALITIES:
                 raise ValueError(f"cameras.{name}.modality: set it to {' or '.join(MODALITIES)}")
+            self._check_parents(name)
         for name, expert in self.experts.items():
             if expert.cameras and len(set(expert.cameras)) < len(expert.cameras):
                 raise ValueError(f"experts.{name}.cameras: lists a camera twice")
@@ -71,26 +68,32 @@ class RigFile(Schema):
             raise ValueError(f"fusion.reference: set it to one of {', '.join(self.experts)}")
         return self
 
+    def _check_parents(self, name: str) -> None:
+        chain = [name]
+        while parent := self.cameras[chain[-1]].parent:
+            key = "mount.parent" if self.cameras[chain[-1]].mount else "aligned_with"
+            if parent not in self.cameras:
+                raise ValueError(
+                    f"cameras.{chain[-1]}.{key}: there is no camera {parent!r:.80}; "
+                    f"set it to one of {', '.join(self.cameras)}"
+                )
+            if parent in chain:
+                circle = " to ".join([*chain, parent])
+                raise ValueError(f"cameras.{chain[-1]}.{key}: leads from {circle}; remove one step")
+            chain.append(parent)
+
 
 class Overrides(Schema):
     """What a launch argument or a node parameter changes in a rig. Empty text changes nothing."""
 
     method: str = Field(default="", description=f"How to fuse: {', '.join(METHOD_NAMES)}.")
     device: str = Field(default="", description="Where to compute: auto, cpu or cuda.")
-    rgb_topic: str = Field(default="", description="The RGB camera's Image topic.")
-    depth_topic: str = Field(default="", description="The depth camera's Image topic.")
-    thermal_topic: str = Field(default="", description="The thermal camera's Image topic.")
+    rgb_topic: str = Field(default="", description="The RGB camera's topic.")
+    depth_topic: str = Field(default="", description="The depth camera's topic.")
+    thermal_topic: str = Field(default="", description="The thermal camera's topic.")
 
 
 NO_OVERRIDES = Overrides()
-
-
-@dataclass(frozen=True)
-class Camera:
-    name: str
-    modality: Modality
-    topic: str
-    info_topic: str
 
 
 @dataclass(frozen=True)
@@ -109,17 +112,42 @@ class Rig:
             self._entry(name)
         return [name for name in self.expert_names if name in experts or not experts]
 
-    @property
+    @cached_property
     def cameras(self) -> dict[str, Camera]:
-        return {
-            name: Camera(
-                name,
-                entry.modality or MODALITIES[MODALITIES.index(name.lower())],
-                entry.topic,
-                entry.camera_info or camera_info_beside(entry.topic),
-            )
-            for name, entry in self.file.cameras.items()
-        }
+        """In these, a mount's parent and aligned_with are topics."""
+        entries, cameras = self.file.cameras, {}
+        for name, entry in entries.items():
+            fields = entry.model_dump(exclude_unset=True)
+            fields.update(name=name, modality=entry.modality or name)
+            if entry.mount:
+                fields["mount"]["parent"] = entries[entry.mount.parent].topic
+            if entry.aligned_with:
+                fields["aligned_with"] = entries[entry.aligned_with].topic
+            cameras[name] = Camera.model_validate(fields)
+        return cameras
+
+    @property
+    def reference_camera(self) -> Camera:
+        return self.cameras_of(self.expert_names[0])[0]
+
+    def geometry(self) -> Geometry:
+        return Geometry(self.cameras.values())
+
+    def with_cameras(self, entries: Mapping[str, CameraEntry]) -> "Rig":
+        cameras = self.file.cameras | dict(entries)
+        return Rig(self.path, self.file.model_copy(update={"cameras": cameras}))
+
+    def save_as(self, path: Path) -> None:
+        """With its joint calibration. Its models stay where they are."""
+        experts = dict(self.file.experts)
+        for name, entry in experts.items():
+            if (own := self.path.parent / typed_path(entry.model)).is_dir():
+                model = os.path.relpath(own.resolve(), path.parent.resolve())
+                experts[name] = entry.model_copy(update={"model": model})
+        if joint := self._own_joint():
+            write_yaml(path.with_suffix(JOINT_SUFFIX), joint)
+        file = self.file.model_copy(update={"version": 1, "experts": experts})
+        write_yaml(path, file, with_defaults=False)
 
     def cameras_of(self, expert: str) -> list[Camera]:
         """In the order of the card's inputs, however the rig lists them."""

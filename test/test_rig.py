@@ -94,7 +94,7 @@ def test_overrides_replace_the_rigs_settings(tmp_path):
 
 
 def test_an_unknown_rig_lists_the_built_in_ones():
-    with pytest.raises(FileError, match="one of indoor, sim, street"):
+    with pytest.raises(FileError, match="one of indoor, sim, sim_unaligned, street"):
         load_rig("outdoor")
 
 

@@ -1,12 +1,14 @@
-"""The entry point: it registers the subcommands and turns our errors into one line."""
+"""Registers the subcommands and turns our errors into one line."""
 
 import signal
 import sys
 
 import typer
 
+from seg_fusion_ros.cli.align import align
 from seg_fusion_ros.cli.calibrate import calibrate
 from seg_fusion_ros.cli.demo import demo
+from seg_fusion_ros.cli.doctor import doctor
 from seg_fusion_ros.cli.evaluate import evaluate
 from seg_fusion_ros.cli.pack import pack
 from seg_fusion_ros.cli.play import play
@@ -20,12 +22,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo, run, play, pack, train, calibrate, evaluate):
+for command in (demo, run, doctor, align, play, pack, train, calibrate, evaluate):
     app.command()(command)
-
-
-def main() -> None:
-    run_reporting_errors(app, "seg-fusion")
 
 
 def run_reporting_errors(program: typer.Typer, name: str) -> None:

@@ -9,7 +9,7 @@ from seg_fusion_ros.data.faults import KINDS
 from seg_fusion_ros.errors import SetupError
 from seg_fusion_ros.names import GROUND_TRUTH, rooted
 
-RIG_HELP = "A rig file, or indoor, street or sim."
+RIG_HELP = "A rig file, or indoor, street, sim or sim_unaligned."
 Force = Annotated[bool, typer.Option("--force", help="Replace outputs that exist already.")]
 Faults = Annotated[
     list[str] | None,

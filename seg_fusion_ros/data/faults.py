@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from seg_fusion_ros.data.damage import DAMAGE, damaged
-from seg_fusion_ros.data.recording import IMAGE, Recorded, image_message
+from seg_fusion_ros.data.messages import with_picture
+from seg_fusion_ros.data.recording import Recorded
 from seg_fusion_ros.errors import MessageError, SetupError
-from seg_fusion_ros.rig import Camera, Rig
-from seg_fusion_ros.sensors.decoding import decode, encode
+from seg_fusion_ros.names import PICTURE_KINDS
+from seg_fusion_ros.rig import Rig
+from seg_fusion_ros.sensors.camera import Camera
 
 KINDS = ("dropout", *DAMAGE, "freeze", "delay")
 FORM = "EXPERT:KIND[=SEVERITY][@START[-END]]"
@@ -49,7 +51,7 @@ class Fault:
         return self.start_s <= elapsed_s < self.end_s
 
     def strikes(self, cameras: Iterable[Camera]) -> bool:
-        return any(camera in self.cameras for camera in cameras)
+        return any(one.name == other.name for one in cameras for other in self.cameras)
 
 
 def parse_faults(texts: Iterable[str], rig: Rig, experts: Sequence[str] = ()) -> list[Fault]:
@@ -95,7 +97,7 @@ class Injector:
         for number, recorded in enumerate(messages):
             while late and late[0][0] <= recorded.time_ns:
                 yield heapq.heappop(late)[2]
-            if recorded.kind != IMAGE:
+            if recorded.kind not in PICTURE_KINDS:
                 yield recorded
                 continue
             origin_ns = recorded.time_ns if origin_ns is None else origin_ns
@@ -126,11 +128,11 @@ class Injector:
 
     def _damaged(self, image: Any, camera: Camera, fault: Fault) -> Any:
         try:
-            picture = decode(image, camera.modality)
+            picture = camera.decode(image)
         except MessageError:
             return image  # Its expert reports it.
         picture = damaged(picture, fault.kind, fault.severity, self._random)
-        return image_message(*encode(picture), image.header)
+        return with_picture(image, picture, camera)
 
 
 def _decimal(value: float) -> str:

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from seg_fusion_ros.data.sources import SIMULATOR, SPLIT_RATE_HZ, open_split
+from seg_fusion_ros.data.sources import SIMULATOR, SPLIT_RATE_HZ, is_simulated, open_split
 from seg_fusion_ros.data.split import Sample, Split
+from seg_fusion_ros.errors import SetupError
 from seg_fusion_ros.rig import Rig
 
 LIGHTS = ("cycle", "day", "night")
@@ -26,11 +27,11 @@ class _Drive:
     rate_hz = 15.0
     lap: int | None = None
 
-    def __init__(self) -> None:
-        from seg_fusion_ros.data.simulator import render, street  # Imports numba.
+    def __init__(self, rig: Rig) -> None:
+        from seg_fusion_ros.data.simulator import Car, street  # Imports numba.
 
         self.classes: Sequence[str] = [entry.name for entry in street.CLASSES]
-        self._render, self._street = render, street.Street(seed=0)
+        self._car, self._street = Car(rig), street.Street(seed=0)
         self._darkness = 0.0
 
     def sample(self, index: int, rate_hz: float, light: str) -> Sample:
@@ -38,7 +39,7 @@ class _Drive:
         night = light == "night" or (light == "cycle" and time_s // _DAY_S % 2 == 1)
         step = (1 if night else -1) / (rate_hz * _DUSK_S)
         self._darkness = min(max(self._darkness + step, 0.0), 1.0)
-        return self._render(self._street, time_s, self._darkness)
+        return self._car.render(self._street, time_s, self._darkness, 1 / rate_hz)
 
 
 class _Laps:
@@ -55,6 +56,13 @@ class _Laps:
 
 def open_playlist(source: str, rig: Rig) -> Playlist:
     if source == SIMULATOR:
-        return _Drive()
+        return _Drive(rig)
+    if not is_simulated(source) and (
+        apart := [c for c in rig.cameras.values() if c.mount or c.lens]
+    ):
+        raise SetupError(
+            f"{source}: a split's pictures all show one view, but {rig.path} gives "
+            f"{apart[0].name} its own, which the nodes would warp; use a rig without mount and lens"
+        )
     modalities = [camera.modality for camera in rig.cameras.values()]
-    return _Laps(open_split(source, modalities, labelled=False))
+    return _Laps(open_split(source, modalities, labelled=False, rig=rig))

@@ -5,21 +5,20 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-import numpy as np
-from numpy.typing import NDArray
-from rosbags.typesys import Stores, get_typestore
-
+from seg_fusion_ros.data.messages import header_message, image_message, info_message, make
 from seg_fusion_ros.data.split import Sample
-from seg_fusion_ros.names import GROUND_TRUTH, GROUND_TRUTH_CLASSES, GROUND_TRUTH_NAME
-from seg_fusion_ros.rig import Camera
-from seg_fusion_ros.sensors.decoding import encode, intrinsics_to_matrix
-from seg_fusion_ros.sensors.picture import Picture
+from seg_fusion_ros.names import (
+    CAMERA_INFO,
+    GROUND_TRUTH,
+    GROUND_TRUTH_CLASSES,
+    GROUND_TRUTH_NAME,
+    IMAGE,
+)
+from seg_fusion_ros.sensors.camera import Camera, header_stamp_ns
+from seg_fusion_ros.sensors.decoding import encode
 
-IMAGE, CAMERA_INFO = "sensor_msgs/msg/Image", "sensor_msgs/msg/CameraInfo"
 STRING, TIME_REFERENCE = "std_msgs/msg/String", "sensor_msgs/msg/TimeReference"
 FRAME_ID = "camera_color_optical_frame"
-ROS2 = get_typestore(Stores.ROS2_HUMBLE)
-"""The types above are the same in every later distribution."""
 
 Kinds = Mapping[str, str]
 """Message types by topic."""
@@ -38,8 +37,7 @@ class Recorded:
 
     @property
     def stamp_ns(self) -> int:
-        stamp = self.message.header.stamp
-        return int(stamp.sec * 10**9 + stamp.nanosec)
+        return header_stamp_ns(self.message) or self.time_ns
 
 
 class Recording(Protocol):
@@ -47,12 +45,16 @@ class Recording(Protocol):
     losses: list[str]
     """What could not be read. It is complete after one pass."""
 
+    def kinds_for(self, cameras: Sequence[Camera]) -> dict[str, str]:
+        """What it holds of these cameras and their geometry."""
+
     def count(self, kinds: Kinds) -> int: ...
 
     def messages(self, kinds: Kinds) -> Iterator[Recorded]: ...
 
 
 def camera_kinds(cameras: Sequence[Camera]) -> dict[str, str]:
+    """As samples are published."""
     return {c.info_topic: CAMERA_INFO for c in cameras} | {c.topic: IMAGE for c in cameras}
 
 
@@ -68,12 +70,15 @@ class SampleRecording:
     rate_hz: float
     losses: list[str] = field(default_factory=list)
 
+    def kinds_for(self, cameras: Sequence[Camera]) -> dict[str, str]:
+        return camera_kinds([camera for camera in cameras if camera in self.cameras])
+
     def count(self, kinds: Kinds) -> int:
         return self.frames * len(kinds.keys() - {GROUND_TRUTH_CLASSES})
 
     def messages(self, kinds: Kinds) -> Iterator[Recorded]:
         if GROUND_TRUTH_CLASSES in kinds:
-            text = _make(STRING, json.dumps(list(self.classes)))
+            text = make(STRING, json.dumps(list(self.classes)))
             yield Recorded(_FIRST_STAMP_NS, GROUND_TRUTH_CLASSES, STRING, text)
         for index in range(self.frames):
             stamp_ns = _FIRST_STAMP_NS + round(index * 1e9 / self.rate_hz)
@@ -83,34 +88,26 @@ class SampleRecording:
 
 
 def sample_messages(sample: Sample, cameras: Sequence[Camera], stamp_ns: int) -> list[Recorded]:
-    stamp = _make("builtin_interfaces/msg/Time", *divmod(stamp_ns, 10**9))
-    header = _make("std_msgs/msg/Header", stamp, FRAME_ID)
-    by_topic = {}
+    """In time order, and such that the rig's corrections lead back to the sample."""
+    messages = []
     for camera in cameras:
-        if picture := sample.pictures.get(camera.modality):
-            by_topic[camera.info_topic] = _camera_info(picture, header)
-            by_topic[camera.topic] = image_message(*encode(picture), header)
-    by_topic[GROUND_TRUTH_NAME] = _make(TIME_REFERENCE, header, stamp, sample.name)
+        if take := sample.take(camera):
+            picture, taken_ns = take.picture, stamp_ns - round(take.age_s * 1e9)
+            frame_id = f"{camera.name}_optical_frame" if camera.parent else FRAME_ID
+            header = header_message(taken_ns - round(camera.time_offset_s * 1e9), frame_id)
+            messages += [
+                (
+                    taken_ns,
+                    camera.info_topic,
+                    info_message(picture.intrinsics, picture.size, header),
+                ),
+                (taken_ns, camera.topic, image_message(*encode(picture, camera), header)),
+            ]
+    header = header_message(stamp_ns, "")
+    messages.append(
+        (stamp_ns, GROUND_TRUTH_NAME, make(TIME_REFERENCE, header, header.stamp, sample.name))
+    )
     if sample.labels is not None:
-        by_topic[GROUND_TRUTH] = image_message(sample.labels, "mono8", header)
-    return [Recorded(stamp_ns, topic, m.__msgtype__, m) for topic, m in by_topic.items()]
-
-
-def image_message(pixels: NDArray[Any], encoding: str, header: Any) -> Any:
-    height, width = pixels.shape[:2]
-    data = np.ascontiguousarray(pixels).view(np.uint8).ravel()
-    return _make(IMAGE, header, height, width, encoding, 0, data.size // height, data)
-
-
-def _camera_info(picture: Picture, header: Any) -> Any:
-    """Without intrinsics, the all-zero K that means "uncalibrated"."""
-    k = np.zeros((3, 3))
-    if picture.intrinsics is not None:
-        k = intrinsics_to_matrix(picture.intrinsics, picture.size)
-    matrices = (m.ravel() for m in (np.zeros(5), k, np.eye(3), np.column_stack([k, np.zeros(3)])))
-    whole = _make("sensor_msgs/msg/RegionOfInterest", 0, 0, 0, 0, False)
-    return _make(CAMERA_INFO, header, *picture.size[::-1], "plumb_bob", *matrices, 0, 0, whole)
-
-
-def _make(kind: str, *fields: Any) -> Any:
-    return ROS2.types[kind](*fields)
+        messages.append((stamp_ns, GROUND_TRUTH, image_message(sample.labels, "mono8", header)))
+    messages.sort(key=lambda entry: entry[0])
+    return [Recorded(time_ns, topic, m.__msgtype__, m) for time_ns, topic, m in messages]

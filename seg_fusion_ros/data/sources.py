@@ -11,7 +11,8 @@ from seg_fusion_ros.data.recording import Recording, SampleRecording
 from seg_fusion_ros.data.split import Split
 from seg_fusion_ros.errors import FileError
 from seg_fusion_ros.files import typed_path
-from seg_fusion_ros.rig import Camera
+from seg_fusion_ros.rig import Rig
+from seg_fusion_ros.sensors.camera import Camera, CameraEntry
 from seg_fusion_ros.sensors.picture import MODALITIES, Modality
 
 SIMULATOR = "sim"
@@ -40,19 +41,30 @@ def is_bag(source: str) -> bool:
     )
 
 
+def rig_for(source: str, rig: Rig) -> Rig:
+    """Samples are all taken at one moment, and those of a split folder show one view."""
+    if is_bag(source):
+        return rig
+    timing, placing = ("stamps", "time_offset_s", "delay_s"), ("lens", "mount", "aligned_with")
+    void = timing if is_simulated(source) else (*timing, *placing)
+    defaults = {key: CameraEntry.model_fields[key].default for key in void}
+    return rig.with_cameras({n: c.model_copy(update=defaults) for n, c in rig.file.cameras.items()})
+
+
 @contextmanager
 def open_recording(
-    source: str, cameras: Sequence[Camera], labelled: bool = False
+    source: str, rig: Rig, cameras: Sequence[Camera], labelled: bool = False
 ) -> Iterator[Recording]:
-    """Every camera must be in it. With `labelled`, a split gives only its labelled frames."""
+    """These cameras must be in it. With `labelled`, a split gives only its labelled frames."""
     if is_bag(source):
         with open_bag(typed_path(source)) as bag:
             if problem := bag.lacking([camera.topic for camera in cameras]):
                 raise FileError(f"{problem}; set the rig's topics, or name the others in --experts")
             yield bag
     else:
-        split = open_split(source, [camera.modality for camera in cameras], labelled)
+        split = open_split(source, [camera.modality for camera in cameras], labelled, rig)
         classes = [entry.name for entry in split.classes]
+        cameras = list(rig.cameras.values()) if is_simulated(source) else cameras
         yield SampleRecording(split.name, classes, cameras, split.read, len(split), SPLIT_RATE_HZ)
 
 
@@ -66,7 +78,10 @@ def refuse_writing_into_a_bag(out: Path, source: str) -> None:
             )
 
 
-def open_split(source: str, modalities: Sequence[Modality], labelled: bool) -> Split:
+def open_split(
+    source: str, modalities: Sequence[Modality], labelled: bool, rig: Rig | None = None
+) -> Split:
+    """The simulator places its cameras as `rig` does."""
     if not is_simulated(source):
         return open_folder(typed_path(source), modalities, labelled)
     from seg_fusion_ros.data.simulator import SPLITS, SimulatedSplit  # Imports numba.
@@ -74,4 +89,4 @@ def open_split(source: str, modalities: Sequence[Modality], labelled: bool) -> S
     if (split := source.removeprefix(SIMULATOR).strip("/")) not in SPLITS:
         choices = ", ".join(f"{SIMULATOR}/{name}" for name in SPLITS)
         raise FileError(f"{source}: the simulator's splits are {choices}")
-    return SimulatedSplit(split)
+    return SimulatedSplit(split, rig)

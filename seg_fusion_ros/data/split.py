@@ -1,9 +1,9 @@
 """What training, calibration and playing need from a list of frames."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,21 +11,40 @@ from numpy.typing import NDArray
 from seg_fusion_ros.errors import FileError
 from seg_fusion_ros.experts.classes import SemanticClass, class_order
 from seg_fusion_ros.metrics import UNKNOWN
+from seg_fusion_ros.sensors.camera import Camera
 from seg_fusion_ros.sensors.picture import Modality, Picture
+
+
+class Take(NamedTuple):
+    picture: Picture
+    age_s: float = 0.0
+    """How long before the sample it was taken."""
 
 
 @dataclass(frozen=True)
 class Sample:
     pictures: dict[Modality, Picture]
+    """All of the labels' view."""
     labels: NDArray[np.uint8] | None
     """(H, W) positions in the split's classes, 255 to ignore; None for an unlabelled frame."""
     name: str = ""
     """Of its label file, where it has one."""
+    takes: Mapping[str, Take] | None = None
+    """By camera, where each has a view and a rate of its own."""
+
+    def take(self, camera: Camera) -> Take | None:
+        if self.takes is not None:
+            return self.takes.get(camera.name)
+        if (picture := self.pictures.get(camera.modality)) is None:
+            return None
+        # One view has one lens, and the depth expert is the one that reads it.
+        lens = self.pictures.get("depth", next(iter(self.pictures.values()))).intrinsics
+        return Take(replace(picture, intrinsics=lens))
 
     def relabelled(self, table: NDArray[np.uint8] | None) -> "Sample":
         """With the ids of a `label_table`. Without one, unlabelled."""
         labels = None if table is None or self.labels is None else table.take(self.labels)
-        return Sample(self.pictures, labels, self.name)
+        return replace(self, labels=labels)
 
 
 class Split(Protocol):

@@ -8,15 +8,20 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
+from seg_fusion_ros.data.recording import sample_messages
+from seg_fusion_ros.data.split import Sample
+from seg_fusion_ros.errors import SetupError
 from seg_fusion_ros.experts.classes import class_order
 from seg_fusion_ros.experts.tensor import read_tensor
 from seg_fusion_ros.fusion.kernels import open_kernel
 from seg_fusion_ros.fusion.methods import average
+from seg_fusion_ros.fusion.registration import Registration
 from seg_fusion_ros.metrics import confusion, mean_iou
-from seg_fusion_ros.names import GROUND_TRUTH, expert_topic
+from seg_fusion_ros.names import CAMERA_INFO, GROUND_TRUTH, expert_topic
 from seg_fusion_ros.nodes.monitor import Observation
 from seg_fusion_ros.rig import Rig
 from seg_fusion_ros.sensors.decoding import unpack
+from seg_fusion_ros.sensors.geometry import GeometryError, View
 from seg_fusion_ros.sensors.picture import resize_nearest, size_of
 
 FUSED = "labels topic"
@@ -47,13 +52,15 @@ class Score:
 
 
 class Scorer:
-    def __init__(self, rig: Rig) -> None:
+    def __init__(self, rig: Rig, sample: Sample) -> None:
+        """The sample shows how the cameras see. Each expert alone is warped by the rig's plane."""
         names = rig.class_names()
         self._classes = len(names)
         self._orders = {e: class_order(rig.card_of(e).class_names, names) for e in rig.expert_names}
         tensors = [expert_topic(name, "probabilities") for name in rig.expert_names]
         self.topics = ["labels", GROUND_TRUTH, *tensors]
         """What an observation must hold to be scored in full."""
+        self._registrations = _registrations(rig, sample)
         self._kernel = open_kernel("cpu")
         self._alone = average.rule([None], len(names))
 
@@ -73,7 +80,27 @@ class Scorer:
         for name, order in self._orders.items():
             if (image := seen.images.get(expert_topic(name, "probabilities"))) is not None:
                 tensor = read_tensor(image, self._classes).take(order, axis=2)
-                predictions[name], _ = self._kernel.fuse([tensor], lambda _: self._alone, size)
+                tensors = self._registrations[name].tensors([tensor])
+                predictions[name], _ = self._kernel.fuse(tensors, lambda _: self._alone, size)
         for name, labels in predictions.items():
             counts = confusion(truth, labels, self._classes)
             score.counts[name] = score.counts.get(name, 0) + counts
+
+
+def _registrations(rig: Rig, sample: Sample) -> dict[str, Registration]:
+    geometry, views, cameras = rig.geometry(), {}, list(rig.cameras.values())
+    for recorded in sample_messages(sample, cameras, 0):
+        if recorded.kind == CAMERA_INFO:
+            info = recorded.message
+            geometry.hear_info(recorded.topic, info)
+            for topic in (c.topic for c in cameras if c.info_topic == recorded.topic):
+                views[topic] = View(topic, (info.width, info.height), info.header.frame_id)
+                geometry.see(views[topic])
+    target, plane_m = views[rig.reference_camera.topic], rig.file.fusion.plane_distance_m
+    try:
+        sights = {
+            n: geometry.relate(views[rig.cameras_of(n)[0].topic], target) for n in rig.expert_names
+        }
+    except GeometryError as error:
+        raise SetupError(f"{rig.path}: its cameras cannot be registered: {error}") from error
+    return {name: Registration((sight,), None, plane_m) for name, sight in sights.items()}

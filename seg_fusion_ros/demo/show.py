@@ -16,6 +16,7 @@ from seg_fusion_ros.demo.scoring import Score, Scorer
 from seg_fusion_ros.demo.story import Phase, story, story_of_faults
 from seg_fusion_ros.demo.video import Video, recording
 from seg_fusion_ros.errors import SetupError
+from seg_fusion_ros.names import expert_topic
 from seg_fusion_ros.nodes.monitor import Monitor, monitoring
 from seg_fusion_ros.plan import Plan
 from seg_fusion_ros.rig import Rig
@@ -54,9 +55,8 @@ def show(
 ) -> Outcome:
     playlist = open_playlist(source, rig)
     label_table(source, playlist.classes, rig.classes(), f"the rig {rig.path.stem}")
-    playlist.sample(0, playlist.rate_hz, "day")  # A source that cannot be read fails here.
     plan = Plan(rig)
-    scorer = Scorer(rig)
+    scorer = Scorer(rig, playlist.sample(0, playlist.rate_hz, "day"))
     topics = [*scorer.topics, "overlay", *(camera.topic for camera in rig.cameras.values())]
 
     with ExitStack() as stack:
@@ -73,7 +73,7 @@ def show(
             phases = story_of_faults(plan, monitor, faults)
         else:
             phases = story(plan, supervisor, monitor, has_night=source == SIMULATOR)
-        stage = _Stage(supervisor, monitor, scorer, video, files.log, on)
+        stage = _Stage(supervisor, monitor, scorer, video, files.log, on, _slow_topics(rig))
         try:
             for phase in phases:
                 stage.play(phase, _frames_of(phase, phases, playlist, seconds))
@@ -82,6 +82,13 @@ def show(
                 raise
             return Outcome(stage.scores, interrupted=True)
     return Outcome(stage.scores, interrupted=False)
+
+
+def _slow_topics(rig: Rig) -> set[str]:
+    """The pictures and tensors of the cameras that the simulator runs at a rate of their own."""
+    slow = {c.topic for c in rig.cameras.values() if c.simulate and c.simulate.rate_hz}
+    names = (name for name in rig.expert_names if rig.cameras_of(name)[0].topic in slow)
+    return slow | {expert_topic(name, "probabilities") for name in names}
 
 
 def _frames_of(phase: Phase, phases: list[Phase], playlist: Playlist, seconds: float | None) -> int:
@@ -105,7 +112,9 @@ class _Stage:
         video: Video,
         log: Path,
         on_update: OnUpdate,
+        slow_topics: set[str],
     ) -> None:
+        self._slow_topics = slow_topics
         self.scores: list[Score] = []
         self._newest_ns = 0
         self._supervisor, self._monitor, self._scorer = supervisor, monitor, scorer
@@ -122,6 +131,9 @@ class _Stage:
             if start_ns is None and phase.ready():
                 start_ns = time.time_ns()
             for seen in self._monitor.observe(_GLANCE_S):
+                if seen.labels_at_ns is None and seen.images.keys() <= self._slow_topics:
+                    self._video.draw_cameras(seen)
+                    continue  # A slow camera's picture from between two frames.
                 if seen.stamp_ns <= self._newest_ns:
                     continue  # A delayed camera's picture of a frame that is done.
                 self._newest_ns = seen.stamp_ns

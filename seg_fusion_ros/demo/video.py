@@ -33,17 +33,21 @@ class Video:
 
     def add(self, seen: Observation, title: str) -> None:
         """A picture that did not arrive keeps its last one, as in a viewer."""
-        width, height = self._tile
         self._canvas[:_TITLE_PX] = 0
         caption(self._canvas, title)
+        self.draw_cameras(seen)
+        if (image := seen.images.get("overlay")) is not None:
+            overlay = displayable(decode(image, "rgb"), (_WIDTH, _HEIGHT))
+            self._canvas[_TITLE_PX:, self._tile[0] :] = overlay
+        self._writer.write(cv2.cvtColor(self._canvas, cv2.COLOR_RGB2BGR))
+
+    def draw_cameras(self, seen: Observation) -> None:
+        width, height = self._tile
         for row, camera in enumerate(self._cameras):
             if (image := seen.images.get(camera.topic)) is not None:
-                tile = displayable(decode(image, camera.modality), self._tile)
+                tile = displayable(camera.decode(image), self._tile)
                 caption(tile, camera.name)
                 self._canvas[_TITLE_PX + row * height :][:height, :width] = tile
-        if (image := seen.images.get("overlay")) is not None:
-            self._canvas[_TITLE_PX:, width:] = displayable(decode(image, "rgb"), (_WIDTH, _HEIGHT))
-        self._writer.write(cv2.cvtColor(self._canvas, cv2.COLOR_RGB2BGR))
 
     def close(self) -> None:
         self._writer.release()

@@ -14,12 +14,16 @@ from seg_fusion_ros.evaluation.survey import Moment
 from seg_fusion_ros.experts.calibration import Calibration, fingerprint_sample
 from seg_fusion_ros.experts.card import CARD_FILE, Card
 from seg_fusion_ros.experts.lookout import Lookout
+from seg_fusion_ros.experts.tensor import Tensor
+from seg_fusion_ros.fusion.depths import Depths, DepthShot
 from seg_fusion_ros.fusion.fitting.card import Tally, search_dirichlet
 from seg_fusion_ros.fusion.fitting.cells import Cells, CellSample
 from seg_fusion_ros.fusion.fitting.subsets import fit_subsets
 from seg_fusion_ros.fusion.fitting.verification import Frame, verified
 from seg_fusion_ros.fusion.joint import JointCalibration, subsets_of
+from seg_fusion_ros.fusion.registration import Registration
 from seg_fusion_ros.progress import tracked
+from seg_fusion_ros.sensors.geometry import View
 from seg_fusion_ros.sensors.health import LOOSEST, loosened
 from seg_fusion_ros.sensors.measures import Measures
 
@@ -53,6 +57,8 @@ class Evidence:
         self._nearest: dict[tuple[str, int], Shot] = {}
         self._fused: dict[tuple[str, int], Shot] = {}
         """Both by expert and the moment's stamp."""
+        self._depths: dict[tuple[str, int], View] = {}
+        """By topic and stamp, of the depth pictures on the shelf."""
         frames = pairings(run.survey.feeds, run.rig.file.fusion)
         for name, feed in run.survey.feeds.items():
             for stamp_ns in (moment.stamp_ns for moment in run.survey.labelled):
@@ -136,7 +142,23 @@ class Evidence:
                 if (shot := shots.get((name, moment.stamp_ns)))
                 and (name, shot.stamp_ns) in self._measures
             }
-            yield tensors, run.survey.truth.read(moment.labels)
+            yield self._registered(tensors, moment), run.survey.truth.read(moment.labels)
+
+    def _registered(self, tensors: dict[str, Tensor], moment: Moment) -> dict[str, Tensor]:
+        survey, settings = self._run.survey, self._run.rig.file.fusion
+        if not any(sights := tuple(survey.sights[name] for name in tensors)):
+            return tensors
+        depths = Depths(survey.geometry, settings.max_age_s)
+        for key in self._depth_keys(moment) & self._depths.keys():
+            metres = self._run.shelf.get(key).view(np.float32)
+            depths.add(DepthShot(self._depths[key], key[1], key[1], metres))
+        depth = depths.at(moment.stamp_ns, survey.view)
+        registration = Registration(sights, depth, settings.plane_distance_m)
+        return dict(zip(tensors, registration.tensors(list(tensors.values())), strict=True))
+
+    def _depth_keys(self, moment: Moment) -> set[tuple[str, int]]:
+        shots = ((feed, feed.nearest(moment.stamp_ns)) for feed in self._run.survey.depths)
+        return {(feed.camera.topic, shot.stamp_ns) for feed, shot in shots if shot}
 
     def _count(
         self, moments: Sequence[Moment], shots: dict[tuple[str, int], Shot]
@@ -165,7 +187,11 @@ class Evidence:
             name: Lookout(network.card, run.rig.file.experts[name].tolerate, LOOSEST)
             for name, network in run.networks.items()
         }
+        depth_keys = {key for moment in run.survey.labelled for key in self._depth_keys(moment)}
         for recorded in run.camera_messages("running the experts"):
+            if (shot := run.depth_in(recorded)) and (recorded.topic, shot.stamp_ns) in depth_keys:
+                run.shelf.put((recorded.topic, shot.stamp_ns), shot.metres.view(np.uint8))
+                self._depths[recorded.topic, shot.stamp_ns] = shot.view
             for name, network in run.networks.items():
                 if not (frames := readers[name].hear(recorded)[1]):
                     continue

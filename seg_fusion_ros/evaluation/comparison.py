@@ -22,7 +22,7 @@ from seg_fusion_ros.evaluation.replay import THUMBNAIL_WIDTH, Replay, Scene, Set
 from seg_fusion_ros.evaluation.run import Run
 from seg_fusion_ros.evaluation.scores import Scorecard, score_frame
 from seg_fusion_ros.evaluation.survey import Moment
-from seg_fusion_ros.fusion.engine import FusedFrame
+from seg_fusion_ros.fusion.job import FusedFrame
 from seg_fusion_ros.fusion.kernels import open_kernel
 from seg_fusion_ros.fusion.methods import AUTO
 from seg_fusion_ros.fusion.rulebook import Rulebook, Voter

@@ -14,7 +14,7 @@ import numpy as np
 from seg_fusion_ros.errors import SetupError
 from seg_fusion_ros.evaluation.replay import Setup
 from seg_fusion_ros.experts.tensor import PROBABILITY, from_probabilities, has_evidence
-from seg_fusion_ros.fusion.engine import Job
+from seg_fusion_ros.fusion.job import Job
 from seg_fusion_ros.fusion.joint import subsets_of
 from seg_fusion_ros.fusion.methods import (
     AUTO,
@@ -25,7 +25,6 @@ from seg_fusion_ros.fusion.methods import (
     average,
 )
 from seg_fusion_ros.fusion.rulebook import Recipe
-from seg_fusion_ros.fusion.sampling import on_one_grid
 from seg_fusion_ros.rig import Rig
 
 
@@ -92,7 +91,7 @@ class _OwnMethod:
         self._function: Callable[..., Any] = names[function]
 
     def __call__(self, job: Job) -> Job:
-        tensors = on_one_grid([answer.tensor for answer in job.answers])
+        tensors = job.tensors()
         evidence = [has_evidence(tensor)[:, :, None] for tensor in tensors]
         arguments = {
             answer.expert: PROBABILITY.take(tensor) * valid
@@ -108,7 +107,11 @@ class _OwnMethod:
         if not (np.isfinite(fused).all() and fused.min() >= 0):
             raise self._error("returned NaN, infinity or a negative value; return probabilities")
         tensor = from_probabilities(fused / np.maximum(fused.sum(axis=2, keepdims=True), 1e-300))
-        return _at_its_word(replace(job, answers=(replace(job.answers[0], tensor=tensor),)))
+        answers, done = (
+            (replace(job.answers[0], tensor=tensor),),
+            replace(job.registration, sights=(None,)),
+        )
+        return _at_its_word(replace(job, answers=answers, registration=done))
 
     def _error(self, cause: str) -> SetupError:
         return SetupError(f"--method {self._spec}: {cause}")

@@ -8,13 +8,12 @@ from itertools import groupby
 
 import numpy as np
 
-from seg_fusion_ros.data.recording import CAMERA_INFO, Recorded
+from seg_fusion_ros.data.recording import Recorded
 from seg_fusion_ros.errors import FileError, MessageError
 from seg_fusion_ros.experts.intake import Intake
 from seg_fusion_ros.fusion.settings import FusionSettings
-from seg_fusion_ros.rig import Camera
-from seg_fusion_ros.sensors.decoding import decode, intrinsics_from_info
-from seg_fusion_ros.sensors.picture import Intrinsics, Size
+from seg_fusion_ros.sensors.camera import Camera, header_stamp_ns
+from seg_fusion_ros.sensors.geometry import View
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,7 +21,8 @@ class Shot:
     stamp_ns: int
     time_ns: int
     fingerprint: str
-    size: Size
+    header_ns: int
+    """Its stamp before the rig's corrections."""
 
     @property
     def age_s(self) -> float:
@@ -36,13 +36,17 @@ class Feed:
     camera: Camera
     shots: list[Shot] = field(default_factory=list)
     """One per stamp, in stamp order, once finished."""
-    intrinsics: Intrinsics | None = None
+    views: Counter[View] = field(default_factory=Counter)
     first_time_ns: int = 2**63
     period_s: float = 0.0
     reach_s: float = 0.0
     """How far from a moment its nearest frame may be, when none is missing."""
     bad_frames: int = 0
     bad_frame_cause: str = ""
+
+    @property
+    def view(self) -> View:
+        return self.views.most_common(1)[0][0]
 
     def nearest(self, stamp_ns: int) -> Shot | None:
         return nearest_shot(self.shots, stamp_ns, self.reach_s)
@@ -53,19 +57,18 @@ class Feed:
         return {fingerprint for fingerprint, count in runs.items() if count > 1}
 
     def hear(self, recorded: Recorded) -> None:
-        if recorded.kind == CAMERA_INFO and recorded.topic == self.camera.info_topic:
-            self.intrinsics = self.intrinsics or intrinsics_from_info(recorded.message)
-        elif recorded.topic == self.camera.topic:
-            self.first_time_ns = min(self.first_time_ns, recorded.time_ns)
-            try:
-                picture = decode(recorded.message, self.camera.modality)
-            except MessageError as error:
-                self.bad_frames, self.bad_frame_cause = self.bad_frames + 1, str(error)
-            else:
-                shot = Shot(
-                    recorded.stamp_ns, recorded.time_ns, picture.fingerprint(), picture.size
-                )
-                self.shots.append(shot)
+        message, time_ns = recorded.message, recorded.time_ns
+        self.first_time_ns = min(self.first_time_ns, time_ns)
+        try:
+            picture = self.camera.decode(message)
+        except MessageError as error:
+            self.bad_frames, self.bad_frame_cause = self.bad_frames + 1, str(error)
+        else:
+            stamp_ns = self.camera.stamp_ns(message, time_ns)
+            self.shots.append(
+                Shot(stamp_ns, time_ns, picture.fingerprint(), header_stamp_ns(message))
+            )
+            self.views[View(recorded.topic, picture.size, message.header.frame_id)] += 1
 
     def finish(self, source: str, settings: FusionSettings) -> list[str]:
         """Call it after the last message. Returns what a user should know."""
@@ -79,11 +82,17 @@ class Feed:
         if count > 1 and len(first) == 1:
             raise FileError(
                 f"{source}: every frame on {topic} has the stamp {self.shots[0].stamp_ns}, "
-                "so frames cannot be matched; make the driver stamp them"
+                "so frames cannot be matched; make the driver stamp them, "
+                f"or set cameras.{self.camera.name}.stamps: arrival"
             )
         self.period_s = float(np.median(np.diff(sorted(first)))) / 1e9 if count > 1 else 0.0
         self.reach_s = max(settings.max_skew_s, min(0.55 * self.period_s, settings.max_age_s))
         notes = []
+        unstamped = sum(not shot.header_ns for shot in self.shots)
+        if unstamped and self.camera.stamps == "header":
+            notes.append(
+                f"Frames on {topic} with no stamp but their time of recording: {unstamped}."
+            )
         if self.bad_frames:
             notes.append(f"Frames dropped on {topic}: {self.bad_frames} ({self.bad_frame_cause}).")
         if count > len(first):
@@ -99,7 +108,7 @@ def joined(feeds: Sequence[Feed], source: str, settings: FusionSettings) -> Feed
         return feeds[0]
     intake: Intake[Shot] = Intake(len(feeds), settings.max_skew_s, settings.max_wait_s)
     arrivals = [(number, shot) for number, feed in enumerate(feeds) for shot in feed.shots]
-    both = Feed(feeds[0].camera, first_time_ns=max(feed.first_time_ns for feed in feeds))
+    both = Feed(feeds[0].camera, [], feeds[0].views, max(feed.first_time_ns for feed in feeds))
     for number, shot in sorted(arrivals, key=lambda arrival: arrival[1].time_ns):
         if shots := intake.add(number, shot.stamp_ns, shot, shot.time_ns / 1e9):
             both.shots.append(replace(shots[0], time_ns=shot.time_ns))

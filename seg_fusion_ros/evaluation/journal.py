@@ -8,7 +8,7 @@ from typing import IO
 
 from seg_fusion_ros.data.faults import Fault
 from seg_fusion_ros.evaluation.replay import Look, Output, Scene, Setup
-from seg_fusion_ros.rig import Camera
+from seg_fusion_ros.sensors.camera import Camera
 
 FUSED, STANDING_BY = "fused", "standing by"
 

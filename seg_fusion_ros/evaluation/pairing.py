@@ -18,7 +18,14 @@ def pairings(feeds: Mapping[str, Feed], settings: FusionSettings) -> dict[int, d
     """By the fused frame's stamp, each expert's stamp. A slower camera's is often an old one."""
     origin_ns = min(feed.first_time_ns for feed in feeds.values())
     answers = [
-        Answer(name, s.stamp_ns, "", (s.time_ns - origin_ns) / 1e9, _NO_TENSOR, s.age_s)
+        Answer(
+            name,
+            s.stamp_ns,
+            (s.time_ns - origin_ns) / 1e9,
+            _NO_TENSOR,
+            s.age_s,
+            delay_s=feed.camera.delay_s,
+        )
         for name, feed in feeds.items()
         for s in feed.shots
     ]

@@ -1,34 +1,29 @@
 """What an expert's node would take from a recording."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 
-from seg_fusion_ros.data.recording import IMAGE, Recorded
-from seg_fusion_ros.evaluation.feed import Feed
-from seg_fusion_ros.experts.intake import Intake
+from seg_fusion_ros.data.recording import Recorded
+from seg_fusion_ros.experts.inlet import Frame, Inlet
 from seg_fusion_ros.fusion.settings import FusionSettings
-from seg_fusion_ros.sensors.decoding import decode, intrinsics_from_info
-from seg_fusion_ros.sensors.picture import Picture
+from seg_fusion_ros.sensors.camera import Camera
+from seg_fusion_ros.sensors.geometry import Geometry
 
 
-class Reader:
-    def __init__(self, feeds: Sequence[Feed], settings: FusionSettings) -> None:
-        """One feed per camera of the expert."""
-        self.cameras = [feed.camera for feed in feeds]
-        self._intrinsics = [feed.intrinsics for feed in feeds]
-        self._intake: Intake[Recorded] = Intake(
-            len(feeds), settings.max_skew_s, settings.max_wait_s
-        )
+class Reader(Inlet):
+    def __init__(
+        self, cameras: Sequence[Camera], geometry: Geometry, settings: FusionSettings
+    ) -> None:
+        """It starts from the survey's geometry, and follows its own cameras' CameraInfo."""
+        super().__init__(cameras, deepcopy(geometry), settings.max_skew_s, settings.max_wait_s)
+        self._info_topics = self.info_topics()
 
-    def hear(self, recorded: Recorded) -> tuple[int | None, list[Recorded] | None]:
+    def hear(self, recorded: Recorded) -> tuple[int | None, list[Frame] | None]:
         """Which camera's picture this is, and the set of frames that it completes."""
+        if recorded.topic in self._info_topics:
+            self.geometry.hear_info(recorded.topic, recorded.message)
         for number, camera in enumerate(self.cameras):
-            if recorded.topic == camera.topic and recorded.kind == IMAGE:
-                time_s = recorded.time_ns / 1e9
-                return number, self._intake.add(number, recorded.stamp_ns, recorded, time_s)
-            if recorded.topic == camera.info_topic:
-                self._intrinsics[number] = intrinsics_from_info(recorded.message)
+            if recorded.topic == camera.topic:
+                time_ns = recorded.time_ns
+                return number, self.add(number, recorded.message, time_ns, time_ns / 1e9)
         return None, None
-
-    def pictures(self, frames: Sequence[Recorded]) -> list[Picture]:
-        sources = zip(frames, self.cameras, self._intrinsics, strict=True)
-        return [decode(frame.message, camera.modality, lens) for frame, camera, lens in sources]

@@ -12,17 +12,19 @@ from functools import partial
 from typing import NamedTuple, TypeVar
 
 from seg_fusion_ros.data.faults import LONGEST_DELAY_S, Fault, Injector
-from seg_fusion_ros.data.recording import Recorded, image_message
+from seg_fusion_ros.data.messages import image_message
 from seg_fusion_ros.errors import MessageError
 from seg_fusion_ros.evaluation.calibration import Calibrated
 from seg_fusion_ros.evaluation.run import Run
 from seg_fusion_ros.evaluation.survey import Moment
 from seg_fusion_ros.experts.card import card_to_json
 from seg_fusion_ros.experts.heartbeat import HEARTBEAT_PERIOD_S, heartbeat_values
+from seg_fusion_ros.experts.inlet import Frame
 from seg_fusion_ros.experts.lookout import Lookout, Verdict
 from seg_fusion_ros.experts.tensor import VARIANCE_ENCODING, tensor_encoding
 from seg_fusion_ros.experts.vitals import Vitals
-from seg_fusion_ros.fusion.engine import Engine, Job
+from seg_fusion_ros.fusion.engine import Engine
+from seg_fusion_ros.fusion.job import Job
 from seg_fusion_ros.fusion.kernels import Kernel
 from seg_fusion_ros.sensors.decoding import ImageFields
 from seg_fusion_ros.sensors.drawing import Rgb, displayable
@@ -49,7 +51,7 @@ class Look:
     time_s: float
     """When its tensor and heartbeat arrive."""
     frame_id: str
-    size: Size
+    size: Size = (0, 0)
     verdict: Verdict | None = None
     """None for a frame that was dropped."""
     problem: str = ""
@@ -96,6 +98,8 @@ class Replay:
                 settings.model_copy(update={"method": setup.method}),
                 kernel,
                 joint=calibrated.joint,
+                geometry=run.survey.geometry,
+                view=run.survey.view,
             )
             for setup in setups
         }
@@ -105,7 +109,7 @@ class Replay:
         for name, network in run.networks.items():
             self._lookouts[name] = Lookout(network.card, run.rig.file.experts[name].tolerate)
             card_json = card_to_json(calibrated.cards[name])
-            self._vitals[name] = Vitals(name, card_json, run.topics_of(name))
+            self._vitals[name] = Vitals(name, card_json, run.survey.cameras_of(name))
             self._vitals[name].loaded("replay")
             for engine in self._hearers(name):
                 engine.on_card(name, card_json, 0.0)
@@ -138,6 +142,9 @@ class Replay:
             time_s = max((recorded.time_ns - self._run.survey.origin_ns) / 1e9, now_s)
             yield from self._pass_time(now_s, time_s)
             now_s = time_s
+            if shot := self._run.depth_in(recorded):
+                for engine in self.engines.values():
+                    engine.registrar.depths.add(shot)
             for name, reader in self._readers.items():
                 camera, frames = reader.hear(recorded)
                 if camera is not None:
@@ -147,9 +154,9 @@ class Replay:
         yield from self._pass_time(now_s, now_s + self._settle_s)
         yield from map(self._scene, self._moments)
 
-    def _look(self, name: str, frames: Sequence[Recorded], time_s: float) -> Look:
+    def _look(self, name: str, frames: Sequence[Frame], time_s: float) -> Look:
         image, stamp_ns = frames[0].message, frames[0].stamp_ns
-        frame = (name, stamp_ns, time_s, image.header.frame_id, (image.width, image.height))
+        frame = (name, stamp_ns, time_s, frames[0].frame_id)
         sample = any(engine.wants_variance(name) for engine in self._hearers(name))
         try:
             pictures = self._readers[name].pictures(frames)
@@ -166,7 +173,7 @@ class Replay:
                 variance = image_message(inference.variance, VARIANCE_ENCODING, image.header)
         if (name, stamp_ns) in self._shown:
             thumbnail = displayable(pictures[0], width_of(pictures[0].size, THUMBNAIL_WIDTH))
-        return Look(*frame, verdict, tensor=tensor, variance=variance, thumbnail=thumbnail)
+        return Look(*frame, pictures[0].size, verdict, "", tensor, variance, thumbnail)
 
     def _pass_time(self, since_s: float, until_s: float) -> Iterator[Scene]:
         """All that is due before `until_s`, in order. The last message came at `since_s`."""

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from seg_fusion_ros.data.bags.reading import Bag
-from seg_fusion_ros.data.recording import Recorded, Recording, camera_kinds
-from seg_fusion_ros.data.sources import open_recording
+from seg_fusion_ros.data.recording import Recorded, Recording
+from seg_fusion_ros.data.sources import open_recording, rig_for
 from seg_fusion_ros.errors import FileError, SetupError
 from seg_fusion_ros.evaluation.reader import Reader
 from seg_fusion_ros.evaluation.shelf import Shelf, open_shelf
@@ -18,8 +18,9 @@ from seg_fusion_ros.evaluation.truth import Truth
 from seg_fusion_ros.experts.card import Card
 from seg_fusion_ros.experts.classes import class_order
 from seg_fusion_ros.experts.pipeline import Expert, Inference
+from seg_fusion_ros.fusion.depths import DepthShot, depth_shot
 from seg_fusion_ros.fusion.rulebook import Voter
-from seg_fusion_ros.names import GROUND_TRUTH
+from seg_fusion_ros.names import GROUND_TRUTH, IMAGE
 from seg_fusion_ros.progress import Progress, silent, tracked
 from seg_fusion_ros.rig import Rig
 from seg_fusion_ros.sensors.health import Weight
@@ -71,13 +72,21 @@ class Run:
     progress: Progress
 
     def camera_messages(self, what: str) -> Iterator[Recorded]:
-        kinds = camera_kinds(self.rig.cameras_for(self.networks))
+        depth_cameras = [feed.camera for feed in self.survey.depths]
+        kinds = self.recording.kinds_for([*self.rig.cameras_for(self.networks), *depth_cameras])
         return tracked(
             self.recording.messages(kinds), self.progress, what, self.recording.count(kinds)
         )
 
     def reader(self, expert: str) -> Reader:
-        return Reader(self.survey.cameras[expert], self.rig.file.fusion)
+        return Reader(self.survey.cameras_of(expert), self.survey.geometry, self.rig.file.fusion)
+
+    def depth_in(self, recorded: Recorded) -> DepthShot | None:
+        """If this is a picture that registration needs."""
+        for feed in self.survey.depths:
+            if recorded.topic == feed.camera.topic:
+                return depth_shot(feed.camera, recorded.message, recorded.time_ns)
+        return None
 
     def topics_of(self, expert: str) -> tuple[str, ...]:
         return tuple(camera.topic for camera in self.survey.cameras_of(expert))
@@ -92,7 +101,7 @@ class Run:
         if (found := len(self.survey.labelled)) < frames:
             topics = ""
             if isinstance(self.recording, Bag) and not found:
-                topics = f" ({self.recording.lacking([GROUND_TRUTH])})"
+                topics = f" ({self.recording.lacking([GROUND_TRUTH], [IMAGE])})"
             raise FileError(
                 f"{self.recording.name}: has {found} labelled frames; {purpose} needs {frames}. "
                 f"Give labels with --labels or --labels-topic{topics}"
@@ -109,13 +118,14 @@ def open_run(
     labelled_only: bool = False,
 ) -> Iterator[Run]:
     """`labels` is a folder of images named by stamp, or a topic."""
-    names = rig.in_order(experts)
+    names, rig = rig.in_order(experts), rig_for(source, rig)
     cameras = rig.cameras_for(names)
-    with open_shelf() as shelf, open_recording(source, cameras, labelled_only) as recording:
+    with open_shelf() as shelf, open_recording(source, rig, cameras, labelled_only) as recording:
         if labels is not None and not isinstance(recording, Bag):
             raise SetupError(f"{source}: a split has its own labels; --labels is for bags")
-        if isinstance(labels, str) and isinstance(recording, Bag) and recording.lacking([labels]):
-            raise FileError(recording.lacking([labels]))
+        on_topic = [labels] if isinstance(labels, str) else []
+        if isinstance(recording, Bag) and (problem := recording.lacking(on_topic, [IMAGE])):
+            raise FileError(problem)
         networks = {name: Network(rig, name, shelf) for name in names}
         found = survey(
             rig, names, recording, Truth(rig, source, shelf, labels or GROUND_TRUTH), progress

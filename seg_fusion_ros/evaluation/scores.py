@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seg_fusion_ros.experts.tensor import has_evidence
-from seg_fusion_ros.fusion.engine import FusedFrame, Job
+from seg_fusion_ros.fusion.job import FusedFrame, Job
 from seg_fusion_ros.fusion.rule import members_of
 from seg_fusion_ros.fusion.sampling import Taps, taps
 from seg_fusion_ros.jit import compiled

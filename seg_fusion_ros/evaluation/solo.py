@@ -7,7 +7,8 @@ from seg_fusion_ros.evaluation.calibration import Evidence
 from seg_fusion_ros.evaluation.run import open_run
 from seg_fusion_ros.experts.card import Card, read_card
 from seg_fusion_ros.progress import Progress
-from seg_fusion_ros.rig import CameraEntry, ExpertEntry, Rig, RigFile
+from seg_fusion_ros.rig import ExpertEntry, Rig, RigFile
+from seg_fusion_ros.sensors.camera import CameraEntry
 
 _NAME = "expert"
 

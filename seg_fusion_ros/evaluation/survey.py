@@ -7,16 +7,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-import numpy as np
-
-from seg_fusion_ros.data.recording import Recording, SampleRecording, camera_kinds
-from seg_fusion_ros.errors import FileError
+from seg_fusion_ros.data.recording import Recording, SampleRecording
+from seg_fusion_ros.errors import FileError, MessageError
 from seg_fusion_ros.evaluation.feed import Feed, Shot, joined, nearest_shot
+from seg_fusion_ros.evaluation.labelled_view import labelled_view
 from seg_fusion_ros.evaluation.truth import Labels, Truth
+from seg_fusion_ros.experts.inlet import require_one_view
 from seg_fusion_ros.fusion.settings import FusionSettings
+from seg_fusion_ros.names import CAMERA_INFO, TF_MESSAGE
 from seg_fusion_ros.progress import Progress, tracked
-from seg_fusion_ros.rig import Camera, Rig
-from seg_fusion_ros.sensors.picture import same_view
+from seg_fusion_ros.rig import Rig
+from seg_fusion_ros.sensors.camera import Camera
+from seg_fusion_ros.sensors.clocks import compare_clocks
+from seg_fusion_ros.sensors.geometry import Geometry, GeometryError, Sight, View
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +45,13 @@ class Survey:
     """The longest that one camera's frame of a moment came after another's."""
     truth: Truth
     notes: list[str]
+    geometry: Geometry
+    view: View
+    """Of the ground truth, or without any of the first expert."""
+    sights: dict[str, Sight | None]
+    """By expert, of that view."""
+    depths: list[Feed]
+    """The depth cameras, if any expert has parallax."""
 
     def cameras_of(self, expert: str) -> list[Camera]:
         return [feed.camera for feed in self.cameras[expert]]
@@ -54,24 +64,24 @@ class Survey:
 def survey(
     rig: Rig, experts: Sequence[str], recording: Recording, truth: Truth, progress: Progress
 ) -> Survey:
-    by_camera = {camera: Feed(camera) for camera in rig.cameras_for(experts)}
-    kinds = camera_kinds(list(by_camera)) | truth.kinds
-    for recorded in tracked(recording.messages(kinds), progress, "reading", recording.count(kinds)):
-        if recorded.topic in truth.kinds:
-            truth.hear(recorded)
-        for feed in by_camera.values():
-            feed.hear(recorded)
-    notes = list(truth.notes)
-    feeds, settings = list(by_camera.values()), rig.file.fusion
-    for feed in feeds:
-        notes += feed.finish(recording.name, settings)
+    used, settings = rig.cameras_for(experts), rig.file.fusion
+    by_camera, geometry = _read(rig, used, recording, truth, progress)
+    notes, feeds = list(truth.notes), [by_camera[camera] for camera in used]
+    for feed in by_camera.values():
+        remarks = feed.finish(recording.name, settings)
+        notes += remarks if feed in feeds else []
+        geometry.see(feed.view)
     notes += _clock_notes(feeds, settings)
 
     shots = _pace(feeds, settings.max_skew_s)
-    labels = _match(truth, feeds, shots, settings.max_skew_s, notes)
-    exact = len(feeds) == len(rig.cameras) and not isinstance(recording, SampleRecording)
-    for stamp_ns, entry in labels.items():
-        _check_shape(entry, stamp_ns, feeds, exact)
+    labels = _match(truth, list(by_camera.values()), shots, settings.max_skew_s, notes)
+    exact = len(by_camera) == len(rig.cameras) and not isinstance(recording, SampleRecording)
+    views = [view for feed in by_camera.values() for view, _ in feed.views.most_common()]
+    view = labelled_view(labels.values(), views, geometry, exact) or feeds[0].view
+    apart = {name: [by_camera[camera] for camera in rig.cameras_of(name)] for name in experts}
+    sights = {n: _sight(n, own, view, geometry, recording.name) for n, own in apart.items()}
+    parallax = any(sight and sight.has_parallax for sight in sights.values())
+    depths = [feed for feed in by_camera.values() if parallax and feed.camera.modality == "depth"]
     origin_ns = min(feed.first_time_ns for feed in feeds)
     moments, spread_s = [], 0.0
     for shot in shots:
@@ -82,19 +92,56 @@ def survey(
         )
         spread_s = max(spread_s, (max(near.time_ns for near in together) - time_ns) / 1e9)
     moments.sort(key=lambda moment: moment.time_s)
-    apart = {name: [by_camera[camera] for camera in rig.cameras_of(name)] for name in experts}
     by_expert = {name: joined(own, recording.name, settings) for name, own in apart.items()}
-    return Survey(by_expert, apart, origin_ns, moments, spread_s, truth, notes)
+    return Survey(
+        by_expert, apart, origin_ns, moments, spread_s, truth, notes, geometry, view, sights, depths
+    )
+
+
+def _read(
+    rig: Rig, used: Sequence[Camera], recording: Recording, truth: Truth, progress: Progress
+) -> tuple[dict[Camera, Feed], Geometry]:
+    """The reference and depth are read even without their experts, for labels and parallax."""
+    geometry, depth = rig.geometry(), [c for c in rig.cameras.values() if c.modality == "depth"]
+    feeds = {camera: Feed(camera) for camera in (rig.reference_camera, *used, *depth)}
+    everything = recording.kinds_for(list(rig.cameras.values()))
+    unused = {camera.topic for camera in rig.cameras.values()} - {c.topic for c in feeds}
+    kinds = {topic: kind for topic, kind in everything.items() if topic not in unused} | truth.kinds
+    for recorded in tracked(recording.messages(kinds), progress, "reading", recording.count(kinds)):
+        if recorded.topic in truth.kinds:
+            truth.hear(recorded)
+        elif recorded.kind == CAMERA_INFO:
+            geometry.hear_info(recorded.topic, recorded.message)
+        elif recorded.kind == TF_MESSAGE:
+            geometry.hear_transforms(recorded.message)
+        for camera, feed in feeds.items():
+            if recorded.topic == camera.topic:
+                feed.hear(recorded)
+    return {c: feed for c, feed in feeds.items() if c in used or feed.shots}, geometry
+
+
+def _sight(
+    expert: str, feeds: Sequence[Feed], view: View, geometry: Geometry, source: str
+) -> Sight | None:
+    try:
+        require_one_view([feed.view for feed in feeds], geometry)
+        return geometry.relate(feeds[0].view, view)
+    except (GeometryError, MessageError) as error:
+        raise FileError(
+            f"{source}: '{expert}' cannot be registered into {view.topic}: {error}. "
+            "To go on without it, name the others in --experts"
+        ) from error
 
 
 def _clock_notes(feeds: Sequence[Feed], settings: FusionSettings) -> list[str]:
-    ages_s = [float(np.median([shot.age_s for shot in feed.shots])) for feed in feeds]
-    return [
-        f"By their stamps, frames on {feed.camera.topic} arrive {age_s - ages_s[0]:+.2f} s later "
-        "than the reference's. If that is its clock and not a delay, different moments are fused."
-        for feed, age_s in zip(feeds, ages_s, strict=True)
-        if abs(age_s - ages_s[0]) >= 2 * settings.max_skew_s
-    ]
+    lead, notes = feeds[0], []
+    times = [sorted((shot.time_ns, shot.stamp_ns) for shot in feed.shots) for feed in feeds]
+    for camera, own in zip((feed.camera for feed in feeds[1:]), times[1:], strict=True):
+        watch = compare_clocks(own, times[0], camera.delay_s - lead.camera.delay_s)
+        other, skew_s = lead.camera.name, settings.max_skew_s
+        if warning := watch.warning(camera.name, other, camera.time_offset_s, skew_s):
+            notes.append(f"{camera.topic}: {warning}.")
+    return notes
 
 
 def _due_ns(pace: Shot, together: Sequence[Shot], settings: FusionSettings) -> int:
@@ -121,6 +168,7 @@ def _match(
     # Tools that export a bag's pictures often name them by the time of recording.
     stamps = {shot.time_ns: shot.stamp_ns for feed in feeds for shot in feed.shots}
     stamps |= {shot.stamp_ns: shot.stamp_ns for feed in feeds for shot in feed.shots}
+    stamps |= {shot.header_ns: shot.stamp_ns for shot in feeds[0].shots}
     near = [
         (nearest_shot(shots, stamps.get(stamp, stamp), skew_s), labels)
         for stamp, labels in truth.by_stamp.items()
@@ -149,14 +197,3 @@ def _match(
             f"{len(strays)}, such as {strays[0].name or strays[0].stamp_ns}."
         )
     return matched
-
-
-def _check_shape(labels: Labels, stamp_ns: int, feeds: Sequence[Feed], exact: bool) -> None:
-    """In a split, or with only some of the rig's cameras, labels may have another size."""
-    sizes = [(feed.nearest(stamp_ns) or feed.shots[0]).size for feed in feeds]
-    if labels.size not in sizes and (exact or not any(same_view(labels.size, s) for s in sizes)):
-        pictures = " or ".join(dict.fromkeys(f"{width}x{height}" for width, height in sizes))
-        raise FileError(
-            f"{labels.place}: {labels.size[0]}x{labels.size[1]} is another shape than the "
-            f"pictures' {pictures}; save labels at a camera's size"
-        )

@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seg_fusion_ros.data.layouts.folder import DatasetFile, checked_ids
-from seg_fusion_ros.data.recording import IMAGE, TRUTH_KINDS, Recorded
+from seg_fusion_ros.data.recording import TRUTH_KINDS, Recorded
 from seg_fusion_ros.data.split import label_table
 from seg_fusion_ros.data.stamped_labels import StampedLabels
 from seg_fusion_ros.errors import FileError, MessageError
 from seg_fusion_ros.evaluation.shelf import Shelf
-from seg_fusion_ros.names import GROUND_TRUTH, GROUND_TRUTH_CLASSES, GROUND_TRUTH_NAME
+from seg_fusion_ros.names import GROUND_TRUTH, GROUND_TRUTH_CLASSES, GROUND_TRUTH_NAME, IMAGE
 from seg_fusion_ros.rig import Rig
 from seg_fusion_ros.sensors.decoding import unpack
 from seg_fusion_ros.sensors.picture import Size, size_of
@@ -28,6 +28,7 @@ class Labels:
     place: str
     """Where a user finds them."""
     size: Size
+    frame_id: str = ""
 
 
 class Truth:
@@ -65,7 +66,8 @@ class Truth:
             name = self._name[1] if self._name[0] == recorded.stamp_ns else ""
             which = name or f"on {recorded.topic} at stamp {recorded.stamp_ns}"
             place = f"{self._source}: the labels {which}"
-            self._keep(recorded.stamp_ns, name, place, self._decode(recorded, place))
+            ids, frame_id = self._decode(recorded, place), recorded.message.header.frame_id
+            self._keep(recorded.stamp_ns, name, place, ids, frame_id)
 
     def _decode(self, recorded: Recorded, place: str) -> NDArray[np.uint8]:
         image = recorded.message
@@ -88,6 +90,8 @@ class Truth:
                 f"such as {files.unnamed[0].name}."
             )
 
-    def _keep(self, stamp_ns: int, name: str, place: str, ids: NDArray[np.uint8]) -> None:
+    def _keep(
+        self, stamp_ns: int, name: str, place: str, ids: NDArray[np.uint8], frame_id: str = ""
+    ) -> None:
         self._shelf.put(("ground truth", stamp_ns), ids)
-        self.by_stamp[stamp_ns] = Labels(stamp_ns, name, place, size_of(ids))
+        self.by_stamp[stamp_ns] = Labels(stamp_ns, name, place, size_of(ids), frame_id)

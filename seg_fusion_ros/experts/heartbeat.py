@@ -9,14 +9,22 @@ from seg_fusion_ros.errors import MessageError
 from seg_fusion_ros.experts.calibration import Sha256
 from seg_fusion_ros.names import Name, Topic
 from seg_fusion_ros.schema import Schema, Version, explain
+from seg_fusion_ros.sensors.camera import Camera
 from seg_fusion_ros.sensors.picture import MAX_SIDE, Size
 
 HEARTBEAT_PERIOD_S = 0.1
+_MAX_CAMERA_CHARACTERS = 4096
 
 State = Literal["warming up", "ok", "no input", "blind", "stuck"]
 Text = Annotated[str, BeforeValidator(lambda text: text[:500])]
 Count = Annotated[int, Field(ge=0, lt=2**63)]
 SideOrZero = Annotated[int, Field(ge=0, le=MAX_SIDE)]
+
+
+def _from_json(camera: object) -> object:
+    if isinstance(camera, str) and len(camera) > _MAX_CAMERA_CHARACTERS:
+        raise ValueError(f"is over {_MAX_CAMERA_CHARACTERS} characters")
+    return Camera.model_validate_json(camera) if isinstance(camera, str) else camera
 
 
 class Heartbeat(Schema):
@@ -28,6 +36,10 @@ class Heartbeat(Schema):
     state: State
     cause: Text = ""
     cameras: Annotated[tuple[Topic, ...], Field(max_length=4)] = ()
+    camera: Annotated[Camera | None, BeforeValidator(_from_json)] = None
+    """The first of them as its rig describes it, if that says more than the topic."""
+    stamps: Literal["header", "arrival"] = "header"
+    """`arrival` if its newest frame had no stamp."""
     source_width: SideOrZero = 0
     source_height: SideOrZero = 0
     last_stamp_ns: Count = 0
@@ -35,6 +47,7 @@ class Heartbeat(Schema):
     inference_ms: Annotated[float, Field(ge=0)] = 0.0
     weight: Annotated[float, Field(ge=0, le=1)] = 1.0
     """The mean weight of its newest picture. The tensor holds it already."""
+    sent_tensors: Count = 0
     skipped_frames: Count = 0
     bad_frames: Count = 0
     bad_frame_cause: Text = ""
@@ -48,14 +61,17 @@ class Heartbeat(Schema):
 
 def heartbeat_values(heartbeat: Heartbeat) -> dict[str, str]:
     """Everything but the name, which is the status's own."""
-    values = {key: str(value) for key, value in heartbeat.model_dump(exclude={"name"}).items()}
+    plain = heartbeat.model_dump(exclude={"name", "camera"})
+    values = {key: str(value) for key, value in plain.items()}
+    if heartbeat.camera:
+        values["camera"] = heartbeat.camera.model_dump_json(exclude_defaults=True)
     return values | {"cameras": ",".join(heartbeat.cameras)}
 
 
 def read_heartbeat(name: str, values: Mapping[str, str]) -> Heartbeat:
     """Keys that this release does not know are left aside, so that experts may add their own."""
     known = {key: value for key, value in values.items() if key in Heartbeat.model_fields}
-    cameras = [topic for topic in values.get("cameras", "").split(",") if topic]
+    cameras = [topic for topic in values.get("cameras", "")[:1000].split(",") if topic]
     try:
         heartbeat = Heartbeat.model_validate({**known, "name": name, "cameras": cameras})
     except ValidationError as error:

@@ -51,12 +51,8 @@ class Lookout:
         self, card: Card, tolerate: Collection[Blindness] = (), limits: PictureLimits | None = None
     ) -> None:
         """The limits are the card's unless given."""
-        stored = card.valid_calibration.picture_limits if card.valid_calibration else ()
         self._modalities = [spec.modality for spec in card.inputs]
-        self._watches = [
-            _Watch(spec, tolerate, limits or own or PictureLimits())
-            for spec, own in zip_longest(card.inputs, stored)
-        ]
+        self._watches = watches_of(card, tolerate, limits)
         self._inference: Inference | None = None
 
     def answer(
@@ -95,9 +91,17 @@ class Lookout:
         )
 
 
-class _Watch:
-    """Over one camera."""
+def watches_of(
+    card: Card, tolerate: Collection[Blindness], limits: PictureLimits | None = None
+) -> list["CameraWatch"]:
+    stored = card.valid_calibration.picture_limits if card.valid_calibration else ()
+    return [
+        CameraWatch(spec, tolerate, limits or own or PictureLimits())
+        for spec, own in zip_longest(card.inputs, stored)
+    ]
 
+
+class CameraWatch:
     def __init__(self, spec: Input, tolerate: Collection[Blindness], limits: PictureLimits) -> None:
         self._spec, self._tolerate, self._limits = spec, tolerate, limits
         self._repeats, self._recovery = _Repeats(), _Recovery()
@@ -115,7 +119,7 @@ class _Watch:
             "frozen" if self._repeats.frozen else None,
         ]
         kind = next((kind for kind in found if kind and kind not in self._tolerate), None)
-        cause = self._recovery.step(self._explain(kind) if kind else "", step_s)
+        cause = self._recovery.step(self._explain(kind, picture) if kind else "", step_s)
         fresh = self._repeats.habitual or "frozen" in self._tolerate
         graded = weight(self._measures, picture.modality)
         return Verdict(fresh and not cause, cause, repeat, graded, (self._measures,))
@@ -127,11 +131,16 @@ class _Watch:
             return measure(seen, (self._spec.min_m, self._spec.max_m))
         return measure(seen)
 
-    def _explain(self, kind: str) -> str:
+    def _explain(self, kind: str, picture: Picture) -> str:
         if kind == "no returns" and isinstance(self._spec, DepthInput):
+            range_m = f"{self._spec.min_m:g} to {self._spec.max_m:g} m"
+            sample_m = picture.pixels[::4, ::4]
+            if np.count_nonzero(sample_m) <= sample_m.size // 10:
+                return f"{kind}: no depth from {range_m}; uncover the camera, and check its emitter"
             return (
-                f"{kind}: no depth from {self._spec.min_m:g} to {self._spec.max_m:g} m; uncover "
-                "the camera, and check that 16UC1 is in millimetres and 32FC1 in metres"
+                f"{kind}: depth is about {np.median(sample_m[sample_m > 0]):.4g} m, outside "
+                f"{range_m}; 16UC1 is read as millimetres and 32FC1 as metres, unless the rig "
+                "gives the camera a depth_unit_m, such as 0.001"
             )
         return f"{kind}: {_CAUSES[kind]}"
 

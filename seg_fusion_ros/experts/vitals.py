@@ -9,6 +9,7 @@ from itertools import pairwise
 from seg_fusion_ros.experts.card import card_hash
 from seg_fusion_ros.experts.heartbeat import Heartbeat, State
 from seg_fusion_ros.experts.lookout import Verdict
+from seg_fusion_ros.sensors.camera import Camera
 from seg_fusion_ros.sensors.picture import Size
 
 SILENT_AFTER_S = 0.5
@@ -22,7 +23,8 @@ _UNMATCHED_FRAMES = 4
 class Vitals:
     """Times are monotonic seconds."""
 
-    def __init__(self, name: str, card_json: str, camera_topics: Sequence[str]) -> None:
+    def __init__(self, name: str, card_json: str, cameras: Sequence[Camera]) -> None:
+        camera_topics = [camera.topic for camera in cameras]
         self._heartbeat = Heartbeat(
             name=name,
             version=1,
@@ -30,6 +32,7 @@ class Vitals:
             card_hash=card_hash(card_json),
             state="warming up",
             cameras=tuple(camera_topics),
+            camera=None if cameras[0].is_plain else cameras[0],
         )
         self._announced = self._heartbeat
         self._loaded = self._answered = False
@@ -40,6 +43,8 @@ class Vitals:
         self._judged_at_s = -float("inf")
         self._bad_frame_at_s = -float("inf")
         self._blind_cause = ""
+        self.obstacles: dict[str, str] = {}
+        """By camera topic, why no frame can come."""
 
     def loaded(self, device: str) -> None:
         self._loaded = True
@@ -51,6 +56,9 @@ class Vitals:
         self._unmatched[camera] += 1
         if matched:
             self._unmatched = [0] * len(self._unmatched)
+
+    def frames_stamped(self, by_their_drivers: bool) -> None:
+        self._update(stamps="header" if by_their_drivers else "arrival")
 
     def frame_skipped(self) -> None:
         self._update(skipped_frames=self._heartbeat.skipped_frames + 1)
@@ -66,7 +74,8 @@ class Vitals:
         """Call it once the tensor, if the verdict allows one, is made."""
         assert self._busy_since_s is not None
         if verdict.votes:
-            self._update(last_stamp_ns=max(stamp_ns, 0))
+            sent = self._heartbeat.sent_tensors + 1
+            self._update(last_stamp_ns=min(max(stamp_ns, 0), 2**63 - 1), sent_tensors=sent)
         if verdict.votes and not verdict.repeat:
             self._answered = True
             self._durations_s.append(now_s - self._busy_since_s)
@@ -104,8 +113,10 @@ class Vitals:
 
         patience_s = SILENT_AFTER_S
         for topic, arrivals_s in zip(self._heartbeat.cameras, self._arrivals_s, strict=True):
+            if obstacle := self.obstacles.get(topic):
+                return "no input", obstacle
             if not arrivals_s:
-                return "no input", f"no frame on {topic} yet; check the driver and the topic"
+                return "no input", f"no frame on {topic} yet; run seg-fusion doctor"
             gaps_s = [later - earlier for earlier, later in pairwise(arrivals_s)]
             own_s = max(SILENT_AFTER_S, _PATIENCE * statistics.median_low(gaps_s or [0.0]))
             if (silent_s := now_s - arrivals_s[-1]) > own_s + busy_s:
@@ -113,8 +124,8 @@ class Vitals:
             patience_s = max(patience_s, own_s)
         if min(self._unmatched) >= _UNMATCHED_FRAMES:
             return "no input", (
-                f"the frames on {camera} do not match in time; synchronise the cameras' clocks, "
-                "or raise fusion.max_skew_s or fusion.max_wait_s"
+                f"the frames on {camera} do not match in time; seg-fusion doctor measures their "
+                "time_offset_s; or raise fusion.max_skew_s or fusion.max_wait_s"
             )
         if self._bad_frame_at_s - self._judged_at_s > patience_s:
             return "no input", f"no usable frame on {camera}: {self._heartbeat.bad_frame_cause}"

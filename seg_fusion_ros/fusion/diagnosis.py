@@ -37,8 +37,16 @@ def diagnose(engine: Engine, now_s: float, clock_ns: int) -> list[Finding]:
     rate_hz, sent_s = engine.output.rate_hz(now_s), engine.output.arrivals_s
     remarks = [f"{f.expert}: {f.message}" for f in experts if f.level != Level.OK]
     remarks += filter(None, [engine.output.recent_fault(now_s)])
-    if engine.recipe and engine.recipe.method == VARIANCE != engine.recipe.title:
+    job, home = engine.job, engine.registrar.home
+    if job and job.recipe.method == VARIANCE != job.recipe.title:
         remarks.append("no expert supplies variance now, so the live ones are averaged")
+    if job and home and live and job.view != home:
+        remarks.append(
+            f"the labels are in the frame {job.view.frame_id!r:.80}, since no live camera can be "
+            f"registered into {home.frame_id!r:.80}; run seg-fusion doctor"
+        )
+    if not clock_ns:
+        remarks.append("use_sim_time is set, but nothing publishes /clock; play bags with --clock")
     if not live:
         level, summary = Level.ERROR, "no live expert, so no labels"
     elif not sent_s or now_s - sent_s[-1] > _NO_LABELS_AFTER_S:
@@ -46,9 +54,10 @@ def diagnose(engine: Engine, now_s: float, clock_ns: int) -> list[Finding]:
     else:
         level, summary = Level.WARN if remarks else Level.OK, f"fusing {', '.join(live)}"
     values = {
-        "method": engine.recipe.title if engine.recipe else engine.method,
+        "method": job.recipe.title if job else engine.method,
         "setting": engine.method,
-        "calibration": engine.recipe.basis if engine.recipe else "",
+        "calibration": job.recipe.basis if job else "",
+        "registration": job.registration.title if job else "",
         "experts": ",".join(live),
         "device": engine.kernel.device,
         "rate_hz": f"{rate_hz:.1f}",
@@ -74,19 +83,20 @@ def _of_expert(
         "rate_hz": f"{record.rate_hz(now_s):.1f}",
         "missed_frames": str(record.missed_frames),
         "dropped_messages": str(record.dropped_messages),
+        "lost_tensors": str(record.lost_tensors),
     }
     if record.arrivals_s:
         latency_s = (clock_ns - record.stamp_ns) / 1e9 - (now_s - record.arrivals_s[-1])
         values["latency_ms"] = f"{1000 * latency_s:.1f}"
     if record.skew_s is not None:
         values["skew_ms"] = f"{1000 * record.skew_s:.1f}"
-    if standing.state == "ok" and now_s - record.missed_since_s > _UNFUSED_AFTER_S:
-        causes.append(_why_unfused(engine, name, now_s))
-    if record.skew_s is not None and record.frame_id != engine.output.frame_id:
-        causes.append(
-            f"its frame {record.frame_id!r:.80} is not the labels' {engine.output.frame_id!r:.80}, "
-            "yet it is fused as if aligned; publish its images registered to that camera"
-        )
+    if standing.state == "ok":
+        offset_s, warning = _clock(engine, name)
+        if offset_s is not None:
+            values["clock_offset_ms"] = f"{-1000 * offset_s:.1f}"
+        if now_s - record.missed_since_s > _UNFUSED_AFTER_S:
+            warning = f"not fused: {_why_unfused(engine, name, now_s, warning)}"
+        causes.append(warning)
     if heartbeat:
         values |= {
             "device": heartbeat.device,
@@ -95,6 +105,13 @@ def _of_expert(
             "skipped_frames": str(heartbeat.skipped_frames),
             "bad_frames": str(heartbeat.bad_frames),
         }
+        if heartbeat.stamps == "arrival" and not (
+            heartbeat.camera and heartbeat.camera.stamps == "arrival"
+        ):
+            causes.append(
+                "its frames have no stamps, so their arrival times are used; make the driver "
+                "stamp them, or accept that with stamps: arrival in the rig"
+            )
         if heartbeat.bad_frame_cause not in standing.cause:
             causes.append(f"dropped a frame: {heartbeat.bad_frame_cause}")
 
@@ -122,12 +139,19 @@ def _outscores(idle: Member, serving: Member) -> str:
     )
 
 
-def _why_unfused(engine: Engine, name: str, now_s: float) -> str:
-    record = engine.records[name]
-    if not record.arrivals_s or now_s - record.arrivals_s[-1] > _UNFUSED_AFTER_S:
-        return "not fused: no usable tensor arrives"
-    offset_ms = (record.stamp_ns - engine.output.stamp_ns) / 1e6
-    return (
-        f"not fused: its stamps are {offset_ms:+.0f} ms from the labels'; "
-        "synchronise the clocks, or raise fusion.max_wait_s or fusion.max_skew_s"
-    )
+def _clock(engine: Engine, name: str) -> tuple[float | None, str]:
+    """Its offset from the leader's, and any warning."""
+    leader = engine.job.answers[engine.job.lead].expert if engine.job else ""
+    if (watch := engine.records[name].clocks.get(leader)) is None:
+        return None, ""
+    camera, lead = engine.camera_of(name), engine.job and engine.job.lead_camera
+    title, stated_s = (camera.name, camera.time_offset_s) if camera else (name, 0.0)
+    return watch.offset_s, watch.warning(title, lead.name if lead else leader, stated_s, engine.settings.max_skew_s)
+
+
+def _why_unfused(engine: Engine, name: str, now_s: float, clock_warning: str) -> str:
+    arrivals_s = engine.records[name].arrivals_s
+    if not arrivals_s or now_s - arrivals_s[-1] > _UNFUSED_AFTER_S:
+        return "no usable tensor arrives"
+    wait = "raise fusion.max_wait_s to wait for it"
+    return f"{clock_warning}, and {wait}" if clock_warning else f"its tensors come late; {wait}"

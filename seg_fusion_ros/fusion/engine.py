@@ -7,74 +7,28 @@ beside the other methods.
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-
-import numpy as np
-from numpy.typing import NDArray
+from dataclasses import replace
 
 from seg_fusion_ros.errors import MessageError
 from seg_fusion_ros.experts.heartbeat import read_heartbeat
-from seg_fusion_ros.experts.tensor import Tensor, read_tensor, read_variance
+from seg_fusion_ros.experts.tensor import read_tensor, read_variance
 from seg_fusion_ros.fusion.coupling import Coupler
+from seg_fusion_ros.fusion.job import FusedFrame, Job
 from seg_fusion_ros.fusion.joint import JointCalibration
 from seg_fusion_ros.fusion.kernels import Kernel
 from seg_fusion_ros.fusion.methods import AVERAGE, SUPPLY_VARIANCE, VARIANCE, known_method
-from seg_fusion_ros.fusion.methods.variance import certainties
 from seg_fusion_ros.fusion.record import Record
+from seg_fusion_ros.fusion.registrar import Registrar
 from seg_fusion_ros.fusion.relief import Relief
 from seg_fusion_ros.fusion.roster import Member, Roster, Standing
-from seg_fusion_ros.fusion.rule import Factors
 from seg_fusion_ros.fusion.rulebook import Recipe, Rulebook
-from seg_fusion_ros.fusion.sampling import on_one_grid
 from seg_fusion_ros.fusion.settings import FusionSettings
 from seg_fusion_ros.fusion.stream import Answer
 from seg_fusion_ros.fusion.synchroniser import DeadlineSynchroniser, Match, Synchroniser
+from seg_fusion_ros.sensors.camera import Camera
+from seg_fusion_ros.sensors.clocks import ClockWatch
 from seg_fusion_ros.sensors.decoding import ImageFields
-from seg_fusion_ros.sensors.picture import Modality, Size, size_of
-
-
-@dataclass(frozen=True)
-class View:
-    """One expert's camera."""
-
-    expert: str
-    topic: str | None
-    modality: Modality
-    size: Size
-    frame_id: str
-
-
-@dataclass(frozen=True)
-class Job:
-    """All that one frame needs, fixed when it was matched."""
-
-    stamp_ns: int
-    view: View
-    """Gives the labels their size and frame."""
-    lead_view: View
-    """Gives the stamp, and is sure to be live."""
-    answers: tuple[Answer, ...]
-    recipe: Recipe
-    """Its voters are the answers' experts, in the same order."""
-
-    def cells(self) -> tuple[list[Tensor], Factors | None]:
-        """The tensors on one grid, and under `variance` their certainties."""
-        tensors = on_one_grid([answer.tensor for answer in self.answers])
-        variances = [answer.variance for answer in self.answers if answer.variance is not None]
-        if self.recipe.method != VARIANCE or len(variances) < len(tensors):
-            return tensors, None
-        return tensors, certainties(variances, size_of(tensors[0]))
-
-
-@dataclass(frozen=True)
-class FusedFrame:
-    job: Job
-    labels: NDArray[np.uint8]
-    confidence: NDArray[np.uint8]
-
-    @property
-    def experts(self) -> list[str]:
-        return [answer.expert for answer in self.job.answers]
+from seg_fusion_ros.sensors.geometry import Geometry, View
 
 
 class Engine:
@@ -86,23 +40,23 @@ class Engine:
         kernel: Kernel,
         synchroniser: Synchroniser | None = None,
         joint: JointCalibration | None = None,
+        geometry: Geometry | None = None,
+        view: View | None = None,
     ) -> None:
-        """`expected` names the rig's experts, the reference first."""
-        self.method = settings.method
+        """`expected` names the rig's experts, the reference first. `view` fixes the labels'."""
+        self.settings, self.method = settings, settings.method
         self.roster = Roster(classes, expected, settings)
         self.records: defaultdict[str, Record] = defaultdict(Record)
         self.output = Record()
         """Counts the fused frames, and the bad heartbeats that belong to no known expert."""
         self.kernel = kernel
         self.rulebook = Rulebook(classes, joint)
-        self.recipe: Recipe | None = None
-        """Of the newest frame."""
+        self.registrar = Registrar(expected[0], geometry or Geometry(), settings, view)
+        self.job: Job | None = None
+        """The newest."""
         self._classes = len(classes)
-        self._reference = expected[0] if expected else None
         self._synchroniser = synchroniser or DeadlineSynchroniser(settings)
         self._coupler = Coupler(settings.max_wait_s)
-        self._max_age_s = settings.max_age_s
-        self._view: View | None = None
 
     def set_method(self, name: str, now_s: float) -> None:
         """Raises ValueError with the reason, and then changes nothing."""
@@ -117,8 +71,12 @@ class Engine:
 
     def on_heartbeat(self, name: str, values: Mapping[str, str], now_s: float) -> None:
         try:
-            if self.roster.hear(read_heartbeat(name, values), now_s):
+            heartbeat = read_heartbeat(name, values)
+            if self.roster.hear(heartbeat, now_s):
                 self._forget(name)
+            if self.roster.members[name].heartbeat is heartbeat:
+                self.records[name].count_losses(heartbeat.sent_tensors)
+                self._introduce(name)
         except MessageError as error:
             if name in self.roster.members:
                 self.records[name].drop(str(error), now_s)
@@ -129,6 +87,7 @@ class Engine:
         try:
             if name in self.roster.members and self.roster.read_card(name, text):
                 self._forget(name)
+                self._introduce(name)
         except MessageError as error:
             self.records[name].drop(str(error), now_s)
 
@@ -147,15 +106,22 @@ class Engine:
         if not (profile and heartbeat and profile.card_hash == heartbeat.card_hash):
             return  # Without its card, the tensor's channels have no names.
         record = self.records[name]
+        record.received_tensors += 1
         try:
             tensor = read_tensor(image, self._classes).take(profile.order, axis=2)
         except MessageError as error:
             record.drop(f"malformed tensor: {error}", now_s)
             return
-        record.arrivals_s.append(now_s)
-        record.stamp_ns, record.frame_id = stamp_ns, frame_id
+        if heartbeat.source_size:
+            self.registrar.see(name, View(member.topic, heartbeat.source_size, frame_id))
+        elif name not in self.registrar.views:
+            return  # It overtook the heartbeat that gives its camera's size.
+        stamp_ns = stamp_ns or clock_ns or 0
         age_s = 0.0 if clock_ns is None else (clock_ns - stamp_ns) / 1e9
-        answer = Answer(name, stamp_ns, frame_id, now_s, tensor, age_s, member.work_s)
+        delay_s = camera.delay_s if (camera := self.camera_of(name)) else 0.0
+        answer = Answer(name, stamp_ns, now_s, tensor, age_s, member.work_s, delay_s=delay_s)
+        record.arrivals_s.append(now_s)
+        record.stamp_ns, record.lag_s = stamp_ns, answer.camera_lag_s
         self._pass_on(self._coupler.add_tensor(answer) if self.wants_variance(name) else [answer])
 
     def on_variance(self, name: str, image: ImageFields, stamp_ns: int, now_s: float) -> None:
@@ -170,6 +136,10 @@ class Engine:
         for name in self.roster.prune(now_s):
             self._forget(name)
             self.records.pop(name, None)
+            self.registrar.views.pop(name, None)
+
+    def camera_of(self, name: str) -> Camera | None:
+        return self.registrar.geometry.cameras.get(self.roster.members[name].topic)
 
     def standings(self, now_s: float) -> dict[str, Standing]:
         return self._standings(self._relief(now_s), now_s)
@@ -185,12 +155,9 @@ class Engine:
         relief.remember(standings if isinstance(match, Match) else standing_by)
         if not isinstance(match, Match):
             return min(match, self._coupler.wake_s, relief.wake_s if standing_by else math.inf)
-        answers, self.recipe = self._recipe_for(match)
-        view = self._output_view(match, standings)
-        self._keep_records(Match(match.lead, answers), live, now_s)
-        self.output.stamp_ns, self.output.frame_id = match.lead.stamp_ns, view.frame_id
-        lead_view = self._view_of(match.lead.expert, match.lead.frame_id)
-        return Job(match.lead.stamp_ns, view, lead_view, answers, self.recipe)
+        self.job = self._job_for(match, live)
+        self._keep_records(match.lead, self.job.answers, live, now_s)
+        return self.job
 
     def fuse(self, job: Job) -> FusedFrame:
         tensors, factors = job.cells()
@@ -198,20 +165,35 @@ class Engine:
 
     def _relief(self, now_s: float) -> Relief:
         work_s = {name: member.work_s for name, member in self.roster.members.items()}
-        return Relief(self.records, work_s, self._max_age_s, now_s)
+        return Relief(self.records, work_s, self.settings.max_age_s, now_s)
 
     def _standings(self, relief: Relief, now_s: float) -> dict[str, Standing]:
-        return self.roster.standings(self.method, self.rulebook.is_fitted, relief.rhythms, now_s)
+        return self.roster.standings(
+            self.method, self.rulebook.is_fitted, relief.rhythms, self.registrar.obstacles, now_s
+        )
 
     def _pass_on(self, answers: Sequence[Answer]) -> None:
         for answer in answers:
             if not self._synchroniser.add(answer):
-                cause = "a tensor's stamp did not advance; check the camera's clock"
+                cause = "a frame's stamp was out of order; check the camera's clock"
                 self.records[answer.expert].drop(cause, answer.arrival_s)
 
     def _forget(self, name: str) -> None:
         self._synchroniser.forget(name)
         self._coupler.forget(name)
+        self.records[name].restart()
+
+    def _introduce(self, name: str) -> None:
+        """Makes the camera of an expert from another rig known."""
+        member = self.roster.members[name]
+        heartbeat, profile = member.heartbeat, member.profile
+        if heartbeat and heartbeat.camera and heartbeat.camera.topic == member.topic:
+            self.registrar.geometry.introduce(heartbeat.camera)
+        elif profile and member.topic and not self.camera_of(name):
+            modality = profile.card.inputs[0].modality
+            self.registrar.geometry.introduce(
+                Camera(name=name, topic=member.topic, modality=modality)
+            )
 
     def _recipe_for(self, match: Match) -> tuple[tuple[Answer, ...], Recipe]:
         """`variance` takes the answers that came with one. If none did, it averages them."""
@@ -224,33 +206,32 @@ class Engine:
             recipe = replace(recipe, title=AVERAGE)
         return answers, recipe
 
-    def _output_view(self, match: Match, standings: Mapping[str, Standing]) -> View:
-        """The reference's view once it has been seen, and until then that of the first leader."""
-        holder = self._view.expert if self._view else match.lead.expert
-        reference = self._reference or holder
-        frame_ids = {answer.expert: answer.frame_id for answer in match.answers}
-        standing = standings.get(reference)
-        if standing and standing.stands_by and self.records[reference].arrivals_s:
-            frame_ids[reference] = self.records[reference].frame_id
-        if name := next((name for name in (reference, holder) if name in frame_ids), None):
-            self._view = self._view_of(name, frame_ids[name])
-        assert self._view is not None
-        return self._view
+    def _job_for(self, match: Match, live: Sequence[str]) -> Job:
+        answers, recipe = self._recipe_for(match)
+        names, stamp_ns = [answer.expert for answer in answers], match.lead.stamp_ns
+        view = self.registrar.target(live)
+        assert view is not None
+        healthy_topics = {topic for name in live for topic in self.roster.members[name].cameras}
+        registration = self.registrar.register(names, view, stamp_ns, healthy_topics)
+        lens = self.registrar.geometry.known_lens(view)
+        lead = names.index(match.lead.expert) if match.lead.expert in names else 0
+        camera = self.camera_of(names[lead])
+        return Job(stamp_ns, view, lens, answers, recipe, registration, lead, camera)
 
-    def _view_of(self, name: str, frame_id: str) -> View:
-        member = self.roster.members[name]
-        assert member.profile and member.heartbeat and member.heartbeat.source_size
-        topic = next(iter(member.heartbeat.cameras), None)
-        modality = member.profile.card.inputs[0].modality
-        return View(name, topic, modality, member.heartbeat.source_size, frame_id)
-
-    def _keep_records(self, match: Match, live: list[str], now_s: float) -> None:
+    def _keep_records(
+        self, lead: Answer, answers: Sequence[Answer], live: list[str], now_s: float
+    ) -> None:
         self.output.arrivals_s.append(now_s)
-        fused = {answer.expert: answer for answer in match.answers}
+        fused = {answer.expert: answer for answer in answers}
         for name in self.roster.members:
             record = self.records[name]
             if name in fused:
-                record.skew_s = (fused[name].stamp_ns - match.lead.stamp_ns) / 1e9
+                record.skew_s = (fused[name].stamp_ns - lead.stamp_ns) / 1e9
+            if name in live and name != lead.expert and record.lag_s is not None:
+                watch = record.clocks.get(lead.expert) or ClockWatch()
+                record.clocks[lead.expert] = watch
+                watch.add(record.lag_s - lead.camera_lag_s)
+            record.lag_s = None
             if name in live and name not in fused:
                 record.missed_frames += 1
                 record.missed_since_s = min(record.missed_since_s, now_s)

@@ -44,6 +44,11 @@ class Member:
         return self.heartbeat.cameras if self.heartbeat else ()
 
     @property
+    def topic(self) -> str:
+        """Of the camera whose view its tensors span."""
+        return self.cameras[0] if self.cameras else ""
+
+    @property
     def work_s(self) -> float:
         return self.heartbeat.inference_ms / 1000 if self.heartbeat else 0.0
 
@@ -126,6 +131,7 @@ class Roster:
         method: str,
         jointly_fitted: Callable[[list[Voter]], bool],
         rhythms: Mapping[str, Rhythm],
+        obstacles: Callable[[Sequence[str]], Mapping[str, str]],
         now_s: float,
     ) -> dict[str, Standing]:
         """Every expert, in the order in which they may lead. Those in state ok are to be fused.
@@ -141,6 +147,9 @@ class Roster:
             for name in names
             if standings[name].state == "ok" and (profile := self.members[name].profile)
         }
+        for name, obstacle in obstacles(list(healthy)).items():
+            standings[name] = Standing("left out", f"cannot be registered: {obstacle}")
+            del healthy[name]
         for name, profile in healthy.items():
             standings[name] = self._suitability(profile, healthy.values(), method)
         voters = [p.voter for name, p in healthy.items() if standings[name].state == "ok"]

@@ -10,6 +10,9 @@ import numpy as np
 from seg_fusion_ros.experts.tensor import Tensor, Variance
 
 HISTORY = 16
+_LEAP_S = 0.2
+_FAR_BACK_S = 1.0
+_LATE_FRAMES = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,7 +21,6 @@ class Answer:
 
     expert: str
     stamp_ns: int
-    frame_id: str
     arrival_s: float
     tensor: Tensor
     age_s: float = 0.0
@@ -26,6 +28,18 @@ class Answer:
     work_s: float = 0.0
     """How long its expert usually takes for one."""
     variance: Variance | None = None
+    delay_s: float = 0.0
+    """Its camera's stated delay."""
+
+    @property
+    def lag_s(self) -> float:
+        """Arrival less stamp. They are on two clocks, so only differences of it mean anything."""
+        return self.arrival_s - self.stamp_ns / 1e9
+
+    @property
+    def camera_lag_s(self) -> float:
+        """The part of it that neither its expert's work nor a stated delay explains."""
+        return self.lag_s - self.work_s - self.delay_s
 
 
 class Stream:
@@ -41,26 +55,53 @@ class Stream:
         """It missed a deadline and has sent nothing since, so nobody waits for it."""
         self.delayed = False
         """Its answers are too old when they arrive, so it leads only if no other can."""
-        self._behind: Answer | None = None
+        self.held: list[Answer] = []
+        """Their stamps go back or leap ahead. Only what follows tells a jump from a wild stamp."""
+        self.opening: Answer | None = None
+        """The first answer since its clock last jumped."""
 
     def add(self, answer: Answer) -> bool:
-        """Returns False for an answer whose stamp does not advance, which is not kept.
+        """Returns False if this shows that the held answers were strays, which are dropped."""
+        held, self.held = self.held, []
+        if not self.answers or not (self._goes_back(answer) or self._leaps(answer)):
+            self._append(answer)
+            return not held
+        goes_on = bool(held) and answer.stamp_ns > held[-1].stamp_ns
+        self.held = [*held, answer] if goes_on else [answer]
+        first_ns, known_ns = self.held[0].stamp_ns, [old.stamp_ns for old in self.answers]
+        again = first_ns in known_ns or first_ns < known_ns[0]
+        if len(self.held) > (1 if again or self.holds_a_far_stamp() else _LATE_FRAMES):
+            self.jump()
+        return goes_on or not held
 
-        One such stamp is a late frame. Two that advance in step mean that the clock went back, as
-        in a looping bag, or that the stamp before them was wild: the history starts again.
-        """
-        if self.answers and answer.stamp_ns <= self.answers[-1].stamp_ns:
-            behind, self._behind = self._behind, answer
-            if behind is None or answer.stamp_ns <= behind.stamp_ns:
-                return False
-            self.answers.clear()
-            self.answers.append(behind)
+    def holds_a_far_stamp(self) -> bool:
+        """One that no reordering of frames explains."""
+        if not self.held:
+            return False
+        back_s = (self.answers[-1].stamp_ns - self.held[0].stamp_ns) / 1e9
+        return not 0 <= back_s <= _FAR_BACK_S
+
+    def jump(self) -> None:
+        """Believe the held answers, as when a bag starts again. The history starts with them."""
+        held, self.held, self.opening = self.held, [], self.held[0]
+        self.answers.clear()
+        for answer in held:
+            self._append(answer)
+
+    def _goes_back(self, answer: Answer) -> bool:
+        return answer.stamp_ns <= self.answers[-1].stamp_ns
+
+    def _leaps(self, answer: Answer) -> bool:
+        """Whether its stamp is further ahead than the time that has passed allows."""
+        allowed_s = _LEAP_S + 2 * (self.period_s or _FAR_BACK_S)
+        return answer.lag_s < min(old.lag_s for old in self.answers) - allowed_s
+
+    def _append(self, answer: Answer) -> None:
         self.answers.append(answer)
-        self._behind, self.overdue = None, False
+        self.overdue = False
         if steps := list(pairwise(self.answers)):
             self.period_s = statistics.median_low(b.stamp_ns - a.stamp_ns for a, b in steps) / 1e9
             self.interval_s = statistics.median_high(b.arrival_s - a.arrival_s for a, b in steps)
-        return True
 
     def nearest(self, stamp_ns: int) -> Answer:
         return min(self.answers, key=lambda answer: abs(answer.stamp_ns - stamp_ns))

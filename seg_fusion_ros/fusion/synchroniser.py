@@ -4,8 +4,10 @@ Stamps decide what belongs together. Arrival times, on a monotonic clock, decide
 """
 
 import math
-from collections.abc import Sequence
+import statistics
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Protocol
 
 from seg_fusion_ros.fusion.settings import FusionSettings
@@ -29,7 +31,7 @@ class Synchroniser(Protocol):
     """`live` lists the experts to fuse, in the order in which they may lead."""
 
     def add(self, answer: Answer) -> bool:
-        """Returns False if the answer's stamp is out of order."""
+        """Returns False if an answer was dropped because its stamp is out of order."""
 
     def forget(self, expert: str) -> None: ...
 
@@ -47,12 +49,14 @@ class DeadlineSynchroniser:
 
     def add(self, answer: Answer) -> bool:
         stream = self._streams.setdefault(answer.expert, Stream())
-        if not stream.add(answer):
-            return False
+        in_order = stream.add(answer)
+        self._jump_together(answer)
+        if stream.held:
+            return in_order
         # The limit to become delayed is above the one to recover, so that the lead cannot flap.
         margin_s = 0.0 if stream.delayed else self._settings.max_age_s
         stream.delayed = answer.age_s > self._settings.max_wait_s + margin_s
-        return True
+        return in_order
 
     def forget(self, expert: str) -> None:
         self._streams.pop(expert, None)
@@ -66,9 +70,9 @@ class DeadlineSynchroniser:
         followers = [stream for stream in streams.values() if stream is not leader]
 
         # Newest first: when several frames are ready, the older ones would only add delay.
-        for lead in reversed(leader.answers):
-            if not self._is_unsent(lead, now_s):
-                break
+        # The first frame after a jump was held back, and is not skipped for that.
+        unsent = list(takewhile(lambda a: self._is_unsent(a, now_s), reversed(leader.answers)))
+        for lead in sorted(unsent, key=lambda answer: answer is not leader.opening):
             awaited = {f: due for f in followers if (due := self._deadline_s(f, leader, lead))}
             if (deadline_s := max(awaited.values(), default=now_s)) > now_s:
                 wake_s = min(wake_s, deadline_s)
@@ -79,6 +83,27 @@ class DeadlineSynchroniser:
             partners = (self._partner(follower, leader, lead) for follower in followers)
             return Match(lead, (lead, *filter(None, partners)))
         return wake_s
+
+    def _jump_together(self, answer: Answer) -> None:
+        """A jump is believed without waiting for the next frame if another camera bears it out."""
+
+        def witnesses(held: Answer) -> Iterator[Stream]:
+            for name, stream in self._streams.items():
+                newest = (stream.held or stream.answers)[-1]
+                recent = answer.arrival_s - newest.arrival_s <= self._settings.max_age_s
+                near = abs(newest.lag_s - held.lag_s) <= self._settings.max_wait_s
+                if name != held.expert and recent and near:
+                    yield stream
+
+        def has_just_jumped(stream: Stream) -> bool:
+            since_s = answer.arrival_s - stream.opening.arrival_s if stream.opening else math.inf
+            return since_s <= self._settings.overdue_s
+
+        for stream in self._streams.values():
+            if stream.held and stream.held[0].stamp_ns != stream.answers[-1].stamp_ns:
+                others = list(witnesses(stream.held[0]))
+                if others and (stream.holds_a_far_stamp() or any(map(has_just_jumped, others))):
+                    stream.jump()
 
     def _elect(self, streams: dict[str, Stream], now_s: float) -> float:
         """The first stream that keeps its own rhythm leads. Returns when it will have lapsed."""
@@ -106,6 +131,11 @@ class DeadlineSynchroniser:
 
     def _deadline_s(self, follower: Stream, leader: Stream, lead: Answer) -> float | None:
         """Until when to wait for the follower's answer to this frame; None if none is expected."""
+        if lead is leader.opening and not follower.overdue:
+            # It may be about to jump too, and its old stamps say nothing of that.
+            off_s = abs(follower.answers[-1].lag_s - lead.lag_s)
+            if off_s > self._settings.max_wait_s:
+                return lead.arrival_s + self._slack_s(leader)
         period_s = follower.period_s or _period_s(leader)
         newest_s = (follower.answers[-1].stamp_ns - lead.stamp_ns) / 1e9
         next_s = newest_s + period_s
@@ -123,6 +153,10 @@ class DeadlineSynchroniser:
 
     def _partner(self, follower: Stream, leader: Stream, lead: Answer) -> Answer | None:
         """The follower's answer nearest to the frame, if it is near enough to serve."""
+        # A leader that seems this late may have an early clock, and then shows another moment.
+        excused_s = self._settings.max_wait_s + 2 * lead.work_s + lead.delay_s
+        if statistics.median_low(leader.lateness_s(follower)) > excused_s:
+            return None
         answer = follower.nearest(lead.stamp_ns)
         tolerance_s = max(self._settings.max_skew_s, (follower.period_s or 0.0) / 2)
         if _is_slower(follower, leader):

@@ -39,15 +39,13 @@ class ApproximateSynchroniser:
 
     def add(self, answer: Answer) -> bool:
         stream = self._streams.setdefault(answer.expert, Stream())
-        previous_ns = stream.answers[-1].stamp_ns if stream.answers else answer.stamp_ns
-        if not stream.add(answer):
-            return False
-        if answer.stamp_ns < previous_ns:
-            self._connect(list(self._inputs))  # Its queues would keep the old, later stamps.
-        if answer.expert in self._inputs:
+        opening, in_order = stream.opening, stream.add(answer)
+        if stream.opening is not opening:
+            self._connect(list(self._inputs))  # Its queues would keep the stamps before the jump.
+        if answer.expert in self._inputs and not stream.held:
             stamped = _Stamped(messages.header(max(answer.stamp_ns, 0)), answer)
             self._inputs[answer.expert].signalMessage(stamped)
-        return True
+        return in_order
 
     def forget(self, expert: str) -> None:
         self._streams.pop(expert, None)

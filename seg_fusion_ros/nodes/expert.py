@@ -3,29 +3,30 @@
 import threading
 import time
 from functools import partial
+from typing import Any
 
 import numpy as np
 from diagnostic_msgs.msg import DiagnosticStatus
-from sensor_msgs.msg import CameraInfo, Image
-from std_msgs.msg import String
+from sensor_msgs.msg import Image
+from std_msgs.msg import Header, String
 
 from seg_fusion_ros.errors import MessageError
 from seg_fusion_ros.experts.card import card_to_json
 from seg_fusion_ros.experts.classes import palette_of
 from seg_fusion_ros.experts.heartbeat import HEARTBEAT_PERIOD_S, heartbeat_values
-from seg_fusion_ros.experts.intake import Intake
+from seg_fusion_ros.experts.inlet import Frame, Inlet
 from seg_fusion_ros.experts.lookout import Lookout
 from seg_fusion_ros.experts.pipeline import Expert
 from seg_fusion_ros.experts.tensor import VARIANCE_ENCODING, Tensor, has_evidence, tensor_encoding
 from seg_fusion_ros.experts.vitals import Vitals
 from seg_fusion_ros.fusion.diagnosis import Level
 from seg_fusion_ros.metrics import UNKNOWN
-from seg_fusion_ros.names import HEARTBEATS, expert_topic
+from seg_fusion_ros.names import CAMERA_INFO, HEARTBEATS, expert_topic
 from seg_fusion_ros.nodes import messages, qos
 from seg_fusion_ros.nodes.newest import Newest
 from seg_fusion_ros.nodes.rig_node import RigNode, run
-from seg_fusion_ros.sensors.decoding import decode, intrinsics_from_info
-from seg_fusion_ros.sensors.picture import Intrinsics, resize_nearest
+from seg_fusion_ros.sensors.camera import header_stamp_ns
+from seg_fusion_ros.sensors.picture import Size, resize_nearest
 
 _LEVELS = {"ok": Level.OK, "warming up": Level.WARN}
 
@@ -40,16 +41,17 @@ class ExpertNode(RigNode):
         self._lookout = Lookout(self._card, self.rig.file.experts[name].tolerate)
         self._expert: Expert | None = None
         self._sampling = False
-        self._intrinsics: list[Intrinsics | None] = [None] * len(self._cameras)
         settings = self.rig.file.fusion
-        self._intake: Intake[Image] = Intake(
-            len(self._cameras), settings.max_skew_s, settings.max_wait_s
+        self._inlet = Inlet(
+            self._cameras, self.rig.geometry(), settings.max_skew_s, settings.max_wait_s
         )
-        self._frames: Newest[list[Image]] = Newest()
+        self._frames: Newest[list[Frame]] = Newest()
 
         card_json = card_to_json(self._card)
         self._topics = [self.resolve_topic_name(camera.topic) for camera in self._cameras]
-        self._vitals = Vitals(name, card_json, self._topics)
+        remapped = zip(self._cameras, self._topics, strict=True)
+        cameras = [camera.model_copy(update={"topic": topic}) for camera, topic in remapped]
+        self._vitals = Vitals(name, card_json, cameras)
         self._vitals_lock = threading.Lock()
 
         self._tensors = self.create_publisher(
@@ -62,12 +64,14 @@ class ExpertNode(RigNode):
         self._heartbeats = self.create_publisher(DiagnosticStatus, HEARTBEATS, qos.HEARTBEAT_OUT)
         cards = self.create_publisher(String, expert_topic(name, "card"), qos.LATCHED)
         cards.publish(String(data=card_json))
-        self._inputs = []
-        for number, camera in enumerate(self._cameras):
-            on_frame, on_info = partial(self._on_frame, number), partial(self._on_info, number)
-            self._inputs.append(qos.Follower(self, Image, camera.topic, on_frame))
-            if camera.modality == "depth":
-                self._inputs.append(qos.Follower(self, CameraInfo, camera.info_topic, on_info))
+        self._inputs = [
+            qos.follow_pictures(self, camera.topic, partial(self._on_frame, number))
+            for number, camera in enumerate(self._cameras)
+        ]
+        self._infos = [
+            qos.Follower(self, [CAMERA_INFO], topic, partial(self._inlet.geometry.hear_info, topic))
+            for topic in self._inlet.info_topics()
+        ]
         self.every(HEARTBEAT_PERIOD_S, self._tick)
         self.start_worker(self._work)
 
@@ -76,21 +80,22 @@ class ExpertNode(RigNode):
         if self._expert is not None:
             self._expert.network.cancel()
 
-    def _on_frame(self, camera: int, frame: Image) -> None:
+    def _on_frame(self, camera: int, message: Any) -> None:
         now_s = time.monotonic()
-        frames = self._intake.add(camera, messages.stamp_ns(frame), frame, now_s)
+        frames = self._inlet.add(camera, message, self.clock_ns(), now_s)
         with self._vitals_lock:
             self._vitals.frame_arrived(now_s, camera, frames is not None)
-            if frames and self._frames.put(frames):
-                self._vitals.frame_skipped()
-
-    def _on_info(self, camera: int, info: CameraInfo) -> None:
-        self._intrinsics[camera] = intrinsics_from_info(info)
+            if frames:
+                self._vitals.frames_stamped(all(header_stamp_ns(f.message) for f in frames))
+                if self._frames.put(frames):
+                    self._vitals.frame_skipped()
 
     def _tick(self) -> None:
         self._beat(tick=True)
-        for follower in self._inputs:
+        for follower in (*self._inputs, *self._infos):
             follower.follow()
+        obstacles = (follower.obstacle for follower in self._inputs)
+        self._vitals.obstacles = dict(zip(self._topics, obstacles, strict=True))
 
     def _work(self) -> None:
         rig, name = self.rig, self._name
@@ -110,7 +115,7 @@ class ExpertNode(RigNode):
                 if not self.stopping.is_set():
                     self.get_logger().warning(f"dropped a frame: {error}", throttle_duration_sec=5)
 
-    def _answer(self, expert: Expert, frames: list[Image]) -> None:
+    def _answer(self, expert: Expert, frames: list[Frame]) -> None:
         sampling = bool(self._variances and self._variances.get_subscription_count())
         with self._vitals_lock:
             if sampling != self._sampling:
@@ -118,9 +123,8 @@ class ExpertNode(RigNode):
                 self._vitals.work_changed()
                 self._lookout.forget()
             self._vitals.work_started(time.monotonic())
-        modalities = [camera.modality for camera in self._cameras]
-        pictures = list(map(decode, frames, modalities, self._intrinsics))
-        header, stamp_ns = frames[0].header, messages.stamp_ns(frames[0])
+        pictures, stamp_ns = self._inlet.pictures(frames), frames[0].stamp_ns
+        header = messages.header(stamp_ns, frames[0].frame_id)
         infer = partial(expert.infer, sample=sampling)
         verdict, inference = self._lookout.answer(pictures, stamp_ns, infer)
         with self._vitals_lock:
@@ -133,12 +137,12 @@ class ExpertNode(RigNode):
             self._variances.publish(messages.image(variance, VARIANCE_ENCODING, header))
         self._tensors.publish(messages.image(tensor, tensor_encoding(tensor), header))
         if self._colors.get_subscription_count():
-            self._show(tensor, frames[0])
+            self._show(tensor, pictures[0].size, header)
 
-    def _show(self, tensor: Tensor, frame: Image) -> None:
+    def _show(self, tensor: Tensor, size: Size, header: Header) -> None:
         labels = np.where(has_evidence(tensor), tensor.argmin(axis=2), UNKNOWN).astype(np.uint8)
-        colors = resize_nearest(self._palette.colorize(labels), (frame.width, frame.height))
-        self._colors.publish(messages.image(colors, "rgb8", frame.header))
+        colors = resize_nearest(self._palette.colorize(labels), size)
+        self._colors.publish(messages.image(colors, "rgb8", header))
 
     def _beat(self, tick: bool) -> None:
         with self._vitals_lock:

@@ -16,14 +16,17 @@ from std_msgs.msg import String
 
 from seg_fusion_ros.experts.classes import palette_of
 from seg_fusion_ros.fusion.diagnosis import diagnose
-from seg_fusion_ros.fusion.engine import Engine, Job
+from seg_fusion_ros.fusion.engine import Engine
+from seg_fusion_ros.fusion.job import Job
 from seg_fusion_ros.fusion.kernels import open_kernel
-from seg_fusion_ros.names import FUSION_NODE, HEARTBEATS, expert_node, expert_topic
+from seg_fusion_ros.names import FUSION_NODE, HEARTBEATS, IMAGE, expert_node, expert_topic
 from seg_fusion_ros.nodes import messages, qos
 from seg_fusion_ros.nodes.approximate import ApproximateSynchroniser
 from seg_fusion_ros.nodes.outputs import Outputs
 from seg_fusion_ros.nodes.rig_node import RigNode, run
+from seg_fusion_ros.nodes.surroundings import Surroundings
 from seg_fusion_ros.nodes.views import Views
+from seg_fusion_ros.sensors.camera import header_stamp_ns
 
 _DIAGNOSTICS_PERIOD_S = 1.0
 _TENSOR_QUEUE = 4
@@ -40,13 +43,15 @@ class FusionNode(RigNode):
             open_kernel(settings.device),
             ApproximateSynchroniser(settings) if settings.sync == "approximate" else None,
             self.rig.joint_calibration(),
+            self.rig.geometry(),
         )
         self._engine_changed = threading.Condition()
         self._links: dict[str, tuple[Any, qos.Follower]] = {}
         self._variances: dict[str, qos.Follower] = {}
         self._states: dict[str, str] = {}
         self._diagnosed_s = -math.inf
-        self._outputs = Outputs(self)
+        self._surroundings = Surroundings(self, self._engine.registrar, self._engine_changed)
+        self._outputs = Outputs(self, self._engine.registrar.geometry)
         self._views = Views(self, palette_of(classes))
         self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", 10)
 
@@ -92,12 +97,12 @@ class FusionNode(RigNode):
         self._tell(self._engine.on_card, name, card.data)
 
     def _on_tensor(self, name: str, image: Image) -> None:
-        stamp_ns, frame_id = messages.stamp_ns(image), image.header.frame_id
-        on_tensor = partial(self._engine.on_tensor, clock_ns=self.get_clock().now().nanoseconds)
+        stamp_ns, frame_id = header_stamp_ns(image), image.header.frame_id
+        on_tensor = partial(self._engine.on_tensor, clock_ns=self.clock_ns())
         self._tell(on_tensor, name, image, stamp_ns, frame_id)
 
     def _on_variance(self, name: str, image: Image) -> None:
-        self._tell(self._engine.on_variance, name, image, messages.stamp_ns(image))
+        self._tell(self._engine.on_variance, name, image, header_stamp_ns(image))
 
     def _on_parameters(self, parameters: "list[Parameter[Any]]") -> SetParametersResult:
         if any(p.name == "method" and not isinstance(p.value, str) for p in parameters):
@@ -115,7 +120,7 @@ class FusionNode(RigNode):
         self._link_to_experts()
         for follower in (*(link[1] for link in self._links.values()), *self._variances.values()):
             follower.follow()
-        self._outputs.follow()
+        self._surroundings.follow()
         self._views.follow()
         self._diagnose()
 
@@ -130,7 +135,7 @@ class FusionNode(RigNode):
             tensor_topic = expert_topic(name, "probabilities")
             self._links[name] = (
                 self.create_subscription(String, expert_topic(name, "card"), on_card, qos.LATCHED),
-                qos.Follower(self, Image, tensor_topic, on_tensor, _TENSOR_QUEUE),
+                qos.Follower(self, [IMAGE], tensor_topic, on_tensor, _TENSOR_QUEUE),
             )
         # An expert samples its dropout only while somebody listens.
         wanted = set(filter(self._engine.wants_variance, members))
@@ -138,11 +143,11 @@ class FusionNode(RigNode):
             self._variances.pop(name).close()
         for name in wanted - self._variances.keys():
             topic, on_variance = expert_topic(name, "variance"), partial(self._on_variance, name)
-            self._variances[name] = qos.Follower(self, Image, topic, on_variance, _TENSOR_QUEUE)
+            self._variances[name] = qos.Follower(self, [IMAGE], topic, on_variance, _TENSOR_QUEUE)
 
     def _diagnose(self) -> None:
         """Once a second, and at once when an expert's state changes."""
-        now_s, clock_ns = time.monotonic(), self.get_clock().now().nanoseconds
+        now_s, clock_ns = time.monotonic(), self.clock_ns()
         with self._engine_changed:
             findings = diagnose(self._engine, now_s, clock_ns)
         states = {f.expert: f.values["state"] for f in findings if f.expert}

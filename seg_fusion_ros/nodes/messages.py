@@ -9,15 +9,13 @@ from numpy.typing import NDArray
 from sensor_msgs.msg import Image
 from std_msgs.msg import Header
 
+_END_NS = 2**31 * 10**9 - 1
+
 
 def header(stamp: int, frame_id: str = "") -> Header:
     message = Header(frame_id=frame_id)
-    message.stamp.sec, message.stamp.nanosec = divmod(stamp, 10**9)
+    message.stamp.sec, message.stamp.nanosec = divmod(min(max(stamp, -_END_NS), _END_NS), 10**9)
     return message
-
-
-def stamp_ns(message: Any) -> int:
-    return int(message.header.stamp.sec * 10**9 + message.header.stamp.nanosec)
 
 
 def image(pixels: NDArray[Any], encoding: str, head: Header) -> Image:

@@ -20,6 +20,7 @@ from sensor_msgs.msg import Image
 from seg_fusion_ros.errors import SetupError
 from seg_fusion_ros.names import NAMESPACE, expert_node
 from seg_fusion_ros.nodes import messages
+from seg_fusion_ros.sensors.camera import header_stamp_ns
 from seg_fusion_ros.sensors.decoding import ImageFields
 
 _SETTLE_S = 0.5
@@ -84,7 +85,7 @@ class Monitor(Node):
             raise SetupError(f"cannot set {name} of {node}: {cause}")
 
     def _observation(self, message: Any) -> Observation:
-        stamp_ns = messages.stamp_ns(message)
+        stamp_ns = header_stamp_ns(message)
         return self._open.setdefault(stamp_ns, Observation(stamp_ns, time.monotonic()))
 
     def _on_image(self, topic: str, image: Image) -> None:

@@ -3,23 +3,25 @@
 import itertools
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from rcl_interfaces.msg import ParameterDescriptor, SetParametersResult
 from rclpy.parameter import Parameter
 from rosgraph_msgs.msg import Clock
-from sensor_msgs.msg import CameraInfo, Image
 
 from seg_fusion_ros.data.bags.reading import open_bag
 from seg_fusion_ros.data.faults import FORM, Injector, parse_faults
+from seg_fusion_ros.data.messages import ROS2
 from seg_fusion_ros.data.playlist import LIGHTS, open_playlist
-from seg_fusion_ros.data.recording import IMAGE, Recorded, camera_kinds, sample_messages
+from seg_fusion_ros.data.recording import Kinds, Recorded, camera_kinds, sample_messages
 from seg_fusion_ros.data.sources import SIMULATOR, is_bag
 from seg_fusion_ros.data.split import label_table
 from seg_fusion_ros.errors import FileError, SetupError
 from seg_fusion_ros.files import typed_path
-from seg_fusion_ros.names import GROUND_TRUTH, PLAYER_NODE
+from seg_fusion_ros.names import GROUND_TRUTH, IMAGE, PICTURE_KINDS, PLAYER_NODE, TF_MESSAGE
 from seg_fusion_ros.nodes import messages, qos
+from seg_fusion_ros.nodes.kinds import message_class
 from seg_fusion_ros.nodes.rig_node import RigNode, run
 
 _PAUSE_BETWEEN_LAPS_S = 0.1
@@ -37,19 +39,16 @@ class PlayerNode(RigNode):
         self.add_on_set_parameters_callback(self._on_parameters)
 
         self._cameras = list(self.rig.cameras.values())
-        self._kinds = camera_kinds(self._cameras) | {GROUND_TRUTH: IMAGE}
-        self._outlets: dict[str, Any] = {
-            topic: self.create_publisher(Image if kind == IMAGE else CameraInfo, topic, qos.FRAMES)
-            for topic, kind in self._kinds.items()
-        }
+        self._outlets: dict[str, Any] = {}
+        self._transforms: dict[str, Any] = {}
         if self.get_parameter("use_sim_time").value:
             self._outlets["/clock"] = self.create_publisher(Clock, "/clock", qos.FRAMES)
         self.start_worker(self._play_bag if is_bag(self._source) else self._play_samples)
 
     def _play_samples(self) -> None:
+        self._advertise(camera_kinds(self._cameras))
         for recorded in self._injector.apply(self._samples_as_they_fall_due()):
-            if recorded.topic in self._kinds:
-                self._publish(recorded)
+            self._publish(recorded)
 
     def _samples_as_they_fall_due(self) -> Iterator[Recorded]:
         playlist = open_playlist(self._source, self.rig)
@@ -77,22 +76,41 @@ class PlayerNode(RigNode):
     def _play_bag(self) -> None:
         with open_bag(typed_path(self._source)) as bag:
             topics = [camera.topic for camera in self._cameras]
-            if not bag.count(dict.fromkeys(topics, IMAGE)):
+            kinds = bag.kinds_for(self._cameras)
+            if not set(kinds.values()).intersection(PICTURE_KINDS):
                 raise FileError(f"{bag.lacking(topics)}; set the rig's topics to those")
             for remark in filter(None, [bag.lacking(topics), *bag.losses]):
                 self.get_logger().warning(f"playing the rest: {remark}")
+            kinds = self._advertise(kinds)
             while not self.stopping.wait(_PAUSE_BETWEEN_LAPS_S):
                 origin_s = None
-                for recorded in self._injector.apply(bag.messages(self._kinds)):
+                for recorded in self._injector.apply(bag.messages(kinds)):
                     origin_s = origin_s or time.monotonic() - recorded.time_ns / 1e9
                     if self.stopping.wait(origin_s + recorded.time_ns / 1e9 - time.monotonic()):
                         return
                     self._publish(recorded)
 
+    def _advertise(self, kinds: Kinds) -> dict[str, str]:
+        """Returns what can be published of these and the ground truth."""
+        kinds = {**kinds, GROUND_TRUTH: IMAGE}
+        for topic, kind in kinds.items():
+            try:
+                profile = qos.LATCHED if kind == TF_MESSAGE else qos.FRAMES
+                self._outlets[topic] = self.create_publisher(message_class(kind), topic, profile)
+            except SetupError as error:
+                self.get_logger().warning(f"not playing {topic}: {error}")
+        return {topic: kind for topic, kind in kinds.items() if topic in self._outlets}
+
     def _publish(self, recorded: Recorded) -> None:
+        if recorded.topic not in self._outlets:
+            return
+        if recorded.kind == TF_MESSAGE:  # A late subscriber gets only our last message.
+            self._transforms |= {one.child_frame_id: one for one in recorded.message.transforms}
+            merged = replace(recorded.message, transforms=list(self._transforms.values()))
+            recorded = replace(recorded, message=merged)
         if "/clock" in self._outlets:
             self._outlets["/clock"].publish(Clock(clock=messages.header(recorded.time_ns).stamp))
-        self._outlets[recorded.topic].publish(as_ros_message(recorded))
+        self._outlets[recorded.topic].publish(serialised(recorded))
 
     def _on_parameters(self, parameters: "list[Parameter[Any]]") -> SetParametersResult:
         values = {parameter.name: parameter.value for parameter in parameters}
@@ -106,19 +124,9 @@ class PlayerNode(RigNode):
         return SetParametersResult(successful=True)
 
 
-def as_ros_message(recorded: Recorded) -> Any:
-    source = recorded.message
-    header = messages.header(recorded.stamp_ns, source.header.frame_id)
-    if recorded.kind == IMAGE:
-        fields = ("height", "width", "encoding", "is_bigendian", "step")
-        image = Image(header=header, **{name: getattr(source, name) for name in fields})
-        image.data.frombytes(source.data.tobytes())
-        return image
-    info = CameraInfo(header=header, height=source.height, width=source.width)
-    info.distortion_model = source.distortion_model
-    for name in "dkrp":
-        setattr(info, name, getattr(source, name).tolist())
-    return info
+def serialised(recorded: Recorded) -> bytes:
+    """rclpy publishes these as they are."""
+    return bytes(ROS2.serialize_cdr(recorded.message, recorded.kind))
 
 
 def main() -> None:

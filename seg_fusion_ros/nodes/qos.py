@@ -1,14 +1,24 @@
 """Quality of service: our own profiles, and following someone else's."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 
+from seg_fusion_ros.errors import SetupError
+from seg_fusion_ros.names import (
+    CAMERA_INFO,
+    COMPRESSED_IMAGE,
+    PICTURE_KINDS,
+    without_transport,
+)
+from seg_fusion_ros.nodes.kinds import message_class
+
 FRAMES = QoSProfile(depth=2)
 """Reliable, since best effort loses large images, and since every subscriber can match it."""
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+TF_IN = QoSProfile(depth=100, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 HEARTBEAT_OUT = QoSProfile(depth=1)
 HEARTBEAT_IN = QoSProfile(depth=64, reliability=ReliabilityPolicy.BEST_EFFORT)
 """All experts share this queue. A lost heartbeat is soon replaced, and not worth a resend."""
@@ -17,46 +27,80 @@ FOLLOW_PERIOD_S = 0.1
 
 
 class Follower:
-    """A subscription with the reliability that its publishers offer. Call `follow` periodically.
+    """A subscription with the type and QoS that its publishers offer. Call `follow` periodically.
 
     No fixed choice works: a reliable subscriber gets nothing from a best-effort camera, and a
     best-effort one loses most large frames of a reliable camera.
     """
 
     def __init__(
-        self, node: Node, kind: Any, topic: str, callback: Callable[[Any], None], depth: int = 1
+        self,
+        node: Node,
+        kinds: Sequence[str],
+        topic: str,
+        callback: Callable[[Any], None],
+        depth: int = 1,
     ) -> None:
-        self.topic = topic
-        self._node, self._kind, self._callback, self._depth = node, kind, callback, depth
-        self._resolved_topic = node.resolve_topic_name(topic)
+        """It takes any of these types, and expects the first until a publisher appears."""
+        self.obstacle = ""
+        """Why nothing that is published can be received."""
+        self._node, self._kinds, self._callback, self._depth = node, kinds, callback, depth
+        self._topic, self._resolved_topic = topic, node.resolve_topic_name(topic)
         self._subscription: Any = None
+        self._terms: tuple[str, bool, bool] | None = None
         self.follow()
 
     def follow(self) -> None:
-        publishers = self._node.get_publishers_info_by_topic(self._resolved_topic, no_mangle=False)
-        offered = {publisher.qos_profile.reliability for publisher in publishers}
-        lossy = ReliabilityPolicy.BEST_EFFORT in offered
-        wanted = ReliabilityPolicy.BEST_EFFORT if lossy else ReliabilityPolicy.RELIABLE
-        if self._subscription is not None:
-            if not offered or self._subscription.qos_profile.reliability == wanted:
-                return
-            self.close()
-        profile = QoSProfile(depth=self._depth, reliability=wanted)
-        self._subscription = self._node.create_subscription(
-            self._kind, self.topic, self._callback, profile
-        )
+        everyone = self._node.get_publishers_info_by_topic(self._resolved_topic, no_mangle=False)
+        offered = {publisher.topic_type for publisher in everyone}
+        kind = next((kind for kind in self._kinds if kind in offered), self._kinds[0])
+        profiles = [p.qos_profile for p in everyone if p.topic_type == kind]
+        self.obstacle = ""
+        if everyone and not profiles:
+            self.obstacle = f"{self._resolved_topic} is a {min(offered)}, not a {kind}; check it"
+        lossy = any(p.reliability == ReliabilityPolicy.BEST_EFFORT for p in profiles)
+        # An old CameraInfo still holds, and may be the only one. An old picture is of no use.
+        latched = kind == CAMERA_INFO and {p.durability for p in profiles} == {LATCHED.durability}
+        if self._terms is None or (profiles and self._terms != (kind, lossy, latched)):
+            try:
+                self._subscribe(kind, lossy, latched)
+            except SetupError as error:
+                self.obstacle = f"{self._resolved_topic}: {error}; install it"
 
     def close(self) -> None:
-        self._node.destroy_subscription(self._subscription)
+        if self._subscription is not None:
+            self._node.destroy_subscription(self._subscription)
+        self._subscription = None
+
+    def _subscribe(self, kind: str, lossy: bool, latched: bool) -> None:
+        message_type = message_class(kind)
+        self.close()
+        profile = QoSProfile(
+            depth=self._depth,
+            reliability=ReliabilityPolicy.BEST_EFFORT if lossy else ReliabilityPolicy.RELIABLE,
+            durability=LATCHED.durability if latched else DurabilityPolicy.VOLATILE,
+        )
+        self._subscription = self._node.create_subscription(
+            message_type, self._topic, self._callback, profile
+        )
+        self._terms = (kind, lossy, latched)
 
 
-def retarget(
-    follower: Follower | None, topic: str | None, subscribe: Callable[[str], Follower]
-) -> Follower | None:
-    """The follower of `topic`, or None for no topic. One of another topic is closed."""
-    if follower is not None and follower.topic == topic:
+def follow_pictures(
+    node: Node, topic: str, callback: Callable[[Any], None], depth: int = 1
+) -> Follower:
+    compressed = without_transport(topic) != topic
+    kinds = sorted(PICTURE_KINDS, key=lambda kind: not (compressed and kind == COMPRESSED_IMAGE))
+    return Follower(node, kinds, topic, callback, depth)
+
+
+def follow_all(
+    followers: dict[str, Follower], wanted: Collection[str], subscribe: Callable[[str], Follower]
+) -> None:
+    """Closes and adds followers until their keys are those wanted, and lets each follow."""
+    for key in followers.keys() - set(wanted):
+        followers.pop(key).close()
+    for follower in followers.values():
         follower.follow()
-        return follower
-    if follower is not None:
-        follower.close()
-    return subscribe(topic) if topic else None
+    for key in set(wanted) - followers.keys():
+        followers[key] = subscribe(key)

@@ -39,6 +39,10 @@ class RigNode(Node):
         descriptor = ParameterDescriptor(description=meaning, read_only=read_only)
         return str(self.declare_parameter(name, default, descriptor).value)
 
+    def clock_ns(self) -> int:
+        """On the stamps' clock."""
+        return int(self.get_clock().now().nanoseconds)
+
     def every(self, period_s: float, callback: Callable[[], None]) -> None:
         """A timer on the steady clock, so that liveness goes on while simulated time is paused."""
         self.create_timer(period_s, callback, clock=Clock(clock_type=ClockType.STEADY_TIME))

@@ -1,18 +1,22 @@
 """What people look at: coloured labels and the overlay, drawn apart from the labels' thread."""
 
 from collections import deque
+from functools import partial
+from typing import Any
 
 import cv2
 from sensor_msgs.msg import CompressedImage, Image
 
 from seg_fusion_ros.errors import MessageError
-from seg_fusion_ros.fusion.engine import FusedFrame, Job
+from seg_fusion_ros.fusion.job import FusedFrame, Job
+from seg_fusion_ros.fusion.sampling import finest_grid
 from seg_fusion_ros.nodes import messages, qos
 from seg_fusion_ros.nodes.newest import Newest
 from seg_fusion_ros.nodes.rig_node import RigNode
-from seg_fusion_ros.sensors.decoding import decode
-from seg_fusion_ros.sensors.drawing import Palette
+from seg_fusion_ros.sensors.camera import Camera
+from seg_fusion_ros.sensors.drawing import Palette, displayable
 from seg_fusion_ros.sensors.picture import Picture
+from seg_fusion_ros.sensors.warping import warp_picture
 
 _PICTURES_KEPT = 8
 
@@ -26,18 +30,19 @@ class Views:
         self._overlays = node.create_publisher(Image, "overlay", qos.FRAMES)
         self._jpegs = node.create_publisher(CompressedImage, "overlay/compressed", qos.FRAMES)
         self._frames: Newest[FusedFrame] = Newest()
-        self._lead_topic: str | None = None
-        self._camera: qos.Follower | None = None
-        self._pictures: deque[Image] = deque(maxlen=_PICTURES_KEPT)
+        self._lead: Camera | None = None
+        self._cameras: dict[str, qos.Follower] = {}
+        self._pictures: deque[tuple[str, int, Any]] = deque(maxlen=_PICTURES_KEPT)
+        """Topic, time of arrival and message."""
 
     def offer(self, frame: FusedFrame) -> None:
-        self._lead_topic = frame.job.lead_view.topic
+        self._lead = frame.job.lead_camera
         if self._overlay_is_watched() or self._colors.get_subscription_count():
             self._frames.put(frame)
 
     def follow(self) -> None:
-        topic = self._lead_topic if self._overlay_is_watched() else None
-        self._camera = qos.retarget(self._camera, topic, self._subscribe)
+        topics = [self._lead.topic] if self._lead and self._overlay_is_watched() else []
+        qos.follow_all(self._cameras, topics, self._subscribe)
 
     def work(self) -> None:
         for frame in self._frames:
@@ -64,27 +69,32 @@ class Views:
             self._jpegs.publish(jpeg)
 
     def _backdrop(self, job: Job) -> Picture | None:
-        """The leading camera's picture of this moment, if we have it."""
-
-        def skew_s(image: Image) -> float:
-            return abs(messages.stamp_ns(image) - job.stamp_ns) / 1e9
-
-        camera, image = self._camera, min(self._pictures.copy(), key=skew_s, default=None)
-        if camera is None or camera.topic != job.lead_view.topic or image is None:
+        """The leading camera's picture of this moment, if we have it, in the labels' view."""
+        if (camera := job.lead_camera) is None:
             return None
-        if skew_s(image) > self._node.rig.file.fusion.max_age_s:
+        by_skew_ns = {
+            abs(camera.stamp_ns(message, arrival_ns) - job.stamp_ns): message
+            for topic, arrival_ns, message in self._pictures.copy()
+            if topic == camera.topic
+        }
+        if not by_skew_ns or min(by_skew_ns) > 1e9 * self._node.rig.file.fusion.max_age_s:
             return None
         try:
-            return decode(image, job.lead_view.modality)
+            picture = camera.decode(by_skew_ns[min(by_skew_ns)])
         except MessageError:
             return None  # The camera's expert reports its bad frames.
+        grid = finest_grid([answer.tensor for answer in job.answers])
+        if (places := job.registration.places(job.lead, grid)) is None:
+            return picture
+        return Picture(
+            "rgb", warp_picture(displayable(picture, picture.size), places, job.view.size)
+        )
 
     def _overlay_is_watched(self) -> bool:
         return bool(self._overlays.get_subscription_count() or self._jpegs.get_subscription_count())
 
     def _subscribe(self, topic: str) -> qos.Follower:
-        self._pictures.clear()
-        return qos.Follower(self._node, Image, topic, self._on_picture, depth=2)
+        return qos.follow_pictures(self._node, topic, partial(self._on_picture, topic), depth=2)
 
-    def _on_picture(self, image: Image) -> None:
-        self._pictures.append(image)
+    def _on_picture(self, topic: str, message: Any) -> None:
+        self._pictures.append((topic, self._node.clock_ns(), message))

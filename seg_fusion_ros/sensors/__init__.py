@@ -1,1 +1,1 @@
-"""Camera pictures: decoding, resizing and drawing."""
+"""Camera pictures: decoding, geometry, health and drawing."""

@@ -1,7 +1,7 @@
 """A decoded camera picture, in the one form that each modality takes inside the package."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
 import cv2
@@ -24,6 +24,9 @@ class Intrinsics:
     fy: float
     cx: float = 0.5
     cy: float = 0.5
+    distortion: tuple[float, ...] = ()
+    """As CameraInfo's D."""
+    fisheye: bool = False
 
     @staticmethod
     def centred(focal_ratio: float, size: Size) -> "Intrinsics":
@@ -32,9 +35,8 @@ class Intrinsics:
 
     def within(self, left: float, top: float, width: float, height: float) -> "Intrinsics":
         """The intrinsics of a window, given in fractions of the picture."""
-        return Intrinsics(
-            self.fx / width, self.fy / height, (self.cx - left) / width, (self.cy - top) / height
-        )
+        cx, cy = (self.cx - left) / width, (self.cy - top) / height
+        return replace(self, fx=self.fx / width, fy=self.fy / height, cx=cx, cy=cy)
 
 
 @dataclass(frozen=True)

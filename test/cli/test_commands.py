@@ -1,13 +1,15 @@
 import os
 import signal
 import subprocess
+import sys
 from contextlib import contextmanager
+from pathlib import Path
 
 import psutil
 import pytest
 
 from seg_fusion_ros.data.bags.reading import open_bag
-from seg_fusion_ros.data.recording import IMAGE
+from seg_fusion_ros.names import IMAGE
 from support.builders import SEG_FUSION, bands, seg_fusion, write_dataset, write_rig
 
 
@@ -77,3 +79,12 @@ def test_a_real_bag_plays_in_a_loop(graph, tmp_path, real_data):
     graph.listen(topic)
     with started("play", bag, "--rig", rig):
         assert graph.next(topic, lambda image: bytes(image.data) in recorded, 2 * len(recorded) + 1)
+
+
+def test_a_python_without_our_libraries_is_named_with_the_cure():
+    root = str(Path(__file__).parents[2])
+    command = [sys.executable, "-S", "-m", "seg_fusion_ros", "demo"]
+    result = subprocess.run(command, capture_output=True, text=True, env={"PYTHONPATH": root})
+    assert result.returncode == 2
+    assert result.stderr.startswith(f"error: {sys.executable} cannot import ")
+    assert "python -m colcon build" in result.stderr

@@ -11,10 +11,11 @@ from rosbags.highlevel import AnyReader
 
 from seg_fusion_ros.data.bags.reading import open_bag
 from seg_fusion_ros.data.bags.writing import write_bag
-from seg_fusion_ros.data.recording import IMAGE, SampleRecording, camera_kinds
+from seg_fusion_ros.data.recording import SampleRecording, camera_kinds
 from seg_fusion_ros.data.split import Sample
 from seg_fusion_ros.errors import FileError, SetupError
 from seg_fusion_ros.experts.runtime import OnnxNetwork
+from seg_fusion_ros.names import IMAGE
 from seg_fusion_ros.rig import load_rig
 from seg_fusion_ros.sensors.picture import Picture
 from support.builders import bands, in_process, seg_fusion, write_dataset, write_expert, write_rig
@@ -205,7 +206,7 @@ def test_a_camera_whose_clock_is_ahead_is_named_and_costs_the_other_nothing(benc
     labels = bench.label(f"{FIRST_NS + 10**9}.png", bands(16)["labels"])
     report = bench.evaluate(bench.without_truth(ahead), "--labels", labels)
     assert report["results"]["rgb"]["miou"] > 85
-    assert "/depth/image arrive -0.60 s later" in " ".join(report["notes"])
+    assert "/depth/image: its stamps are +600 ms" in " ".join(report["notes"])
 
 
 def test_a_few_labels_named_by_stamp_are_scored_and_strays_are_said(bench):

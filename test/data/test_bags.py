@@ -11,8 +11,9 @@ from rosbags.rosbag2 import CompressionFormat, CompressionMode, StoragePlugin, W
 from rosbags.typesys import Stores, get_typestore
 
 from seg_fusion_ros.data.bags.reading import open_bag
-from seg_fusion_ros.data.recording import CAMERA_INFO, IMAGE, ROS2
+from seg_fusion_ros.data.messages import ROS2
 from seg_fusion_ros.errors import FileError
+from seg_fusion_ros.names import CAMERA_INFO, IMAGE
 from seg_fusion_ros.sensors.decoding import decode
 
 ROS1 = get_typestore(Stores.ROS1_NOETIC)

@@ -8,12 +8,13 @@ from hypothesis import strategies as st
 
 from seg_fusion_ros.data.damage import DAMAGE, damaged
 from seg_fusion_ros.data.faults import KINDS, Fault, Injector, parse_faults
-from seg_fusion_ros.data.recording import IMAGE, SampleRecording
+from seg_fusion_ros.data.recording import SampleRecording
 from seg_fusion_ros.data.simulator import SimulatedSplit
 from seg_fusion_ros.data.split import Sample
 from seg_fusion_ros.data.stamped_labels import stamp_in
 from seg_fusion_ros.errors import SetupError
 from seg_fusion_ros.experts.lookout import Lookout
+from seg_fusion_ros.names import IMAGE
 from seg_fusion_ros.rig import load_rig
 from seg_fusion_ros.sensors.picture import Picture
 from support.builders import bands

@@ -3,12 +3,13 @@ from itertools import combinations
 import numpy as np
 import pytest
 
-from seg_fusion_ros.data.simulator import CLASSES, INTRINSICS, SIZE, SPLITS, render
+from seg_fusion_ros.data.simulator import CLASSES, SPLITS, Car
+from seg_fusion_ros.data.simulator.eyes import PLAIN, SIZE
 from seg_fusion_ros.data.simulator.street import MARKING, PERSON, ROAD, SKY, Street
 
 
 def pixels(seed, time_s, darkness):
-    sample = render(Street(seed), time_s, darkness)
+    sample = Car().render(Street(seed), time_s, darkness)
     return {name: p.pixels for name, p in sample.pictures.items()} | {"labels": sample.labels}
 
 
@@ -26,7 +27,7 @@ def test_depth_and_labels_agree_with_the_geometry():
     frame = pixels(0, 1.0, 0)
     assert set(np.unique(frame["labels"])) == set(range(len(CLASSES)))
     rows, columns = np.nonzero(np.isin(frame["labels"], (ROAD, MARKING)) & (frame["depth"] > 0))
-    below_m = frame["depth"][rows, columns] * ((rows + 0.5) / SIZE[1] - 0.5) / INTRINSICS.fy
+    below_m = frame["depth"][rows, columns] * ((rows + 0.5) / SIZE[1] - 0.5) / PLAIN.lens.fy
     assert below_m == pytest.approx(1.5, rel=0.05)
     assert not frame["depth"][frame["labels"] == SKY].any()
 

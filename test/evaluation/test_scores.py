@@ -9,9 +9,10 @@ from seg_fusion_ros.evaluation.comparison import condition_of
 from seg_fusion_ros.evaluation.intervals import block_of, blocks_for, gain_interval
 from seg_fusion_ros.evaluation.scores import score_frame
 from seg_fusion_ros.experts.tensor import from_probabilities
-from seg_fusion_ros.fusion.engine import FusedFrame, Job
+from seg_fusion_ros.fusion.job import FusedFrame, Job
 from seg_fusion_ros.fusion.kernels import reference
 from seg_fusion_ros.fusion.methods import average
+from seg_fusion_ros.fusion.registration import Registration
 from seg_fusion_ros.fusion.rulebook import Recipe
 from seg_fusion_ros.fusion.stream import Answer
 from seg_fusion_ros.metrics import confusion, mean_iou, overlaps
@@ -21,14 +22,18 @@ from seg_fusion_ros.metrics import confusion, mean_iou, overlaps
 def test_a_frames_score_agrees_with_its_labels_and_confidence(seed, holes):
     random = np.random.default_rng(seed)
     p = random.dirichlet(np.ones(3), (2, 4, 5)) * (random.random((2, 4, 5, 1)) >= holes)
-    answers = tuple(Answer("", 0, "", 0, from_probabilities(one)) for one in p)
+    answers = tuple(Answer("", 0, 0, from_probabilities(one)) for one in p)
 
     def rules(members):
         rule = average.rule([None] * len(members), 3)
         return replace(rule, temperature=0.7, confidence_bias=np.array([0.5, 0, -0.5]))
 
     labels, confidence = reference.fuse([a.tensor for a in answers], rules, (17, 11))
-    frame = FusedFrame(Job(0, None, None, answers, Recipe("", "", "", rules)), labels, confidence)
+    frame = FusedFrame(
+        Job(0, None, None, answers, Recipe("", "", "", rules), Registration((None, None), None, 5)),
+        labels,
+        confidence,
+    )
     truth = random.choice(np.uint8([0, 1, 2, 255]), labels.shape)
     score = score_frame(frame, truth, 3)
     assert np.array_equal(score.counts, confusion(truth, labels, 3))

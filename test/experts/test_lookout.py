@@ -70,8 +70,8 @@ def test_a_bad_picture_never_votes_and_a_healthy_camera_always_returns(broken, h
 
 def test_depth_in_the_wrong_unit_has_no_returns_and_the_cause_names_the_units():
     verdict = Lookout(card("depth")).judge([Picture("depth", np.float32(bands()["depth"]))], 0)
-    assert verdict.blind_cause.startswith("no returns: no depth from 0.1 to 65 m")
-    assert "32FC1 in metres" in verdict.blind_cause
+    assert verdict.blind_cause.startswith("no returns: depth is about 3000 m, outside 0.1 to 65 m")
+    assert "depth_unit_m" in verdict.blind_cause
 
 
 def test_an_expert_with_two_cameras_sees_as_well_as_the_worse_and_names_it():

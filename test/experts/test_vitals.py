@@ -3,12 +3,17 @@ import pytest
 
 from seg_fusion_ros.experts.lookout import Verdict
 from seg_fusion_ros.experts.vitals import Vitals
+from seg_fusion_ros.sensors.camera import Camera
 from seg_fusion_ros.sensors.measures import Measures
+
+
+def on_topics(*topics):
+    return [Camera(name="rgb", modality="rgb", topic=topic) for topic in topics]
 
 
 @pytest.fixture
 def vitals():
-    loading = Vitals("rgb", "{}", ["/cam"])
+    loading = Vitals("rgb", "{}", on_topics("/cam"))
     assert loading.heartbeat(0).state == "warming up"
     loading.loaded("cpu")
     return loading
@@ -67,7 +72,7 @@ def test_blindness_from_the_first_frame_on_is_named_and_each_change_is_sent_at_o
 
 def test_of_two_cameras_the_silent_one_is_named_and_so_are_stamps_that_never_match():
     def after(seconds, cameras, matched):
-        vitals = Vitals("both", "{}", ["/left", "/right"])
+        vitals = Vitals("both", "{}", on_topics("/left", "/right"))
         vitals.loaded("cpu")
         vitals.frame_arrived(0, 1)
         for tick in range(10 * seconds):

@@ -91,22 +91,6 @@ def test_a_frame_keeps_the_method_that_it_was_matched_under():
     assert (after.job.recipe.title, after.confidence[0, 0]) == ("average", 203)
 
 
-def test_an_expert_whose_clock_is_off_is_reported_with_the_offset_not_as_dead():
-    bench = Bench().join("rgb").join("late", offset_s=0.0).join("early", offset_s=-0.45)
-    assert bench.frame(30).experts == ["late", "rgb"]
-    assert "ok: not fused: its stamps are -450 ms" in bench.says("early").message
-
-
-def test_a_camera_in_another_frame_is_reported():
-    bench = Bench().join("rgb").join("ir")
-    bench.frame()
-    assert bench.says().level == Level.OK
-    bench.frames["ir"] = "thermal_link"
-    bench.frame()
-    assert bench.says().level == Level.WARN
-    assert "'thermal_link' is not the labels'" in bench.says("ir").message
-
-
 def test_a_live_expert_that_sends_only_bad_tensors_is_an_error():
     bench = Bench().join("rgb")
     bench.frame()

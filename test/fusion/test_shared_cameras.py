@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from seg_fusion_ros.fusion.diagnosis import Level
-from seg_fusion_ros.fusion.engine import Job
+from seg_fusion_ros.fusion.job import Job
 from seg_fusion_ros.fusion.methods import METHOD_NAMES
 from seg_fusion_ros.fusion.rulebook import Rulebook, Voter
 from support.bench import Bench, joint_for
@@ -17,7 +17,9 @@ NAMES = ("rgb", "ir", "both")
 
 def bench(joint=None, **settings):
     made = Bench(joint, **settings).join("rgb", cameras="/rgb").join("ir", cameras="/ir")
-    return made.join("both", card("thermal,rgb"), cameras="/ir,/rgb", source_width="32")
+    return made.join(
+        "both", card("thermal,rgb"), cameras="/ir,/rgb", source_width="32", source_height="24"
+    )
 
 
 @pytest.mark.parametrize("method", ["auto", "pooled", "average", "bayes", "dirichlet"])

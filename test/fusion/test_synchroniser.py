@@ -24,7 +24,6 @@ def camera(name, hz=30, latency_s=0.01, jitter_s=0.0, span=(0, 4), offset_s=0.0,
         Answer(
             name,
             round((100 + t + offset_s) * 1e9),
-            "",
             t + latency_s + random.uniform(0, jitter_s),
             None,
         )
@@ -62,7 +61,8 @@ def longest_gap_s(sent):
 
 @pytest.mark.parametrize("latencies_s", [(0.01, 0.02), (0.02, 0.01), (0.01, 0.15), (0.3, 0.01)])
 def test_a_frame_goes_out_the_moment_that_all_have_answered(latencies_s):
-    sent = run(camera("rgb", 30, latencies_s[0]), camera("depth", 30, latencies_s[1]))
+    rgb = [replace(a, work_s=latencies_s[0]) for a in camera("rgb", 30, latencies_s[0])]
+    sent = run(rgb, camera("depth", 30, latencies_s[1]))
     frames = between(sent, 1, 3)
     assert len(frames) == 60
     for frame in frames:
@@ -133,18 +133,65 @@ def test_a_camera_on_another_clock_is_never_fused_but_can_take_over(offset_s):
     assert len([frame for frame in sent if frame.at_s > 3]) == 30
 
 
-def test_a_looping_bag_goes_on_after_the_jump():
-    laps = [camera(n, span=(t, t + 1), offset_s=-t) for n in ("rgb", "depth") for t in (0, 1, 2)]
-    sent = run(*laps)
-    assert longest_gap_s(sent) < 0.11
-    assert len([frame for frame in sent if frame.skews_s == {"rgb": 0, "depth": 0}]) >= 84
+@pytest.mark.parametrize("names", [("rgb",), ("rgb", "depth"), ("rgb", "depth", "thermal")])
+@pytest.mark.parametrize(("hz", "lap_s"), [(10, 0.3), (30, 1), (10, 3)])
+def test_each_lap_of_a_looping_bag_gives_the_same_frames(names, hz, lap_s):
+    def laps(name, latency_s):
+        lap = camera(name, hz, latency_s, span=(0, lap_s - 1e-6))
+        return [replace(a, arrival_s=a.arrival_s + n * lap_s) for n in range(4) for a in lap]
+
+    sent = run(*map(laps, names, (0.012, 0.01, 0.015)))
+    frames = round(hz * lap_s)
+    assert [round(frame.stamp_s * hz) for frame in sent][-3 * frames :] == [*range(frames)] * 3
+    assert all(frame.skews_s == dict.fromkeys(names, 0) for frame in sent[-3 * frames :])
 
 
-@pytest.mark.parametrize("offset_s", [-1e3, -0.1, 1e6])
-def test_one_wild_stamp_does_not_silence_the_stream(offset_s):
-    rgb = camera("rgb")
-    rgb[30] = camera("rgb", offset_s=offset_s)[30]
-    assert len(between(run(rgb), 0, 4)) >= 118
+def test_a_paused_bag_goes_on_where_it_stopped():
+    def paused(name):
+        return [
+            replace(a, arrival_s=a.arrival_s + 60 * (n >= 60)) for n, a in enumerate(camera(name))
+        ]
+
+    sent = run(paused("rgb"), paused("depth"))
+    assert [round(30 * frame.stamp_s) for frame in sent] == list(range(120))
+    assert all(len(frame.skews_s) == 2 for frame in sent[62:])
+
+
+@pytest.mark.parametrize("speed", [0.2, 5])
+def test_a_bag_may_play_at_any_speed(speed):
+    cameras = (camera("rgb", latency_s=0.001), camera("depth", latency_s=0.002))
+    sent = run(*([replace(a, arrival_s=a.arrival_s / speed) for a in own] for own in cameras))
+    assert [len(frame.skews_s) for frame in between(sent, 1, 4)] == [2] * 90
+
+
+@given(st.sampled_from([-1e9, -1e3, -2, -0.1, 0.5, 2, 1e6]), st.sampled_from(["rgb", "depth"]))
+def test_one_wild_stamp_costs_its_own_frame_at_most_and_is_never_published(offset_s, victim):
+    cameras = {name: camera(name) for name in ("rgb", "depth")}
+    cameras[victim][30] = camera(victim, offset_s=offset_s)[30]
+    for sent in (run(*cameras.values()), run(cameras[victim])):
+        stamps = [round(30 * frame.stamp_s) for frame in sent]
+        assert stamps == sorted(set(stamps))
+        assert set(range(120)) - {30} <= set(stamps) <= set(range(120))
+
+
+@given(st.integers(10, 100), st.integers(1, 2), st.integers(1, 5))
+def test_frames_that_come_out_of_order_are_dropped_and_are_no_jump(first, count, overtaken):
+    def shuffled(name):
+        answers = camera(name)
+        after_s = answers[first + count + overtaken - 1].arrival_s
+        for late in range(first, first + count):
+            answers[late] = replace(answers[late], arrival_s=after_s + late * 1e-5)
+        return answers
+
+    for sent in (run(shuffled("rgb")), run(shuffled("rgb"), shuffled("depth"))):
+        stamps = [round(30 * frame.stamp_s) for frame in sent]
+        assert stamps == [n for n in range(120) if not first <= n < first + count]
+
+
+@pytest.mark.parametrize("step_s", [-100, -0.3, 100])
+def test_a_clock_that_is_set_costs_three_frames_at_most(step_s):
+    sent = run(camera("rgb", span=(0, 2)) + camera("rgb", span=(2, 4), offset_s=step_s))
+    assert len(sent) >= 117
 
 
 @given(

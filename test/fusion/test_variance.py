@@ -62,7 +62,7 @@ def test_every_tensor_goes_on_once_in_order_with_its_own_variance(fates):
     coupler, passed = Coupler(0.2), []
     for stamp, fate in enumerate(fates):
         passed += coupler.add_variance("a", stamp, stamp) if fate == "first" else []
-        passed += coupler.add_tensor(Answer("a", stamp, "", stamp / 100, WALL))
+        passed += coupler.add_tensor(Answer("a", stamp, stamp / 100, WALL))
         passed += coupler.add_variance("a", stamp, stamp) if fate == "second" else []
     passed += coupler.overdue(coupler.wake_s)
     expected = [(stamp, None if fate == "lost" else stamp) for stamp, fate in enumerate(fates)]

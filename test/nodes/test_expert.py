@@ -8,9 +8,10 @@ from sensor_msgs.msg import CameraInfo
 from std_msgs.msg import String
 
 from seg_fusion_ros.experts.card import card_hash
-from seg_fusion_ros.nodes import messages, qos
+from seg_fusion_ros.nodes import qos
 from seg_fusion_ros.plan import Plan
 from seg_fusion_ros.rig import load_rig
+from seg_fusion_ros.sensors.camera import header_stamp_ns
 from support.builders import CLASSES, bands, write_rig
 from support.graph import Camera, camera_info, pixels_of
 
@@ -26,7 +27,7 @@ def test_it_publishes_tensor_card_heartbeat_and_colours(graph, tmp_path):
     graph.listen("experts/rgb/card", String, qos.LATCHED)
 
     tensor = graph.next(TENSORS)
-    assert (tensor.encoding, tensor.header.frame_id) == ("8UC3", "rgb_frame")
+    assert (tensor.encoding, tensor.header.frame_id) == ("8UC3", "camera")
     assert pixels_of(tensor).argmin(axis=2)[0].tolist() == [0, 0, 1, 1, 1, 1, 2, 2]
     text = graph.until(lambda: graph.received["experts/rgb/card"], "the card")[0].data
     classes = json.loads(text)["classes"]
@@ -37,7 +38,7 @@ def test_it_publishes_tensor_card_heartbeat_and_colours(graph, tmp_path):
         "64",
         "cpu",
     )
-    assert int(beat["last_stamp_ns"]) >= messages.stamp_ns(tensor)
+    assert int(beat["last_stamp_ns"]) >= header_stamp_ns(tensor)
     assert pixels_of(graph.next("experts/rgb/color"))[47, 63].tolist() == classes[2]["color"]
 
 
@@ -81,7 +82,7 @@ def test_a_malformed_frame_is_dropped_and_named_while_fusion_goes_on(graph, tmp_
     graph.diagnosis("expert_depth", "no input", "step is 128", "need 256")
     graph.fuses("rgb")
     graph.cameras["depth"].pixels = np.full((48, 64), 543, np.float32)
-    graph.diagnosis("expert_depth", "blind", "32FC1 in metres")
+    graph.diagnosis("expert_depth", "blind", "about 543 m", "depth_unit_m")
     graph.cameras["depth"].pixels = bands()["depth"] / np.float32(1000)
     graph.fuses("depth,rgb")
 

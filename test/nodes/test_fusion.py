@@ -18,6 +18,7 @@ from seg_fusion_ros.nodes import messages, qos
 from seg_fusion_ros.plan import Plan
 from seg_fusion_ros.resources import share_folder
 from seg_fusion_ros.rig import load_rig
+from seg_fusion_ros.sensors.camera import header_stamp_ns
 from support.builders import card, heartbeat_of, write_rig
 from support.graph import camera_info, pixels_of
 
@@ -48,7 +49,7 @@ class Stranger:
 
     def _send(self, stamp_ns):
         self._beats.publish(messages.status(self.name, 0, "", self.values))
-        header = messages.header(stamp_ns)
+        header = messages.header(stamp_ns, "camera")
         self._tensors.publish(messages.image(self.probabilities, self.encoding, header))
 
 
@@ -80,13 +81,13 @@ def test_all_outputs_share_the_stamp_size_and_frame_of_the_reference(fusing):
 
     def one_of_each():
         inboxes = [fusing.received[topic] for topic in ("labels", *kinds)]
-        by_stamp = [{messages.stamp_ns(m): m for m in inbox} for inbox in inboxes]
+        by_stamp = [{header_stamp_ns(m): m for m in inbox} for inbox in inboxes]
         common = set.intersection(*map(set, by_stamp))
         return len(common) > 10 and [inbox[max(common)] for inbox in by_stamp]
 
     labels, confidence, colors, overlay, jpeg, info = fusing.until(one_of_each, "whole frames")
     for message in (labels, confidence, colors, overlay, info):
-        assert (message.width, message.height, message.header.frame_id) == (320, 240, "rgb_frame")
+        assert (message.width, message.height, message.header.frame_id) == (320, 240, "camera")
     assert (labels.encoding, confidence.encoding, overlay.encoding) == ("mono8", "mono8", "rgb8")
     assert np.median(pixels_of(confidence)) > 200
     chair = np.array(card().classes[2].color)

@@ -8,14 +8,15 @@ from sensor_msgs.msg import CameraInfo, Image
 
 from seg_fusion_ros.data.bags.writing import write_bag
 from seg_fusion_ros.data.faults import Injector, parse_faults
-from seg_fusion_ros.data.recording import IMAGE, SampleRecording, camera_kinds, sample_messages
+from seg_fusion_ros.data.recording import SampleRecording, camera_kinds, sample_messages
 from seg_fusion_ros.data.simulator import SimulatedSplit
 from seg_fusion_ros.evaluation.calibration import stored_calibration
 from seg_fusion_ros.evaluation.replay import Replay, Setup
 from seg_fusion_ros.evaluation.run import open_run
 from seg_fusion_ros.fusion.kernels import open_kernel
+from seg_fusion_ros.names import IMAGE
 from seg_fusion_ros.nodes import messages
-from seg_fusion_ros.nodes.player import as_ros_message
+from seg_fusion_ros.nodes.player import serialised
 from seg_fusion_ros.rig import load_rig
 from support.graph import pixels_of
 
@@ -50,7 +51,7 @@ def test_labels_confidence_and_status_are_equal_frame_by_frame(graph, tmp_path):
     def publish(frame):
         for entry in frame:
             if entry.topic in outlets:
-                outlets[entry.topic].publish(as_ros_message(entry))
+                outlets[entry.topic].publish(serialised(entry))
 
     graph.listen("confidence")
     graph.start(rig.path)

@@ -7,7 +7,7 @@ import pytest
 from sensor_msgs.msg import Image
 
 from seg_fusion_ros.errors import SetupError
-from seg_fusion_ros.nodes import messages
+from seg_fusion_ros.sensors.camera import header_stamp_ns
 from support.builders import bands, write_rig
 from support.graph import pixels_of
 
@@ -55,6 +55,6 @@ def test_variance_is_refused_without_a_sampling_expert_and_sampled_only_on_deman
     graph.listen("experts/rgb/probabilities", Image)
     graph.listen(topic, Image)
     variance = graph.next(topic, count=3)
-    tensor = graph.stamped("experts/rgb/probabilities", messages.stamp_ns(variance))
+    tensor = graph.stamped("experts/rgb/probabilities", header_stamp_ns(variance))
     assert (variance.header, variance.encoding) == (tensor.header, "32FC1")
     assert np.frombuffer(variance.data, np.float32).reshape(tensor.height, tensor.width).max() > 0

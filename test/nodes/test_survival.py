@@ -6,6 +6,7 @@ import pytest
 from diagnostic_msgs.msg import DiagnosticStatus
 
 from seg_fusion_ros.nodes import messages
+from seg_fusion_ros.sensors.camera import header_stamp_ns
 from support.builders import bands, write_rig
 from support.graph import pixels_of
 
@@ -41,9 +42,8 @@ def test_labels_flow_through_every_kind_of_death_and_the_expert_rejoins(
     graph.cameras[victim].on = True
     graph.fuses("depth,rgb")
 
-    stamps = [messages.stamp_ns(labels) for labels in graph.received["labels"]]
+    stamps = [header_stamp_ns(labels) for labels in graph.received["labels"]]
     assert stamps == sorted(set(stamps))
-    assert graph.received["labels"][-1].header.frame_id == "rgb_frame"
 
 
 def test_experts_that_ran_first_are_found_and_found_again_after_a_restart(graph, tmp_path):
@@ -91,8 +91,12 @@ def test_with_no_live_expert_there_are_no_labels_and_the_diagnostics_say_why(gra
 
 def test_size_and_frame_stay_when_the_reference_dies(graph, tmp_path):
     rig = write_rig(tmp_path)
+    rig.write_text(
+        rig.read_text().replace("topic: /depth/image", "{topic: /depth/image, aligned_with: rgb}")
+    )
     graph.add_cameras("rgb", size=(128, 96))
     graph.add_cameras("depth")
+    graph.cameras["rgb"].frame_id, graph.cameras["depth"].frame_id = "rgb_frame", "depth_frame"
     graph.start(rig, ["depth"])
     stand_in = graph.fuses("depth")
     assert (stand_in.width, stand_in.header.frame_id) == (64, "depth_frame")

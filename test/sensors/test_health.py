@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from seg_fusion_ros.data.simulator import render
+from seg_fusion_ros.data.simulator import Car
 from seg_fusion_ros.data.simulator.street import Street
 from seg_fusion_ros.data.sources import open_split
 from seg_fusion_ros.sensors.health import (
@@ -26,7 +26,7 @@ from seg_fusion_ros.sensors.picture import MODALITIES, Picture, resize, resize_n
 
 @cache
 def scene(modality, darkness=0.0):
-    return render(Street(7), 3.0, darkness).pictures[modality].pixels
+    return Car().render(Street(7), 3.0, darkness).pictures[modality].pixels
 
 
 def verdict(modality, pixels, limits=None):

@@ -4,10 +4,12 @@ import numpy as np
 
 from seg_fusion_ros.experts.card import card_to_json
 from seg_fusion_ros.fusion.diagnosis import diagnose
-from seg_fusion_ros.fusion.engine import Engine, Job
+from seg_fusion_ros.fusion.engine import Engine
+from seg_fusion_ros.fusion.job import Job
 from seg_fusion_ros.fusion.joint import JointCalibration
 from seg_fusion_ros.fusion.kernels import open_kernel
 from seg_fusion_ros.fusion.settings import FusionSettings
+from seg_fusion_ros.sensors.geometry import Geometry
 from support.builders import CLASSES, NO_WEIGHTS, card, heartbeat_of, image_fields, uniform_tensor
 
 WALL = uniform_tensor([0.1, 0.8, 0.1])
@@ -16,9 +18,15 @@ WALL = uniform_tensor([0.1, 0.8, 0.1])
 class Bench:
     """Drives an engine at 10 Hz with the experts that have joined."""
 
-    def __init__(self, joint=None, **settings):
+    def __init__(self, joint=None, cameras=(), **settings):
         self.engine = Engine(
-            CLASSES, ["rgb"], FusionSettings(**settings), open_kernel("cpu"), joint=joint
+            CLASSES,
+            ["rgb"],
+            FusionSettings(**settings),
+            open_kernel("cpu"),
+            None,
+            joint,
+            Geometry(cameras),
         )
         self.experts, self.frames, self.now_s = {}, {}, 0.0
         self.variances, self.mute = {}, set()
@@ -49,7 +57,7 @@ class Bench:
         return self.engine.fuse(job) if isinstance(job, Job) else None
 
     def says(self, name=None):
-        return next(f for f in diagnose(self.engine, self.now_s, 0) if f.expert == name)
+        return next(f for f in diagnose(self.engine, self.now_s, 1) if f.expert == name)
 
 
 def joint_for(names=("rgb", "again"), method="pooled", sha256=NO_WEIGHTS):

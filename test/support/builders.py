@@ -10,8 +10,10 @@ import onnx
 import onnx.parser
 import yaml
 from PIL import Image
+from scipy.spatial.transform import Rotation
 
 from seg_fusion_ros.cli.main import app
+from seg_fusion_ros.data.messages import header_message, make
 from seg_fusion_ros.experts.calibration import Calibration, Dirichlet
 from seg_fusion_ros.experts.card import Card, card_hash, card_to_json
 from seg_fusion_ros.experts.classes import with_colors
@@ -129,6 +131,13 @@ def write_rig(folder, modalities=("rgb", "depth"), fusion=None, pair=False, **op
     return folder / "rig.yaml"
 
 
+def edit_rig(path, **cameras):
+    content = yaml.safe_load(path.read_text())
+    for name, keys in cameras.items():
+        content["cameras"].setdefault(name, {}).update(keys)
+    path.write_text(yaml.safe_dump(content, sort_keys=False))
+
+
 def bands(shift=0, size=(64, 48)):
     """Labels in three upright bands, and the pictures from which the tiny networks read them."""
     columns = np.roll(np.digitize(np.arange(size[0]) / size[0], (0.25, 0.75)), shift)
@@ -165,15 +174,25 @@ def image_fields(pixels, encoding, **changes):
     return SimpleNamespace(**(fields | changes))
 
 
+def transform(parent, child, xyz_m=(0, 0, 0), rpy_deg=(0, 0, 0)):
+    quaternion = Rotation.from_euler("xyz", rpy_deg, degrees=True).as_quat()
+    pose = make(
+        "geometry_msgs/msg/Transform",
+        make("geometry_msgs/msg/Vector3", *map(float, xyz_m)),
+        make("geometry_msgs/msg/Quaternion", *quaternion.tolist()),
+    )
+    return make("geometry_msgs/msg/TransformStamped", header_message(0, parent), child, pose)
+
+
 def uniform_tensor(probabilities, size=(8, 6)):
     return from_probabilities(np.tile(np.array(probabilities, float), (size[1], size[0], 1)))
 
 
-def heartbeat_of(made, **changes):
+def heartbeat_of(made, text=None, **changes):
     values = {
         "version": "1",
         "instance": "first",
-        "card_hash": card_hash(card_to_json(made)),
+        "card_hash": card_hash(text or card_to_json(made)),
         "state": "ok",
         "source_width": "64",
         "source_height": "48",

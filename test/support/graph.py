@@ -14,11 +14,12 @@ from seg_fusion_ros.nodes import messages
 from seg_fusion_ros.nodes.monitor import monitoring
 from seg_fusion_ros.plan import Plan
 from seg_fusion_ros.rig import load_rig
+from seg_fusion_ros.sensors.camera import header_stamp_ns
 from seg_fusion_ros.supervisor import Supervisor
+from support.bags import ENCODINGS
 from support.builders import bands
 
 TIMEOUT_S = 60
-ENCODINGS = {"rgb": "rgb8", "depth": "16UC1", "thermal": "mono16"}
 
 
 def pixels_of(image):
@@ -38,12 +39,12 @@ class Camera:
         profile = QoSProfile(depth=2, reliability=policy)
         self.publisher = node.create_publisher(Image, topic or f"/{modality}/image", profile)
         self.pixels, self.encoding = bands(size=size)[modality], ENCODINGS[modality]
-        self.frame_id, self.every, self.on = f"{modality}_frame", every, True
-        self.frozen = False
+        self.frame_id, self.every, self.on = "camera", every, True
+        self.frozen, self.clock = False, lambda stamp_ns: stamp_ns
 
     def shoot(self, tick, stamp_ns):
         if self.on and tick % self.every == 0:
-            header = messages.header(stamp_ns, self.frame_id)
+            header = messages.header(self.clock(stamp_ns), self.frame_id)
             pixels = self.pixels.copy()
             if not self.frozen:  # A real sensor's noise.
                 pixels[len(pixels) // 2, pixels.shape[1] // 8] += tick % 7
@@ -98,14 +99,14 @@ class Graph:
             values = messages.values_of(report.status[0])
             return values["experts"] == experts and method in (None, values["method"])
 
-        stamp_ns = messages.stamp_ns(self.next("status", names_them, count=3))
+        stamp_ns = header_stamp_ns(self.next("status", names_them, count=3))
         return self.stamped("labels", stamp_ns)
 
     def stamped(self, topic, stamp_ns):
         """The first message at or after this stamp."""
 
         def find():
-            return next((m for m in self.received[topic] if messages.stamp_ns(m) >= stamp_ns), None)
+            return next((m for m in self.received[topic] if header_stamp_ns(m) >= stamp_ns), None)
 
         return self.until(find, f"{topic} at {stamp_ns}")
 

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
-from types import SimpleNamespace
 from typing import Any
 
 from backports import zstd
@@ -16,8 +15,11 @@ from rosbags.typesys import Stores, get_typestore
 from seg_fusion_ros.data.bags.files import storage_files
 from seg_fusion_ros.data.bags.salvage import Raw
 from seg_fusion_ros.data.bags.storage import Storage
-from seg_fusion_ros.data.recording import CAMERA_INFO, IMAGE, ROS2, Kinds, Recorded
+from seg_fusion_ros.data.messages import ROS2
+from seg_fusion_ros.data.recording import Kinds, Recorded
 from seg_fusion_ros.errors import FileError
+from seg_fusion_ros.names import CAMERA_INFO, DISPARITY_IMAGE, PICTURE_KINDS, TF_MESSAGE, TF_STATIC
+from seg_fusion_ros.sensors.camera import Camera
 
 MAX_MESSAGE_BYTES = 2**29
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
@@ -38,17 +40,27 @@ class Bag:
         for storage in self._storages:
             self._note_damage(storage)
 
+    @property
+    def kinds(self) -> dict[str, str]:
+        """A topic with several types goes by its commonest."""
+        return dict(pair for pair, _ in reversed((+self._counts).most_common()))
+
+    def kinds_for(self, cameras: Sequence[Camera]) -> dict[str, str]:
+        wanted = {(TF_STATIC, TF_MESSAGE), *((c.info_topic, CAMERA_INFO) for c in cameras)}
+        wanted |= {(camera.topic, kind) for camera in cameras for kind in PICTURE_KINDS}
+        return dict(pair for pair in self.kinds.items() if pair in wanted)
+
     def count(self, kinds: Kinds) -> int:
         return sum(self._counts[pair] for pair in kinds.items())
 
-    def lacking(self, image_topics: Sequence[str]) -> str:
-        """Names those of these topics that have no Image, and the bag's own. Empty if all have."""
-        if not (missing := [topic for topic in image_topics if not self._counts[topic, IMAGE]]):
+    def lacking(self, topics: Sequence[str], kinds: Sequence[str] = PICTURE_KINDS) -> str:
+        """Names those of these topics that it lacks, and its own. Empty if it has them all."""
+        if not (missing := [topic for topic in topics if self.kinds.get(topic) not in kinds]):
             return ""
         pairs = sorted(self._counts, key=lambda pair: ("Image" not in pair[1], pair))
         found = [f"{topic} ({kind}, {self._counts[topic, kind]})" for topic, kind in pairs]
         return (
-            f"{self.path}: has no {IMAGE} on {', '.join(missing)}; "
+            f"{self.path}: has no images on {', '.join(missing)}; "
             f"its topics are {', '.join(found[:_TOPICS_SHOWN])}"
             f"{' and more' if len(found) > _TOPICS_SHOWN else ''}"
         )
@@ -89,6 +101,6 @@ def _from_ros2(raw: Raw) -> Any:
 
 def _from_ros1(raw: Raw) -> Any:
     message = _typestore(Stores.ROS1_NOETIC).deserialize_ros1(raw.data, raw.kind)
-    if raw.kind == CAMERA_INFO:  # ROS 1 spells the matrices in capitals.
-        return SimpleNamespace(**{name.lower(): value for name, value in vars(message).items()})
+    if raw.kind in (CAMERA_INFO, DISPARITY_IMAGE):  # ROS 1 spells some fields in capitals.
+        return ROS2.types[raw.kind](**{name.lower(): v for name, v in vars(message).items()})
     return message

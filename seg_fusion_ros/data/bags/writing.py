@@ -7,7 +7,8 @@ from typing import Final
 
 from rosbags.rosbag2 import StoragePlugin, Writer
 
-from seg_fusion_ros.data.recording import ROS2, Recorded
+from seg_fusion_ros.data.messages import ROS2
+from seg_fusion_ros.data.recording import Recorded
 from seg_fusion_ros.names import PACKAGE
 
 STORAGES = ("sqlite3", "mcap")

@@ -109,8 +109,8 @@ def _calibration_notes(comparison: Comparison) -> list[str]:
 
 def _fusion_notes(comparison: Comparison) -> list[str]:
     """What the live node's diagnostics would say of a rig that is set up wrongly."""
-    lines, engine = [], comparison.engine
-    for name, record in engine.records.items():
+    lines = []
+    for name in comparison.run.networks:
         cameras = comparison.run.survey.cameras_of(name)
         struck = any(fault.strikes(cameras) for fault in comparison.trial.faults)
         states = comparison.journal.states(name)
@@ -119,8 +119,12 @@ def _fusion_notes(comparison: Comparison) -> list[str]:
                 f"{name} answered but was not fused in {states['not fused']} frames. It is "
                 "uncalibrated, or its stamps are off the others'."
             )
-        if record.skew_s is not None and record.frame_id != engine.output.frame_id:
-            lines.append(
-                f"{name} is in the frame {record.frame_id!r:.80}, and was fused as if aligned."
-            )
+    survey, plane_m = comparison.run.survey, comparison.run.rig.file.fusion.plane_distance_m
+    if warped := [name for name, sight in survey.sights.items() if sight]:
+        plane = f"a plane at {plane_m:g} m"
+        lines.append(
+            f"Warped into the view of {survey.view.topic}: {', '.join(warped)}. Parallax comes "
+            f"from {f'depth, and where there is none from {plane}' if survey.depths else plane}. "
+            "Outside its own view, an expert alone gives no label."
+        )
     return lines

@@ -1,0 +1,94 @@
+"""seg-fusion doctor"""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from seg_fusion_ros.cli.options import RIG_HELP, Force
+from seg_fusion_ros.cli.terminal import console, print_table
+from seg_fusion_ros.data.bags.reading import open_bag
+from seg_fusion_ros.data.sources import is_bag, refuse_writing_into_a_bag
+from seg_fusion_ros.doctor.observation import Choose, Observation, observe_bag
+from seg_fusion_ros.doctor.sections import printable
+from seg_fusion_ros.doctor.starter import camera_topics, candidates, starter_rig
+from seg_fusion_ros.errors import FileError, SetupError
+from seg_fusion_ros.files import claim_outputs, typed_path, write_yaml
+from seg_fusion_ros.names import NAMESPACE, rooted
+from seg_fusion_ros.rig import Rig, load_rig
+from seg_fusion_ros.supervisor import require_ros
+from seg_fusion_ros.transport import transport_environment
+
+EXIT_UNWELL = 1
+
+
+def doctor(
+    rig: Annotated[
+        str | None, typer.Argument(help=f"{RIG_HELP} Without one, it writes a starter rig.")
+    ] = None,
+    source: Annotated[str | None, typer.Option(help="A bag. Default: the live system.")] = None,
+    seconds: Annotated[float, typer.Option(min=0.5, max=600, help="How long to watch.")] = 3,
+    namespace: Annotated[str, typer.Option(help="Of a running fusion node.")] = NAMESPACE,
+    out: Annotated[
+        Path | None, typer.Option(help="For the starter rig. Default: rig.yaml.")
+    ] = None,
+    force: Force = False,
+) -> None:
+    """Check the cameras, models and calibration, and name a cure for each problem."""
+    from seg_fusion_ros.doctor.cameras import Cameras  # Imports ONNX Runtime.
+    from seg_fusion_ros.doctor.experts import examine_expert, examine_fusion
+
+    if rig is None:
+        out = out or Path("rig.yaml")
+        refuse_writing_into_a_bag(out, source or "sim")
+        seen = _observe(source, camera_topics, seconds, namespace)
+        loaded = _write_starter(seen, out, force)
+    elif out is not None:
+        raise SetupError("--out is for a starter rig; leave out RIG to get one")
+    else:
+        loaded = load_rig(rig)
+        topics = {camera.topic for camera in loaded.cameras.values()}
+        seen = _observe(source, lambda _: topics, seconds, namespace)
+
+    cameras = Cameras(loaded, seen)
+    experts = (examine_expert(name, loaded, cameras, seen) for name in loaded.expert_names)
+    sections = [*cameras.sections.values(), *experts, examine_fusion(loaded, seen)]
+    for section in sections:
+        console.print("\n".join(section.lines()), end="\n\n")
+    errors, warnings = sum(len(s.errors) for s in sections), sum(len(s.warnings) for s in sections)
+    console.print(f"Errors: {errors}. Warnings: {warnings}.")
+    if errors:
+        raise typer.Exit(EXIT_UNWELL)
+
+
+def _observe(source: str | None, choose: Choose, seconds: float, namespace: str) -> Observation:
+    if source is None:
+        require_ros()
+        os.environ.update(transport_environment())  # So that it receives what the nodes would.
+        from seg_fusion_ros.nodes.listener import observe_live  # Imports rclpy.
+
+        return observe_live(choose, seconds, rooted(namespace))
+    if not is_bag(source):
+        raise FileError(f"--source: {source} is no bag folder, or .mcap, .db3 or .bag file")
+    with open_bag(typed_path(source)) as bag:
+        seen = observe_bag(bag, choose, seconds)
+        for loss in bag.losses:
+            console.print(f"The bag is partial: {loss}.")
+        return seen
+
+
+def _write_starter(seen: Observation, out: Path, force: bool) -> Rig:
+    rows = []
+    for one in (found := candidates(seen)):
+        picture, rate_hz = one.picture, seen.traces[one.topic].rate_hz
+        size = f"{picture.size[0]}x{picture.size[1]}" if picture else ""
+        facts = [one.form, size, f"{rate_hz:.1f}" if rate_hz else "", one.frame_id[:80]]
+        rows.append([one.topic, picture.modality if picture else "?", *map(printable, facts)])
+    if rows:
+        print_table(["topic", "looks like", "encoding", "size", "Hz", "frame"], rows)
+    file = starter_rig(found)
+    claim_outputs([out], force)
+    write_yaml(out, file, with_defaults=False)
+    console.print(f"Wrote a starter rig: {out}\n")
+    return load_rig(out.absolute())

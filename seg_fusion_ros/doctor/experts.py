@@ -1,0 +1,88 @@
+"""Each expert's device, model and calibration, and the fusion node's."""
+
+import time
+
+from seg_fusion_ros.doctor.cameras import Cameras
+from seg_fusion_ros.doctor.observation import Observation
+from seg_fusion_ros.doctor.sections import Section
+from seg_fusion_ros.errors import SegFusionError
+from seg_fusion_ros.experts.card import Card
+from seg_fusion_ros.experts.classes import class_order
+from seg_fusion_ros.experts.inlet import require_one_view
+from seg_fusion_ros.experts.pipeline import Expert
+from seg_fusion_ros.fusion.kernels import open_kernel
+from seg_fusion_ros.rig import Rig
+
+_CALIBRATE = "run seg-fusion calibrate"
+_TRIALS = 3
+
+
+def examine_expert(name: str, rig: Rig, cameras: Cameras, seen: Observation) -> Section:
+    section, entry = Section(f"expert {name}"), rig.file.experts[name]
+    try:
+        card = rig.card_of(name)
+        reads = " and ".join(f"{i.modality} at {i.width}x{i.height}" for i in card.inputs)
+        section.facts["model"] = f"{entry.model}: reads {reads}, {len(card.classes)} classes"
+        _calibration(section, card)
+        expert = Expert(rig.folder_of(name), card, rig.device_of(name), entry.threads)
+        section.facts["device"] = expert.network.device
+        class_order(card.class_names, rig.class_names())
+        own = rig.cameras_of(name)
+        if all(camera.name in cameras.pictures for camera in own):
+            require_one_view([cameras.views[camera.name] for camera in own], cameras.geometry)
+            took_s = []
+            for _ in range(_TRIALS):
+                start_s = time.perf_counter()
+                expert.infer([cameras.pictures[camera.name] for camera in own])
+                took_s.append(time.perf_counter() - start_s)
+            section.facts["device"] += f", {1000 * min(took_s):.0f} ms a frame"
+            if min(took_s) * min(seen.traces[c.topic].rate_hz or 0 for c in own) > 1:
+                section.warnings.append(
+                    "it is slower than its camera, and will skip frames; "
+                    f"raise experts.{name}.threads, or use a GPU or a smaller model"
+                )
+    except SegFusionError as error:
+        section.errors.append(str(error))
+    except ValueError as error:
+        section.errors.append(f"has other classes than the rig: it {error}; choose another model")
+    return section
+
+
+def examine_fusion(rig: Rig, seen: Observation) -> Section:
+    section = Section("fusion", {"method": rig.file.fusion.method})
+    try:
+        section.facts["device"] = open_kernel(rig.file.fusion.device).device
+        rig.check_method()
+        _joint_calibration(section, rig)
+    except SegFusionError as error:
+        section.errors.append(str(error))
+    if seen.live:
+        section.facts["running"] = "yes" if seen.complaints else "no"
+    if seen.live and "/clock" in seen.kinds:
+        section.facts["clock"] = "simulated: launch with use_sim_time:=true"
+    section.warnings += [f"{node} says: {text}" for node, text in seen.complaints.items() if text]
+    return section
+
+
+def _calibration(section: Section, card: Card) -> None:
+    if made := card.valid_calibration:
+        section.facts["calibration"] = f"on {made.frames} frames of {made.source}"
+        return
+    section.facts["calibration"] = state = "for other weights" if card.calibration else "none"
+    section.warnings.append(
+        f"its calibration is {state}, so it is left out beside a calibrated expert; {_CALIBRATE}"
+    )
+
+
+def _joint_calibration(section: Section, rig: Rig) -> None:
+    joint, names = rig.joint_calibration(), rig.expert_names
+    section.facts["calibration"] = (
+        f"on {joint.frames} frames of {joint.source}" if joint else "none"
+    )
+    fitted = joint.weights_sha256 if joint else {}
+    unfitted = [name for name in names if fitted.get(name) != rig.card_of(name).weights.sha256]
+    if unfitted and len(names) > 1:
+        section.warnings.append(
+            f"no joint calibration covers the weights of {', '.join(unfitted)}, "
+            f"so fusing rests on the cards; {_CALIBRATE}"
+        )

@@ -1,0 +1,97 @@
+"""Whether a camera's messages decode, and whether its pictures are of use."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from seg_fusion_ros.data.recording import Recorded
+from seg_fusion_ros.doctor.drivers import with_driver_cure
+from seg_fusion_ros.doctor.sections import Section
+from seg_fusion_ros.errors import FileError, MessageError
+from seg_fusion_ros.experts.card import DepthInput, RgbInput, ThermalInput
+from seg_fusion_ros.experts.lookout import CameraWatch, watches_of
+from seg_fusion_ros.rig import Rig
+from seg_fusion_ros.sensors.camera import Camera
+from seg_fusion_ros.sensors.decoding import Margins, form_of
+from seg_fusion_ros.sensors.health import PictureLimits
+from seg_fusion_ros.sensors.picture import Picture
+
+_WEAK = 0.6
+_TELEMETRY_ROWS = 4
+
+
+def examine_pictures(
+    section: Section, camera: Camera, samples: Sequence[Recorded], rig: Rig
+) -> Picture | None:
+    """Returns the newest picture that decodes."""
+    watch, verdicts, picture, failures = _watch_of(camera, rig), [], None, []
+    section.facts["encoding"] = form = form_of(samples[-1].message)
+    for sample in samples:
+        try:
+            picture = camera.decode(sample.message)
+            verdicts.append(watch.judge(picture, sample.time_ns))
+        except MessageError as error:
+            failures.append(str(error))
+    if failures:
+        text = f"{len(failures)} of {len(samples)} sampled frames are dropped: {failures[-1]}"
+        section.errors.append(with_driver_cure(text, "palette", camera.topic))
+    if picture is None:
+        return None
+    section.facts["encoding"] += f", {picture.size[0]}x{picture.size[1]}"
+
+    causes = [verdict.blind_cause for verdict in verdicts if verdict.blind_cause]
+    weight = float(np.mean([verdict.weight.mean() for verdict in verdicts]))
+    section.facts["picture"] = (
+        causes[-1].partition(":")[0] if causes else f"healthy, weight {weight:.2f}"
+    )
+    if causes:
+        text = f"blind in {len(causes)} of {len(verdicts)} sampled frames: {causes[-1]}"
+        lasting = len(causes) > len(verdicts) / 2
+        trouble = with_driver_cure(text, "unit", camera.topic) if "unit" in text else text
+        (section.errors if lasting else section.warnings).append(trouble)
+    elif weight < _WEAK:
+        section.warnings.append("its pictures count for little; check focus, exposure and the lens")
+    section.warnings += _oddities(camera, form, picture)
+    return picture
+
+
+def telemetry_in(picture: Picture) -> Margins:
+    """Rows at the top or bottom of a thermal picture that lie far outside the rest's range."""
+    counts, rows = picture.pixels.astype(np.float32), _TELEMETRY_ROWS
+    if picture.modality != "thermal" or len(counts) < 4 * rows:
+        return Margins()
+    low, high = counts[rows:-rows].min(), counts[rows:-rows].max()
+    odd = (np.abs(counts - (low + high) / 2) > 1.5 * (high - low) + 1).mean(axis=1) > 0.5
+    return Margins(
+        top=int(odd[:rows].cumprod().sum()), bottom=int(odd[::-1][:rows].cumprod().sum())
+    )
+
+
+def _oddities(camera: Camera, form: str, picture: Picture) -> list[str]:
+    found, key = [], f"cameras.{camera.name}"
+    if (rows := telemetry_in(picture)) != Margins():
+        top, bottom = rows.top + camera.crop.top, rows.bottom + camera.crop.bottom
+        found.append(
+            f"some rows look like telemetry; set {key}.crop: {{top: {top}, bottom: {bottom}}}"
+        )
+    deep = "16" in form.partition(";")[0]
+    if deep and camera.modality == "thermal" and picture.pixels.dtype == np.uint8:
+        found.append("JPEG leaves 8 of its 16 bits, too few for thermal counts; use PNG or raw")
+    if deep and camera.modality == "rgb" and camera.bits == 16 and picture.pixels.max() < 16:
+        found.append(
+            f"its values use only the low bits; set {key}.bits to the sensor's, such as 12"
+        )
+    return found
+
+
+def _watch_of(camera: Camera, rig: Rig) -> CameraWatch:
+    """As the first expert that reads it would judge, or by the default limits."""
+    for name in rig.expert_names:
+        if camera in (cameras := rig.cameras_of(name)):
+            try:
+                watches = watches_of(rig.card_of(name), rig.file.experts[name].tolerate)
+            except FileError:
+                continue  # The expert's own section says so.
+            return watches[cameras.index(camera)]
+    spec = {"rgb": RgbInput, "depth": DepthInput, "thermal": ThermalInput}[camera.modality]
+    return CameraWatch(spec(width=1, height=1), (), PictureLimits())

@@ -1,0 +1,72 @@
+"""Whose view the labels are in, and which experts can be registered into it."""
+
+from collections.abc import Collection, Sequence
+
+from seg_fusion_ros.fusion.depths import Depths
+from seg_fusion_ros.fusion.registration import Registration
+from seg_fusion_ros.fusion.settings import FusionSettings
+from seg_fusion_ros.sensors.geometry import Geometry, GeometryError, View
+
+
+class Registrar:
+    def __init__(
+        self, reference: str, geometry: Geometry, settings: FusionSettings, fixed: View | None
+    ) -> None:
+        """With a `fixed` view the labels never leave it, as when they are to be scored."""
+        self.geometry = geometry
+        self.depths = Depths(geometry, settings.max_age_s)
+        self.views: dict[str, View] = {}
+        """By expert, of its newest tensor."""
+        self.home = fixed
+        """The reference's view once it has been seen, and until then the first one served."""
+        self._holder = None if fixed else reference
+        self._reference, self._plane_m = self._holder, settings.plane_distance_m
+
+    def see(self, expert: str, view: View) -> None:
+        self.views[expert] = view
+        self.geometry.see(view)
+        if expert in (self._reference, self._holder):
+            self.home, self._holder = view, expert
+
+    def target(self, experts: Sequence[str]) -> View | None:
+        """The home view. If none of these experts can reach it, the first one's own."""
+        views = [self.views[name] for name in experts if name in self.views]
+        if (home := self.home) and (
+            not self._holder or any(not self._obstacle(v, home) for v in views)
+        ):
+            return home
+        return views[0] if views else home
+
+    def obstacles(self, experts: Sequence[str]) -> dict[str, str]:
+        """Why some of these cannot be fused, with the cure."""
+        if (target := self.target(experts)) is None:
+            return {}
+        found = {n: self._obstacle(self.views[n], target) for n in experts if n in self.views}
+        return {name: cause for name, cause in found.items() if cause}
+
+    def depth_topics(self) -> list[str]:
+        """None while no camera stands apart from the others, so depth then costs nothing."""
+        if (home := self.home) is None:
+            return []
+        reachable = (view for view in self.views.values() if not self._obstacle(view, home))
+        if not any((s := self.geometry.relate(v, home)) and s.has_parallax for v in reachable):
+            return []
+        return [topic for topic, c in self.geometry.cameras.items() if c.modality == "depth"]
+
+    def register(
+        self, experts: Sequence[str], target: View, stamp_ns: int, healthy_topics: Collection[str]
+    ) -> Registration:
+        if self.home is None:
+            self._holder = next(name for name, view in self.views.items() if view == target)
+            self.home = target
+        sights = tuple(self.geometry.relate(self.views[name], target) for name in experts)
+        parallax = any(sight and sight.has_parallax for sight in sights)
+        depth = self.depths.at(stamp_ns, target, healthy_topics) if parallax else None
+        return Registration(sights, depth, self._plane_m)
+
+    def _obstacle(self, view: View, target: View) -> str:
+        try:
+            self.geometry.relate(view, target)
+        except GeometryError as error:
+            return str(error)
+        return ""

@@ -1,0 +1,102 @@
+"""The doctor's ear on a live system. It publishes nothing."""
+
+import time
+from functools import partial
+from typing import Any
+
+import rclpy
+from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
+from rclpy.context import Context
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.node import Node
+from rclpy.signals import SignalHandlerOptions
+
+from seg_fusion_ros.data.recording import Recorded
+from seg_fusion_ros.doctor.observation import Choose, Observation
+from seg_fusion_ros.errors import SetupError
+from seg_fusion_ros.names import FUSION_NODE, PICTURE_KINDS, TF_MESSAGE, expert_node
+from seg_fusion_ros.nodes import qos
+from seg_fusion_ros.nodes.kinds import message_class
+
+_DISCOVERY_S = 4.0
+_QUEUE = 5
+
+
+def observe_live(choose: Choose, seconds: float, namespace: str) -> Observation:
+    """The seconds count from each camera's first frame, since discovery can take a while."""
+    context = Context()
+    rclpy.init(args=[], context=context, signal_handler_options=SignalHandlerOptions.NO)
+    try:
+        listener, executor = (
+            _Listener(choose, namespace, context),
+            SingleThreadedExecutor(context=context),
+        )
+        executor.add_node(listener)
+        found_s = time.monotonic() + _DISCOVERY_S
+        while time.monotonic() < min(listener.newcomer_s or found_s, found_s) + seconds:
+            executor.spin_once(qos.FOLLOW_PERIOD_S)
+        listener.destroy_node()
+        return listener.seen
+    finally:
+        context.shutdown()
+
+
+class _Listener(Node):
+    def __init__(self, choose: Choose, namespace: str, context: Context) -> None:
+        super().__init__("seg_fusion_doctor", context=context)
+        self.seen = Observation(live=True)
+        self.newcomer_s: float | None = None
+        """When a camera last sent its first frame."""
+        self._choose, self._prefix = choose, f"{namespace.rstrip('/')}/"
+        self._followers: dict[str, qos.Follower] = {}
+        self._hears_tf = False
+        self.create_subscription(DiagnosticArray, "/diagnostics", self._on_diagnostics, 10)
+        self.create_timer(2 * qos.FOLLOW_PERIOD_S, self._look_around)
+
+    def _look_around(self) -> None:
+        for topic, _ in self.get_topic_names_and_types():
+            if publishers := self.get_publishers_info_by_topic(topic, no_mangle=False):
+                self.seen.kinds[topic] = publishers[0].topic_type
+                self.seen.offers[topic] = [_in_words(one.qos_profile) for one in publishers]
+        for topic, kind in self.seen.wanted(self._choose).items():
+            hear = partial(self._hear, topic, kind)
+            if kind == TF_MESSAGE:
+                self._listen_to_tf(topic, hear)
+            elif follower := self._followers.get(topic):
+                follower.follow()
+                self.seen.obstacles[topic] = follower.obstacle
+            else:
+                self._followers[topic] = qos.Follower(self, [kind], topic, hear, _QUEUE)
+
+    def _listen_to_tf(self, topic: str, hear: Any) -> None:
+        if not self._hears_tf:
+            self._hears_tf = True
+            try:
+                self.create_subscription(message_class(TF_MESSAGE), topic, hear, qos.TF_IN)
+            except SetupError as error:
+                self.seen.obstacles[topic] = str(error)
+
+    def _hear(self, topic: str, kind: str, message: Any) -> None:
+        if kind in PICTURE_KINDS and not self.seen.traces[topic].times:
+            self.newcomer_s = time.monotonic()
+        self.seen.hear(Recorded(time.time_ns(), topic, kind, message))
+
+    def _on_diagnostics(self, report: DiagnosticArray) -> None:
+        """The fusion node's warnings repeat its experts', so only its errors are kept."""
+        for status in report.status:
+            node = (
+                status.name.removeprefix(self._prefix)
+                if status.name.startswith(self._prefix)
+                else ""
+            )
+            if node == FUSION_NODE:
+                failing = status.level == DiagnosticStatus.ERROR
+                self.seen.complaints[node] = status.message.partition(" | ")[0] if failing else ""
+            elif node.startswith(expert_node("")):
+                well = status.level == DiagnosticStatus.OK
+                self.seen.complaints[node] = "" if well else status.message
+
+
+def _in_words(profile: Any) -> str:
+    policies = (profile.reliability, profile.durability)
+    return ", ".join(policy.name.lower().replace("_", " ") for policy in policies)

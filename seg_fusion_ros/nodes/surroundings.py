@@ -1,0 +1,53 @@
+"""What the fusion node needs to register the experts: CameraInfo, /tf_static and depth."""
+
+import threading
+from functools import partial
+from typing import Any
+
+from seg_fusion_ros.errors import SetupError
+from seg_fusion_ros.fusion.depths import depth_shot
+from seg_fusion_ros.fusion.registrar import Registrar
+from seg_fusion_ros.names import CAMERA_INFO, TF_MESSAGE, TF_STATIC
+from seg_fusion_ros.nodes import qos
+from seg_fusion_ros.nodes.kinds import message_class
+from seg_fusion_ros.nodes.rig_node import RigNode
+
+
+class Surroundings:
+    def __init__(self, node: RigNode, registrar: Registrar, lock: threading.Condition) -> None:
+        """`lock` guards the registrar."""
+        self._node, self._registrar, self._lock = node, registrar, lock
+        self._geometry = registrar.geometry
+        self._infos: dict[str, qos.Follower] = {}
+        self._depths: dict[str, qos.Follower] = {}
+        try:
+            node.create_subscription(message_class(TF_MESSAGE), TF_STATIC, self._on_tf, qos.TF_IN)
+        except SetupError as error:
+            self._geometry.tf_problem = str(error)
+        self.follow()
+
+    def follow(self) -> None:
+        with self._lock:
+            infos = {camera.info_topic for camera in self._geometry.cameras.values()}
+            depths = self._registrar.depth_topics()
+        qos.follow_all(self._infos, infos, self._subscribe_info)
+        qos.follow_all(self._depths, depths, self._subscribe_depth)
+
+    def _subscribe_info(self, topic: str) -> qos.Follower:
+        return qos.Follower(self._node, [CAMERA_INFO], topic, partial(self._on_info, topic))
+
+    def _subscribe_depth(self, topic: str) -> qos.Follower:
+        return qos.follow_pictures(self._node, topic, partial(self._on_depth, topic))
+
+    def _on_info(self, topic: str, info: Any) -> None:
+        with self._lock:
+            self._geometry.hear_info(topic, info)
+
+    def _on_tf(self, message: Any) -> None:
+        with self._lock:
+            self._geometry.hear_transforms(message)
+
+    def _on_depth(self, topic: str, message: Any) -> None:
+        if shot := depth_shot(self._geometry.cameras[topic], message, self._node.clock_ns()):
+            with self._lock:
+                self._registrar.depths.add(shot)

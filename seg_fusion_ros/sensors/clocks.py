@@ -1,0 +1,81 @@
+"""How far one camera's clock is from another's, as far as arrival times can show it.
+
+A frame's lag is its arrival less its stamp. Two cameras' lags differ by their clocks' offset plus
+the difference in their real delays, and nothing in the times alone tells these apart.
+"""
+
+import bisect
+import statistics
+from collections import deque
+from collections.abc import Sequence
+from itertools import pairwise
+
+_BIN = 8
+_LEVELS = 16  # The longest bins span over two hours at 30 Hz.
+_OFFSET_SKEWS, _DRIFT_SKEWS = 1.5, 0.3
+_EVEN_STEP = 0.2  # Of the whole change. A step in load moves one bin, and a drift all of them.
+
+
+class ClockWatch:
+    """Keeps the last four bins at each of many lengths, so fast and slow drift both show."""
+
+    def __init__(self) -> None:
+        self._recent_s: deque[float] = deque(maxlen=2 * _BIN)
+        self._levels: list[deque[float]] = [deque(maxlen=4) for _ in range(_LEVELS)]
+        self._count = 0
+
+    def add(self, lag_s: float) -> None:
+        """By how much one frame's lag exceeds that of the other camera's."""
+        self._recent_s.append(lag_s)
+        self._count += 1
+        for level, bins in enumerate(self._levels):
+            if self._count % (_BIN << level):
+                break
+            if level:
+                bins.append(statistics.mean(list(self._levels[level - 1])[-2:]))
+            else:
+                bins.append(statistics.median(list(self._recent_s)[-_BIN:]))
+
+    @property
+    def offset_s(self) -> float | None:
+        """What to add to its stamps, if the real delays are equal."""
+        return statistics.median(self._recent_s) if len(self._recent_s) >= _BIN // 2 else None
+
+    @property
+    def drift_s(self) -> float:
+        """The largest steady change in the offset."""
+        steady = [0.0]
+        for bins in self._levels:
+            change_s = bins[-1] - bins[0] if len(bins) == bins.maxlen else 0.0
+            if change_s and all((b - a) / change_s >= _EVEN_STEP for a, b in pairwise(bins)):
+                steady.append(change_s)
+        return max(steady, key=abs)
+
+    def warning(self, camera: str, other: str, stated_s: float, max_skew_s: float) -> str:
+        """Empty while all is well. `stated_s` is the camera's time_offset_s so far."""
+        if abs(self.drift_s) >= _DRIFT_SKEWS * max_skew_s:
+            return (
+                f"its clock has drifted {-1000 * self.drift_s:+.0f} ms from {other}'s, and "
+                f"{1000 * max_skew_s:.0f} ms count as one moment; make its driver stamp by the "
+                f"host's clock, or set cameras.{camera}.stamps: arrival"
+            )
+        if (offset_s := self.offset_s) is None or abs(offset_s) < _OFFSET_SKEWS * max_skew_s:
+            return ""
+        late = camera if offset_s > 0 else other
+        return (
+            f"its stamps are {-1000 * offset_s:+.0f} ms from {other}'s for frames that arrive "
+            f"together; if that is its clock, set cameras.{camera}.time_offset_s: "
+            f"{stated_s + offset_s:.3f}, or stamps: arrival if it changes with each start; "
+            f"if it is a real delay, add it to cameras.{late}.delay_s"
+        )
+
+
+def compare_clocks(
+    frames: Sequence[tuple[int, int]], others: Sequence[tuple[int, int]], delay_s: float
+) -> ClockWatch:
+    """Of two cameras' (arrival, stamp) in nanoseconds and in order of arrival."""
+    watch = ClockWatch()
+    for arrival_ns, stamp_ns in frames:
+        other = others[max(bisect.bisect_left(others, (arrival_ns + 1,)) - 1, 0)]
+        watch.add((arrival_ns - stamp_ns - other[0] + other[1]) / 1e9 - delay_s)
+    return watch

@@ -1,0 +1,211 @@
+"""How the cameras' views relate, from the rig, CameraInfo and /tf_static."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from seg_fusion_ros.sensors.camera import Camera
+from seg_fusion_ros.sensors.camera_info import Optics, optics_of
+from seg_fusion_ros.sensors.lens import centres, project, rays
+from seg_fusion_ros.sensors.picture import Intrinsics, Size, same_view
+from seg_fusion_ros.sensors.poses import FrameTree, Pose, frame_name
+
+_SAME_PLACE_M = 0.002
+_SAME_PICTURE = 0.002  # Of its side.
+_PROBES = (5, 5)
+_MAX_CAMERAS = _MAX_RELATIONS = 256
+
+
+class GeometryError(ValueError):
+    """Two views cannot be related. The message names the cure."""
+
+
+@dataclass(frozen=True)
+class View:
+    """What a camera's pictures are like."""
+
+    topic: str
+    """Empty for an expert that names none."""
+    size: Size
+    frame_id: str
+
+
+@dataclass(frozen=True)
+class Sight:
+    """How a camera sees the scene of another, the target."""
+
+    lens: Intrinsics
+    target_lens: Intrinsics
+    pose: Pose
+    """Of the camera in the target's axes."""
+
+    @property
+    def has_parallax(self) -> bool:
+        return self.pose.baseline_m > _SAME_PLACE_M
+
+
+class Geometry:
+    """Cameras are known by their topics."""
+
+    def __init__(self, cameras: Iterable[Camera] = ()) -> None:
+        self.cameras: dict[str, Camera] = {camera.topic: camera for camera in cameras}
+        self.infos: dict[str, Any] = {}
+        """Each camera's newest CameraInfo."""
+        self.tf_problem = ""
+        """Why /tf_static cannot be read, if so."""
+        self._settled = {topic for topic, camera in self.cameras.items() if not camera.is_plain}
+        self._optics: dict[str, Optics | str] = {}
+        self._views: dict[str, View] = {}
+        self._frames = FrameTree()
+        self._relations: dict[tuple[View, View], Sight | str | None] = {}
+
+    def introduce(self, camera: Camera) -> None:
+        """As an expert's own rig has it. Where our rig says more than the topic, that holds."""
+        known = self.cameras.get(camera.topic)
+        if camera.topic in self._settled or known == camera or (known and camera.is_plain):
+            return
+        if known or len(self.cameras) < _MAX_CAMERAS:
+            self.cameras[camera.topic] = camera
+            self._relations = {}
+
+    def hear_info(self, topic: str, info: Any) -> None:
+        """`topic` is the CameraInfo's own."""
+        for camera in self.cameras.values():
+            if camera.info_topic == topic:
+                try:
+                    optics: Optics | str = optics_of(info, camera.is_rectified)
+                except ValueError as error:
+                    optics = str(error)
+                self.infos[camera.topic] = info
+                if self._optics.get(camera.topic) != optics:
+                    self._optics[camera.topic] = optics
+                    self._relations = {}
+
+    def hear_transforms(self, message: Any) -> None:
+        if self._frames.hear(message.transforms):
+            self._relations = {}
+
+    def see(self, view: View) -> None:
+        if view.topic in self.cameras and self._views.get(view.topic) != view:
+            self._views[view.topic] = view
+            self._relations = {}
+
+    def lens(self, view: View) -> Intrinsics:
+        """An aligned camera has the other's lens, or failing that its own."""
+        if (topic := self._shown(view.topic)) != view.topic:
+            with suppress(GeometryError):
+                return self.lens(self._views.get(topic) or replace(view, topic=topic))
+        if not (camera := self.cameras.get(view.topic)):
+            raise GeometryError("an expert names no camera in its heartbeat, so it has no lens")
+        if camera.lens:
+            return camera.lens.intrinsics(view.size)
+        optics = self._optics.get(view.topic, "has not come")
+        if isinstance(optics, Optics):
+            try:
+                return optics.lens_for(view.size, camera.crop)
+            except ValueError as error:
+                optics = str(error)
+        raise GeometryError(
+            f"the CameraInfo on {camera.info_topic} {optics}; calibrate that camera, "
+            f"or give cameras.{self.name_of(topic)} a lens, as seg-fusion align does"
+        )
+
+    def known_lens(self, view: View) -> Intrinsics | None:
+        try:
+            return self.lens(view)
+        except GeometryError:
+            return None
+
+    def relate(self, view: View, target: View) -> Sight | None:
+        """None if they show the same. Raises GeometryError."""
+        if len(self._relations) >= _MAX_RELATIONS:
+            self._relations = {}
+        known = self._relations  # News on another thread replaces it, so nothing stale is kept.
+        if (view, target) not in known:
+            try:
+                known[view, target] = self._relate(view, target)
+            except GeometryError as error:
+                known[view, target] = str(error)
+        if isinstance(relation := known[view, target], str):
+            raise GeometryError(relation)
+        return relation
+
+    def name_of(self, topic: str) -> str:
+        camera = self.cameras.get(topic)
+        return camera.name if camera else "NAME"
+
+    def _relate(self, view: View, target: View) -> Sight | None:
+        if view == target:
+            return None
+        if view.topic and self._shown(view.topic) == self._shown(target.topic):
+            return None
+        pose, stated = self._pose(view, target)
+        try:
+            sight = Sight(self.lens(view), self.lens(target), pose)
+        except GeometryError as error:
+            if stated or pose != Pose():
+                raise
+            if same_view(view.size, target.size):
+                return None  # One frame_id and one shape is how drivers mark a registered picture.
+            raise GeometryError(
+                f"its pictures have another shape than those on {target.topic}, and {error}; "
+                f"if they are only stretched, give it aligned_with: {self.name_of(target.topic)}"
+            ) from error
+        far = pose.inverse().apply(1e6 * rays(sight.target_lens, _PROBES))
+        off = np.abs(project(sight.lens, far) - centres(_PROBES)).max()
+        same = off < _SAME_PICTURE or sight == Sight(sight.lens, sight.lens, Pose())
+        return None if same and not sight.has_parallax else sight
+
+    def _pose(self, view: View, target: View) -> tuple[Pose, bool]:
+        """And whether a mount or a transform states it, rather than a shared frame_id."""
+        (root, mounted), (target_root, target_mounted) = map(self._root, (view, target))
+        stated = root.topic != self._shown(view.topic)
+        stated |= target_root.topic != self._shown(target.topic)
+        if root.topic and root.topic == target_root.topic:
+            return target_mounted.inverse() @ mounted, True
+        frame, target_frame = frame_name(root.frame_id), frame_name(target_root.frame_id)
+        own, other = (self._optics.get(one.topic) for one in (root, target_root))
+        axes, target_axes = (o.axes if isinstance(o, Optics) else Pose() for o in (own, other))
+        if frame != target_frame:
+            if (between := self._frames.between(frame, target_frame)) is None:
+                raise GeometryError(self._unjoined(root, target_root))
+            between, stated = target_axes.inverse() @ between @ axes, True
+        elif isinstance(own, Optics) and isinstance(other, Optics):
+            shift = Pose.of(np.eye(3), (own.stereo_shift_m - other.stereo_shift_m, 0, 0))
+            between = shift if axes == target_axes else target_axes.inverse() @ axes @ shift
+        else:
+            between = Pose()
+        return target_mounted.inverse() @ between @ mounted, stated
+
+    def _shown(self, topic: str) -> str:
+        """The camera whose view this one shows. Several rigs could make a circle, which ends it."""
+        passed = [topic]
+        while (camera := self.cameras.get(passed[-1])) and camera.aligned_with:
+            if camera.aligned_with in passed:
+                return min(passed[passed.index(camera.aligned_with) :])
+            passed.append(camera.aligned_with)
+        return passed[-1]
+
+    def _root(self, view: View) -> tuple[View, Pose]:
+        """The camera at the end of its chain of mounts, and its pose in that one's axes."""
+        topic, pose = view.topic, Pose()
+        for _ in self.cameras:
+            if not ((camera := self.cameras.get(topic)) and camera.parent):
+                break
+            topic, pose = camera.parent, camera.mount.pose @ pose if camera.mount else pose
+        if topic == view.topic:
+            return view, pose
+        frame_id = self.infos[topic].header.frame_id if topic in self.infos else f"of {topic}"
+        return self._views.get(topic) or View(topic, view.size, frame_id), pose
+
+    def _unjoined(self, view: View, target: View) -> str:
+        name, other = self.name_of(view.topic), self.name_of(target.topic)
+        return (
+            f"nothing says where its frame {view.frame_id!r:.80} is in {target.frame_id!r:.80}; "
+            f"publish that on /tf_static{self.tf_problem and f' ({self.tf_problem})'}, or give "
+            f"cameras.{name} a mount, as seg-fusion align does; if its pictures are registered "
+            f"already, give it aligned_with: {other}"
+        )

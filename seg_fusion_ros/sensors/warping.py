@@ -1,0 +1,122 @@
+"""Where another camera sees each cell of the target's view, given depth or a plane."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from seg_fusion_ros.sensors.geometry import Sight
+from seg_fusion_ros.sensors.lens import Floats, project, rays
+from seg_fusion_ros.sensors.picture import Intrinsics, Size, resize_nearest, size_of, width_of
+
+DEPTH_WIDTH = 160
+"""Depth is thinned out to this. Parallax needs no more."""
+_HIDING_CELLS = 1.0
+_SHADOW_WIDTHS = 1 / 16
+
+
+@dataclass(frozen=True, eq=False)
+class Depth:
+    metres: NDArray[np.float32]
+    """(h, w), and 0 where invalid."""
+    sight: Sight | None
+    """Of the depth camera, unless it shows the target's view."""
+
+
+def thinned(depth_m: NDArray[np.float32]) -> NDArray[np.float32]:
+    return resize_nearest(depth_m, width_of(size_of(depth_m), min(DEPTH_WIDTH, depth_m.shape[1])))
+
+
+@lru_cache(16)
+def lookup(sight: Sight, grid: Size, depth: Depth | None, plane_m: float) -> Floats:
+    """(2, h, w) places in the camera's picture. NaN outside its view, and where it is hidden.
+
+    A cell outside the depth camera's view is taken to lie `plane_m` ahead of the target. A wide
+    hole within it is mostly sky or out of range, and is put behind all that was measured.
+    """
+    into_camera, nearness = sight.pose.inverse(), np.zeros(grid[::-1], np.float32)
+    if depth is not None:
+        cloud, nearness = _surface(depth, sight.target_lens, grid)
+        farthest = np.float32(1 / max(depth.metres.max(), plane_m))
+        covered = _inside(lookup(depth.sight, grid, None, plane_m)) if depth.sight else True
+        nearness = np.where(nearness > 0, nearness, farthest * covered)
+    distance_m = 1 / np.where(nearness > 0, nearness, np.float32(1 / plane_m))
+    points = into_camera.apply(rays(sight.target_lens, grid) * distance_m)
+    places = project(sight.lens, points)
+    seen = _inside(places)
+    if depth is not None:
+        # Judged by parallax and not by distance, so that a slanted floor does not hide itself.
+        coarse = _no_finer_than(grid, depth)
+        front = _nearest_per_cell(sight.lens, into_camera.apply(cloud), coarse)
+        lead = front.ravel()[_cells(places[:, seen], coarse)] - 1 / points[2][seen]
+        seen[seen] = lead * sight.pose.baseline_m * sight.lens.fx * coarse[0] <= _HIDING_CELLS
+    return np.where(seen, places, np.float32(np.nan))
+
+
+def warp_picture(pixels: NDArray[Any], places: Floats, size: Size) -> NDArray[Any]:
+    """The camera's picture in the target's view, at this size. It is 0 where nothing is seen."""
+    x, y = (
+        cv2.resize(plane, size) * side - 0.5
+        for plane, side in zip(places, size_of(pixels), strict=True)
+    )
+    unseen = np.isnan(x)
+    x[unseen] = y[unseen] = 0
+    warped = cv2.remap(pixels, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+    warped[unseen] = 0
+    return warped
+
+
+def nearness_in(depth: Depth, lens: Intrinsics, grid: Size) -> Floats:
+    """(h, w) inverse depth in the target's view, 0 if unknown."""
+    return _surface(depth, lens, grid)[1]
+
+
+@lru_cache(4)
+def _surface(depth: Depth, lens: Intrinsics, grid: Size) -> tuple[Floats, Floats]:
+    """(3, N) measured points in the target's axes, and their inverse depth on the grid."""
+    own = depth.sight.lens if depth.sight else lens
+    cloud = (rays(own, size_of(depth.metres)) * depth.metres).reshape(3, -1)
+    cloud = cloud.compress(depth.metres.ravel() > 0, axis=1)
+    if depth.sight is None:
+        metres = resize_nearest(depth.metres, grid)
+        nearness = (metres > 0) / np.maximum(metres, np.float32(1e-3))
+    else:
+        cloud = depth.sight.pose.apply(cloud)
+        nearness = resize_nearest(_nearest_per_cell(lens, cloud, _no_finer_than(grid, depth)), grid)
+    return cloud, _without_shadows(nearness)
+
+
+def _without_shadows(nearness: Floats) -> Floats:
+    """A narrow hole is mostly what the depth camera could not see behind an edge: the far side."""
+    side = 2 * max(round(_SHADOW_WIDTHS * nearness.shape[1] / 2), 1) + 1
+    known, window = nearness > 0, np.ones((side, side), np.uint8)
+    narrow = cv2.morphologyEx(known.view(np.uint8), cv2.MORPH_CLOSE, window).view(bool) & ~known
+    farthest = cv2.erode(np.where(known, nearness, np.float32(1e6)), window)
+    return np.where(narrow, farthest, nearness)
+
+
+def _no_finer_than(grid: Size, depth: Depth) -> Size:
+    """A grid that the depth's points cover without gaps."""
+    width, height = size_of(depth.metres)
+    return min(grid[0], max(width // 2, 1)), min(grid[1], max(height // 2, 1))
+
+
+def _nearest_per_cell(lens: Intrinsics, points: Floats, grid: Size) -> Floats:
+    """(h, w) the largest inverse depth among the (3, N) points in each cell."""
+    places = project(lens, points)
+    inside = _inside(places)
+    nearness = np.zeros(grid[0] * grid[1], np.float32)
+    np.maximum.at(nearness, _cells(places.compress(inside, axis=1), grid), 1 / points[2][inside])
+    return nearness.reshape(grid[::-1])
+
+
+def _inside(places: Floats) -> NDArray[np.bool_]:
+    return np.asarray(((places >= 0) & (places < 1)).all(axis=0))
+
+
+def _cells(places: Floats, grid: Size) -> NDArray[np.intp]:
+    columns, rows = (np.minimum((places[a] * grid[a]).astype(np.intp), grid[a] - 1) for a in (0, 1))
+    return np.asarray(rows * grid[0] + columns)

@@ -1,0 +1,124 @@
+import contextlib
+
+import numpy as np
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from seg_fusion_ros.alignment.fitting import fit_camera
+from seg_fusion_ros.alignment.pairs import parse_pairs, parse_position
+from seg_fusion_ros.data.simulator.eyes import expose, eyes_of
+from seg_fusion_ros.data.simulator.street import Street
+from seg_fusion_ros.errors import FileError, SetupError
+from seg_fusion_ros.rig import load_rig
+from seg_fusion_ros.sensors.camera import Lens
+from seg_fusion_ros.sensors.lens import centres, project, rays_through
+from seg_fusion_ros.sensors.poses import Pose
+from support.builders import in_process
+
+SIZE = (160, 120)
+PLACES = centres((3, 3)).reshape(2, -1)
+
+
+@given(
+    st.tuples(*[st.floats(-20, 20)] * 2, st.floats(-180, 180)),
+    st.floats(0.92, 1.08),
+    st.integers(0, 99),
+)
+def test_the_fit_finds_a_camera_at_any_roll_from_a_rough_field_of_view(rpy_deg, misstated, seed):
+    random, pose = np.random.default_rng(seed), Pose.of_angles((0.1, -0.05, 0), rpy_deg)
+    lens = Lens(fov_deg=50, distortion=[-0.15]).intrinsics(SIZE)
+    points = pose.apply(rays_through(lens, PLACES) * random.permutation(np.geomspace(1, 20, 9)))
+    fit = fit_camera(
+        points, PLACES, Lens(fov_deg=50 * misstated).intrinsics(SIZE), SIZE, None, True
+    )
+    others = centres((5, 4)).reshape(2, -1)
+    unseen = pose.apply(rays_through(lens, others) * 3)
+    landed = project(fit.lens, Pose.of_angles(fit.position_m, fit.rpy_deg).inverse().apply(unseen))
+    assert np.abs(landed - others).max() * SIZE[0] < 2
+
+
+def test_pairs_that_no_camera_explains_are_refused():
+    lens = Lens(fov_deg=50).intrinsics(SIZE)
+    points, slipped = rays_through(lens, PLACES) * 5, PLACES.copy()
+    slipped[0, 6] += 0.2
+    for chosen, places, cause in (
+        (points, slipped, "pair 7 is 3[0-9] pixels off"),
+        (points, np.stack([1 - PLACES[0], PLACES[1]]), "mirrored"),
+        (points[:, :2], PLACES[:, :2], "at least 3"),
+        (points, 0.5 + PLACES / 20, "too close together"),
+    ):
+        with pytest.raises(SetupError, match=cause):
+            fit_camera(chosen, places, lens, SIZE, (0, 0, 0), True)
+
+
+@given(st.text("0123456789,:.-() e", max_size=16))
+def test_any_text_gives_places_or_our_error(text):
+    with contextlib.suppress(SetupError):
+        places = parse_pairs([text], (640, 480), SIZE)
+        assert ((places >= 0) & (places <= 1)).all()
+    with contextlib.suppress(SetupError):
+        assert np.abs(parse_position(text)).max() <= 10
+
+
+def test_pairs_read_as_people_type_them():
+    spellings = ["319.5,239.5:79.5,59.5", " (319.5, 239.5) : (79.5, 59.5) "]
+    assert (parse_pairs(spellings, (640, 480), SIZE) == 0.5).all()
+    with pytest.raises(SetupError, match="the reference's pixel comes first"):
+        parse_pairs(["79,59:319,239"], (640, 480), SIZE)
+
+
+def test_from_a_bag_and_whole_pixels_it_recovers_the_simulators_thermal_camera(tmp_path, capsys):
+    true = load_rig("sim_unaligned")
+    in_process("pack", "sim", tmp_path / "bag", "--rig", true.path, "--seconds", 0.2)
+    content = yaml.safe_load(true.path.read_text())
+    content["cameras"]["thermal"] = {"topic": "/thermal/image_raw", "camera_info": "/none"}
+    (tmp_path / "rig.yaml").write_text(yaml.safe_dump(content))
+    command = [
+        "align",
+        tmp_path / "bag",
+        "--rig",
+        tmp_path / "rig.yaml",
+        "--camera",
+        "Thermal",
+        "--out",
+        tmp_path / "out",
+    ]
+    in_process(*command)
+    assert Image.open(tmp_path / "out/camera_thermal.png").size == SIZE
+
+    eyes = eyes_of(true)
+    depth_m = expose(eyes["thermal"], Street(0), 0, 0).pictures["depth"].pixels
+    for x, y in (
+        (8, 30),
+        (150, 25),
+        (10, 112),
+        (80, 115),
+        (152, 110),
+        (40, 80),
+        (120, 85),
+        (20, 55),
+    ):
+        place = (np.array([x, y]) + 0.5) / SIZE
+        point = eyes["thermal"].pose.apply(
+            rays_through(eyes["thermal"].lens, place) * (depth_m[y, x] or 100)
+        )
+        u, v = np.rint(project(eyes["rgb"].lens, point) * eyes["rgb"].size - 0.5)
+        command += ["--pair", f"{u},{v}:{x},{y}"]
+    with pytest.raises(SetupError, match="give --fov"):
+        in_process(*command)
+    in_process(*command, "--fov", 51, "--position", "0.1,0,0")
+    fitted = load_rig(tmp_path / "out/rig.yaml")
+    assert f"fov_deg: {fitted.cameras['thermal'].lens.fov_deg}" in capsys.readouterr().out
+    assert fitted.cameras["thermal"].lens.fov_deg == pytest.approx(48, abs=1.5)
+    assert fitted.cameras["thermal"].mount.rpy_deg == pytest.approx((1, -2, 0.5), abs=0.3)
+    assert fitted.card_of("thermal") == true.card_of("thermal")
+
+    edges = (np.asarray(Image.open(tmp_path / "out/edges.png")) == (0, 255, 0)).all(axis=2)
+    labels = expose(eyes["rgb"], Street(0), 0, 0).labels
+    borders = np.any([labels != np.roll(labels, s, a) for s in (-3, 3) for a in (0, 1)], axis=0)
+    assert borders[edges].mean() > 0.7 > 2 * borders.mean()
+    with pytest.raises(FileError, match="exists"):
+        in_process(*command, "--fov", 51)
