@@ -75,7 +75,7 @@ def _without_depth(rig: Rig) -> Rig:
 
 def _times_ms(rig: Rig, bag: Path) -> dict[str, dict[str, float]]:
     """From one frame's three tensors to labels. Each round has a new depth picture."""
-    chosen = [c for c in contenders(rig, rig.expert_names) if c.name == AUTO]
+    chosen = [c for c in contenders(rig, rig.expert_names) if c.name in (AUTO, *rig.expert_names)]
     with open_run(rig, str(bag)) as run:
         engine = Comparison(run, Trial(chosen), io.StringIO()).engine
     job = engine.job

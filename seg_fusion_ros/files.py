@@ -38,7 +38,7 @@ class _TextLoader(yaml.SafeLoader):
 
         if size(node) > max(_ALIAS_GROWTH * len(sizes), _ALIAS_VALUES):
             raise yaml.YAMLError("its aliases stand for too many values; write them out")
-        return super().construct_document(node)  # type: ignore[no-untyped-call]
+        return super().construct_document(node)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()

@@ -55,6 +55,11 @@ class RigFile(Schema):
             if camera.modality is None and name.lower() not in MODALITIES:
                 raise ValueError(f"cameras.{name}.modality: set it to {' or '.join(MODALITIES)}")
             self._check_parents(name)
+            if any(other.info_topic == camera.topic for other in self.cameras.values()):
+                raise ValueError(
+                    f"cameras.{name}.topic: {camera.topic} is also where a camera_info is looked "
+                    "for; set topic to the pictures, and camera_info to the CameraInfo"
+                )
         for name, expert in self.experts.items():
             if expert.cameras and len(set(expert.cameras)) < len(expert.cameras):
                 raise ValueError(f"experts.{name}.cameras: lists a camera twice")

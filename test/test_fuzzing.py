@@ -158,7 +158,7 @@ def test_the_engine_goes_on_through_damaged_cards_heartbeats_tensors_and_geometr
         if shot := depth_shot(depth, sometimes(damaged, picture), stamp_ns):
             engine.registrar.depths.add(shot)
         wild_ns = dice.choice([stamp_ns] * 9 + [0, -(2**61), 2**61])
-        engine.on_tensor("x", sometimes(damaged, dice.choice(tensors)), wild_ns, "", now_s)
+        engine.on_tensor("x", sometimes(damaged, dice.choice(tensors)), wild_ns, "camera", now_s)
         frame = bench.frame(1)
         while frame is None and (wake_s := engine.poll(bench.now_s)) < bench.now_s + 0.25:
             frame = engine.fuse(job) if isinstance(job := engine.poll(wake_s), Job) else None
@@ -184,7 +184,7 @@ def png_of_zeros(side):
     )
 
 
-@pytest.mark.parametrize("side", [8192, 12000, 60000])
+@pytest.mark.parametrize("side", [4096, 8192, 12000, 60000])
 def test_a_decompression_bomb_is_refused_before_it_is_unpacked(side):
     jpeg = bytearray(forms.picture_file("jpeg", SCENE["rgb"], "JPEG").data)
     struct.pack_into(">HH", jpeg, jpeg.index(b"\xff\xc0") + 5, side, side)
@@ -193,7 +193,7 @@ def test_a_decompression_bomb_is_refused_before_it_is_unpacked(side):
         ("jpeg", bytes(jpeg)),
         ("16UC1; compressedDepth", bytes(12) + png_of_zeros(side)),
         ("16UC1; compressedDepth rvl", bytes(12) + struct.pack("<II", side, side) + bytes(64)),
-    ):
+    )[2 * (side < 8192) :]:  # Depth has the lower limit.
         with pytest.raises(MessageError, match="outside the limits of a compressed picture"):
             decode(SimpleNamespace(format=form, data=data), "depth")
 

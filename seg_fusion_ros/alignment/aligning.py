@@ -42,7 +42,10 @@ def align_camera(
     try:
         reference_lens = geometry.lens(still.views[reference])
     except GeometryError as error:
-        raise SetupError(f"the reference needs a lens first: {error}") from error
+        raise SetupError(
+            f"the reference needs a lens first, but {str(error).partition(';')[0]}; calibrate it, "
+            f"or give cameras.{reference} its data sheet's field of view: lens: {{fov_deg: 70}}"
+        ) from error
     entry = rig.file.cameras[name]
     own = None if entry.aligned_with else geometry.known_lens(view)
     if not (lens := Lens(fov_deg=fov).intrinsics(view.size) if fov else own):

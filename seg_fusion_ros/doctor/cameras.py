@@ -83,6 +83,18 @@ class Cameras:
                 with_driver_cure(text, "uncalibrated" if trouble else "unaligned", *clues)
             )
         section.facts["geometry"] = f"frame {view.frame_id!r:.80}, {optics}; {where}"
+        entry = self._rig.cameras[name]
+        unproven = entry.modality == "thermal" and not lens and view.size != target.size
+        if (
+            unproven
+            and not entry.parent
+            and view.frame_id == target.frame_id
+            and not section.errors
+        ):
+            section.warnings.append(
+                f"only its frame_id says that it shows what {lead} shows; if it does, give it "
+                f"aligned_with: {lead}, and if not, run seg-fusion align"
+            )
         if not lens and self._rig.cameras[name].modality == "depth":
             section.warnings.append(
                 f"no usable CameraInfo on {self._rig.cameras[name].info_topic}, so its focal "

@@ -18,10 +18,12 @@ from seg_fusion_ros.rig import RigFile
 from seg_fusion_ros.sensors.decoding import decode, form_of
 from seg_fusion_ros.sensors.picture import MODALITIES, Modality, Picture
 
-_OURS = re.compile("/(labels|labels/color|confidence|overlay|experts/[^/]+/[a-z]+)$")
+_NO_CAMERA = re.compile("/(labels|labels/color|overlay|experts/[^/]+/[a-z]+)$|confidence")
 _THERMAL = re.compile("therm|boson|lepton|lwir|seek|optris")
 _DEPTH = re.compile("depth|disparity|16uc1|32fc1|64fc1")
 _GREY = re.compile("^(mono|8uc1)")
+_COLOUR = re.compile("rgb|bgr|bayer|yuv|yuyv|uyvy|nv[12]")
+_NEAR_INFRARED = re.compile("[/_](ir|infra)[0-9]?([/_]|$)")  # The grey pictures of a depth camera.
 _MODELS = {
     "street": {"rgb": "street_rgb", "thermal": "street_thermal"},
     "indoor": {"rgb": "indoor_rgb", "depth": "indoor_depth"},
@@ -42,11 +44,11 @@ def camera_topics(kinds: Mapping[str, str]) -> set[str]:
     topics = set()
     for topic in (topic for topic, kind in kinds.items() if kind in PICTURE_KINDS):
         raw = without_transport(topic)
-        ours, twin = (
-            topic == GROUND_TRUTH or _OURS.search(raw),
+        other, twin = (
+            topic == GROUND_TRUTH or _NO_CAMERA.search(raw),
             raw != topic and kinds.get(raw) == IMAGE,
         )
-        if _is_valid(topic) and not ours and not twin:
+        if _is_valid(topic) and not other and not twin:
             topics.add(topic)
     return topics
 
@@ -73,7 +75,7 @@ def starter_rig(found: list[Candidate]) -> RigFile:
     for modality in MODALITIES:
         frame_id = next((c.frame_id for c in chosen.values()), None)
         ranked = {
-            (c.frame_id != frame_id, bool(_GREY.match(c.form.lower())), "right" in c.topic, n): c
+            (_is_second_best(c), c.frame_id != frame_id, "right" in c.topic, n): c
             for n, c in enumerate(found)
             if c.picture and c.picture.modality == modality
         }
@@ -94,9 +96,19 @@ def starter_rig(found: list[Candidate]) -> RigFile:
     return RigFile.model_validate({"version": 1, "cameras": cameras, "experts": experts})
 
 
+def _is_second_best(one: Candidate) -> bool:
+    """A grey camera, or floats that only their encoding makes look like depth."""
+    assert one.picture is not None
+    if one.picture.modality == "depth":
+        return not _DEPTH.search(one.topic.lower())
+    return bool(_GREY.match(one.form.lower()))
+
+
 def _modality_of(topic: str, form: str) -> Modality:
     if _THERMAL.search(topic):
         return "thermal"
+    if _COLOUR.search(form) or _NEAR_INFRARED.search(topic):
+        return "rgb"
     if _DEPTH.search(topic) or _DEPTH.search(form):
         return "depth"
     return "thermal" if form.startswith("mono16") else "rgb"

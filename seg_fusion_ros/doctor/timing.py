@@ -33,9 +33,9 @@ def examine_timing(
     watch = compare_clocks(own, leads, camera.delay_s - lead.delay_s)
     if watch.offset_s is not None:
         section.facts["skew"] += f"; clock offset {round(-1000 * watch.offset_s):+d} ms"
-    if warning := watch.warning(camera.name, lead.name, camera.time_offset_s, settings.max_skew_s):
+    if warning := watch.warning(camera, lead, settings.max_skew_s):
         unfused = abs(watch.offset_s or 0) > settings.max_wait_s
-        text = with_driver_cure(warning, "clock", camera.topic)
+        text = with_driver_cure(warning, "clock", (lead if watch.blames_other else camera).topic)
         (section.errors if unfused else section.warnings).append(text)
 
 

@@ -138,8 +138,7 @@ def _clock_notes(feeds: Sequence[Feed], settings: FusionSettings) -> list[str]:
     times = [sorted((shot.time_ns, shot.stamp_ns) for shot in feed.shots) for feed in feeds]
     for camera, own in zip((feed.camera for feed in feeds[1:]), times[1:], strict=True):
         watch = compare_clocks(own, times[0], camera.delay_s - lead.camera.delay_s)
-        other, skew_s = lead.camera.name, settings.max_skew_s
-        if warning := watch.warning(camera.name, other, camera.time_offset_s, skew_s):
+        if warning := watch.warning(camera, lead.camera, settings.max_skew_s):
             notes.append(f"{camera.topic}: {warning}.")
     return notes
 

@@ -42,6 +42,8 @@ class Heartbeat(Schema):
     """`arrival` if its newest frame had no stamp."""
     source_width: SideOrZero = 0
     source_height: SideOrZero = 0
+    frame_id: Text = ""
+    """Of its camera. A blind reference sends no tensor, yet gives the labels their frame."""
     last_stamp_ns: Count = 0
     device: Text = ""
     inference_ms: Annotated[float, Field(ge=0)] = 0.0

@@ -57,8 +57,8 @@ class Vitals:
         if matched:
             self._unmatched = [0] * len(self._unmatched)
 
-    def frames_stamped(self, by_their_drivers: bool) -> None:
-        self._update(stamps="header" if by_their_drivers else "arrival")
+    def frames_matched(self, frame_id: str, stamped: bool) -> None:
+        self._update(frame_id=frame_id, stamps="header" if stamped else "arrival")
 
     def frame_skipped(self) -> None:
         self._update(skipped_frames=self._heartbeat.skipped_frames + 1)

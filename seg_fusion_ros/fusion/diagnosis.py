@@ -9,6 +9,7 @@ from seg_fusion_ros.fusion.engine import Engine
 from seg_fusion_ros.fusion.methods import VARIANCE
 from seg_fusion_ros.fusion.roster import Member, Standing
 from seg_fusion_ros.metrics import mean_iou
+from seg_fusion_ros.sensors.camera import Camera
 
 _UNFUSED_AFTER_S = 1.0
 _NO_LABELS_AFTER_S = 2.0
@@ -144,9 +145,11 @@ def _clock(engine: Engine, name: str) -> tuple[float | None, str]:
     leader = engine.job.answers[engine.job.lead].expert if engine.job else ""
     if (watch := engine.records[name].clocks.get(leader)) is None:
         return None, ""
-    camera, lead = engine.camera_of(name), engine.job and engine.job.lead_camera
-    title, stated_s = (camera.name, camera.time_offset_s) if camera else (name, 0.0)
-    return watch.offset_s, watch.warning(title, lead.name if lead else leader, stated_s, engine.settings.max_skew_s)
+    own, other = (
+        engine.camera_of(expert) or Camera(name=expert, modality="rgb", topic=f"/{expert}")
+        for expert in (name, leader)
+    )
+    return watch.offset_s, watch.warning(own, other, engine.settings.max_skew_s)
 
 
 def _why_unfused(engine: Engine, name: str, now_s: float, clock_warning: str) -> str:

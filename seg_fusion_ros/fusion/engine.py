@@ -121,7 +121,7 @@ class Engine:
         delay_s = camera.delay_s if (camera := self.camera_of(name)) else 0.0
         answer = Answer(name, stamp_ns, now_s, tensor, age_s, member.work_s, delay_s=delay_s)
         record.arrivals_s.append(now_s)
-        record.stamp_ns, record.lag_s = stamp_ns, answer.camera_lag_s
+        record.stamp_ns, record.untimed = stamp_ns, answer
         self._pass_on(self._coupler.add_tensor(answer) if self.wants_variance(name) else [answer])
 
     def on_variance(self, name: str, image: ImageFields, stamp_ns: int, now_s: float) -> None:
@@ -139,7 +139,7 @@ class Engine:
             self.registrar.views.pop(name, None)
 
     def camera_of(self, name: str) -> Camera | None:
-        return self.registrar.geometry.cameras.get(self.roster.members[name].topic)
+        return self.registrar.geometry.cameras.get(self.roster.members.get(name, Member()).topic)
 
     def standings(self, now_s: float) -> dict[str, Standing]:
         return self._standings(self._relief(now_s), now_s)
@@ -184,7 +184,7 @@ class Engine:
         self.records[name].restart()
 
     def _introduce(self, name: str) -> None:
-        """Makes the camera of an expert from another rig known."""
+        """Makes known the camera of an expert from another rig, and the view of a blind one."""
         member = self.roster.members[name]
         heartbeat, profile = member.heartbeat, member.profile
         if heartbeat and heartbeat.camera and heartbeat.camera.topic == member.topic:
@@ -194,6 +194,13 @@ class Engine:
             self.registrar.geometry.introduce(
                 Camera(name=name, topic=member.topic, modality=modality)
             )
+        if (
+            heartbeat
+            and heartbeat.state == "blind"
+            and heartbeat.frame_id
+            and heartbeat.source_size
+        ):
+            self.registrar.see(name, View(member.topic, heartbeat.source_size, heartbeat.frame_id))
 
     def _recipe_for(self, match: Match) -> tuple[tuple[Answer, ...], Recipe]:
         """`variance` takes the answers that came with one. If none did, it averages them."""
@@ -209,7 +216,7 @@ class Engine:
     def _job_for(self, match: Match, live: Sequence[str]) -> Job:
         answers, recipe = self._recipe_for(match)
         names, stamp_ns = [answer.expert for answer in answers], match.lead.stamp_ns
-        view = self.registrar.target(live)
+        view = self.registrar.target
         assert view is not None
         healthy_topics = {topic for name in live for topic in self.roster.members[name].cameras}
         registration = self.registrar.register(names, view, stamp_ns, healthy_topics)
@@ -227,11 +234,11 @@ class Engine:
             record = self.records[name]
             if name in fused:
                 record.skew_s = (fused[name].stamp_ns - lead.stamp_ns) / 1e9
-            if name in live and name != lead.expert and record.lag_s is not None:
+            if name in live and name != lead.expert and (own := record.untimed):
                 watch = record.clocks.get(lead.expert) or ClockWatch()
                 record.clocks[lead.expert] = watch
-                watch.add(record.lag_s - lead.camera_lag_s)
-            record.lag_s = None
+                watch.add(own.camera_lag_s - lead.camera_lag_s, (own.age_s, lead.age_s))
+            record.untimed = None
             if name in live and name not in fused:
                 record.missed_frames += 1
                 record.missed_since_s = min(record.missed_since_s, now_s)

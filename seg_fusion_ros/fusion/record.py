@@ -6,6 +6,7 @@ from collections import deque
 from dataclasses import dataclass, field
 from itertools import islice, pairwise
 
+from seg_fusion_ros.fusion.stream import Answer
 from seg_fusion_ros.sensors.clocks import ClockWatch
 
 _RATE_WINDOW_S = 2.0
@@ -17,8 +18,8 @@ _TRANSIT_HEARTBEATS = 6
 class Record:
     arrivals_s: deque[float] = field(default_factory=lambda: deque(maxlen=512))
     stamp_ns: int = 0
-    lag_s: float | None = None
-    """The camera lag of its newest tensor, until a frame has counted it."""
+    untimed: Answer | None = None
+    """Its newest tensor, until a frame has compared their clocks."""
     clocks: dict[str, ClockWatch] = field(default_factory=dict)
     """Against each expert that has led."""
     received_tensors: int = 0

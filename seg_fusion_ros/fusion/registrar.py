@@ -16,9 +16,11 @@ class Registrar:
         self.geometry = geometry
         self.depths = Depths(geometry, settings.max_age_s)
         self.views: dict[str, View] = {}
-        """By expert, of its newest tensor."""
+        """By expert."""
         self.home = fixed
         """The reference's view once it has been seen, and until then the first one served."""
+        self.target = fixed
+        """The home view, or while no healthy expert can reach that, the first one's own."""
         self._holder = None if fixed else reference
         self._reference, self._plane_m = self._holder, settings.plane_distance_m
 
@@ -28,20 +30,13 @@ class Registrar:
         if expert in (self._reference, self._holder):
             self.home, self._holder = view, expert
 
-    def target(self, experts: Sequence[str]) -> View | None:
-        """The home view. If none of these experts can reach it, the first one's own."""
-        views = [self.views[name] for name in experts if name in self.views]
-        if (home := self.home) and (
-            not self._holder or any(not self._obstacle(v, home) for v in views)
-        ):
-            return home
-        return views[0] if views else home
-
     def obstacles(self, experts: Sequence[str]) -> dict[str, str]:
-        """Why some of these cannot be fused, with the cure."""
-        if (target := self.target(experts)) is None:
-            return {}
-        found = {n: self._obstacle(self.views[n], target) for n in experts if n in self.views}
+        """Chooses the target for these experts. Returns why some cannot reach it, with the cure."""
+        views = {name: self.views[name] for name in experts if name in self.views}
+        home, fixed = self.home, self._reference is None
+        reached = home and any(not self._obstacle(view, home) for view in views.values())
+        self.target = target = home if reached or fixed or not views else next(iter(views.values()))
+        found = {name: self._obstacle(view, target) for name, view in views.items() if target}
         return {name: cause for name, cause in found.items() if cause}
 
     def depth_topics(self) -> list[str]:

@@ -46,6 +46,8 @@ class DeadlineSynchroniser:
         self._leader = ""
         self._last: Answer | None = None
         self._sent_s = -math.inf
+        self._awaited: Answer | None = None
+        """The newest frame that waited for a partner while there was nothing else to fuse."""
 
     def add(self, answer: Answer) -> bool:
         stream = self._streams.setdefault(answer.expert, Stream())
@@ -69,20 +71,26 @@ class DeadlineSynchroniser:
         leader = streams[self._leader]
         followers = [stream for stream in streams.values() if stream is not leader]
 
-        # Newest first: when several frames are ready, the older ones would only add delay.
-        # The first frame after a jump was held back, and is not skipped for that.
         unsent = list(takewhile(lambda a: self._is_unsent(a, now_s), reversed(leader.answers)))
-        for lead in sorted(unsent, key=lambda answer: answer is not leader.opening):
-            awaited = {f: due for f in followers if (due := self._deadline_s(f, leader, lead))}
-            if (deadline_s := max(awaited.values(), default=now_s)) > now_s:
-                wake_s = min(wake_s, deadline_s)
-                continue
-            for follower in awaited:
-                follower.overdue = True
-            self._last, self._sent_s = lead, now_s
-            partners = (self._partner(follower, leader, lead) for follower in followers)
-            return Match(lead, (lead, *filter(None, partners)))
-        return wake_s
+        due_s = {
+            lead: {f: due for f in followers if (due := self._deadline_s(f, leader, lead))}
+            for lead in unsent
+        }
+        deadlines_s = {lead: max(own.values(), default=now_s) for lead, own in due_s.items()}
+        if (lead := next((a for a in unsent if deadlines_s[a] <= now_s), None)) is None:
+            self._awaited = unsent[0] if unsent else None
+            return min([wake_s, *deadlines_s.values()])
+        # The newest that is ready goes, since older ones would only add delay. A frame that we
+        # held back ourselves, for a partner or after a jump, is not skipped for that.
+        held_back = [
+            a for a in unsent[unsent.index(lead) :] if a in (leader.opening, self._awaited)
+        ]
+        lead = held_back[-1] if held_back else lead
+        for follower in due_s[lead]:
+            follower.overdue |= deadlines_s[lead] <= now_s
+        self._last, self._sent_s = lead, now_s
+        partners = (self._partner(follower, leader, lead) for follower in followers)
+        return Match(lead, (lead, *filter(None, partners)))
 
     def _jump_together(self, answer: Answer) -> None:
         """A jump is believed without waiting for the next frame if another camera bears it out."""

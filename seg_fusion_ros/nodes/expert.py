@@ -86,7 +86,8 @@ class ExpertNode(RigNode):
         with self._vitals_lock:
             self._vitals.frame_arrived(now_s, camera, frames is not None)
             if frames:
-                self._vitals.frames_stamped(all(header_stamp_ns(f.message) for f in frames))
+                stamped = all(header_stamp_ns(frame.message) for frame in frames)
+                self._vitals.frames_matched(frames[0].frame_id, stamped)
                 if self._frames.put(frames):
                     self._vitals.frame_skipped()
 

@@ -66,6 +66,8 @@ class Follower:
                 self._subscribe(kind, lossy, latched)
             except SetupError as error:
                 self.obstacle = f"{self._resolved_topic}: {error}; install it"
+            except RuntimeError:  # rclpy's RCLError, which has no public name.
+                self.obstacle = f"{self._resolved_topic} is in use as another type than {kind}"
 
     def close(self) -> None:
         if self._subscription is not None:
@@ -75,6 +77,7 @@ class Follower:
     def _subscribe(self, kind: str, lossy: bool, latched: bool) -> None:
         message_type = message_class(kind)
         self.close()
+        self._terms = None
         profile = QoSProfile(
             depth=self._depth,
             reliability=ReliabilityPolicy.BEST_EFFORT if lossy else ReliabilityPolicy.RELIABLE,

@@ -10,9 +10,12 @@ from collections import deque
 from collections.abc import Sequence
 from itertools import pairwise
 
+from seg_fusion_ros.sensors.camera import Camera
+
 _BIN = 8
 _LEVELS = 16  # The longest bins span over two hours at 30 Hz.
-_OFFSET_SKEWS, _DRIFT_SKEWS = 1.5, 0.3
+_OFFSET_SKEWS, _DRIFT_SKEWS = 1.0, 0.3
+_USUAL_AGE_S = 0.03
 _EVEN_STEP = 0.2  # Of the whole change. A step in load moves one bin, and a drift all of them.
 
 
@@ -23,9 +26,12 @@ class ClockWatch:
         self._recent_s: deque[float] = deque(maxlen=2 * _BIN)
         self._levels: list[deque[float]] = [deque(maxlen=4) for _ in range(_LEVELS)]
         self._count = 0
+        self.blames_other = False
+        """Whether the other camera's stamps are the further from the host's clock."""
 
-    def add(self, lag_s: float) -> None:
-        """By how much one frame's lag exceeds that of the other camera's."""
+    def add(self, lag_s: float, ages_s: tuple[float, float] = (0, 0)) -> None:
+        """By how much one frame's lag exceeds the other camera's, and how old both stamps were."""
+        self.blames_other = abs(ages_s[1] - _USUAL_AGE_S) > abs(ages_s[0] - _USUAL_AGE_S)
         self._recent_s.append(lag_s)
         self._count += 1
         for level, bins in enumerate(self._levels):
@@ -51,22 +57,23 @@ class ClockWatch:
                 steady.append(change_s)
         return max(steady, key=abs)
 
-    def warning(self, camera: str, other: str, stated_s: float, max_skew_s: float) -> str:
-        """Empty while all is well. `stated_s` is the camera's time_offset_s so far."""
+    def warning(self, own: Camera, other: Camera, max_skew_s: float) -> str:
+        """Empty while all is well."""
         if abs(self.drift_s) >= _DRIFT_SKEWS * max_skew_s:
             return (
-                f"its clock has drifted {-1000 * self.drift_s:+.0f} ms from {other}'s, and "
-                f"{1000 * max_skew_s:.0f} ms count as one moment; make its driver stamp by the "
-                f"host's clock, or set cameras.{camera}.stamps: arrival"
+                f"its clock has drifted {-1000 * self.drift_s:+.0f} ms from {other.name}'s, and "
+                f"{1000 * max_skew_s:.0f} ms count as one moment; make both drivers stamp by the "
+                "host's clock, or give both cameras stamps: arrival"
             )
         if (offset_s := self.offset_s) is None or abs(offset_s) < _OFFSET_SKEWS * max_skew_s:
             return ""
-        late = camera if offset_s > 0 else other
+        culprit, cure_s = (other, -offset_s) if self.blames_other else (own, offset_s)
         return (
-            f"its stamps are {-1000 * offset_s:+.0f} ms from {other}'s for frames that arrive "
-            f"together; if that is its clock, set cameras.{camera}.time_offset_s: "
-            f"{stated_s + offset_s:.3f}, or stamps: arrival if it changes with each start; "
-            f"if it is a real delay, add it to cameras.{late}.delay_s"
+            f"its stamps are {-1000 * offset_s:+.0f} ms from {other.name}'s for frames that arrive "
+            f"together; if that is a clock, set cameras.{culprit.name}.time_offset_s: "
+            f"{culprit.time_offset_s + cure_s:.3f}, or stamps: arrival if it changes with each "
+            f"start; if it is a real delay, add it to "
+            f"cameras.{(own if offset_s > 0 else other).name}.delay_s"
         )
 
 
@@ -77,5 +84,6 @@ def compare_clocks(
     watch = ClockWatch()
     for arrival_ns, stamp_ns in frames:
         other = others[max(bisect.bisect_left(others, (arrival_ns + 1,)) - 1, 0)]
-        watch.add((arrival_ns - stamp_ns - other[0] + other[1]) / 1e9 - delay_s)
+        own_ns, other_ns = arrival_ns - stamp_ns, other[0] - other[1]
+        watch.add((own_ns - other_ns) / 1e9 - delay_s, (own_ns / 1e9, other_ns / 1e9))
     return watch

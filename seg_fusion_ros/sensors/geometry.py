@@ -9,13 +9,13 @@ import numpy as np
 
 from seg_fusion_ros.sensors.camera import Camera
 from seg_fusion_ros.sensors.camera_info import Optics, optics_of
-from seg_fusion_ros.sensors.lens import centres, project, rays
+from seg_fusion_ros.sensors.lens import centres, inside, project, rays
 from seg_fusion_ros.sensors.picture import Intrinsics, Size, same_view
 from seg_fusion_ros.sensors.poses import FrameTree, Pose, frame_name
 
 _SAME_PLACE_M = 0.002
 _SAME_PICTURE = 0.002  # Of its side.
-_PROBES = (5, 5)
+_PROBES, _FINE_PROBES = (5, 5), (31, 31)
 _MAX_CAMERAS = _MAX_RELATIONS = 256
 
 
@@ -74,7 +74,9 @@ class Geometry:
     def hear_info(self, topic: str, info: Any) -> None:
         """`topic` is the CameraInfo's own."""
         for camera in self.cameras.values():
-            if camera.info_topic == topic:
+            if camera.info_topic == topic and not self._is_anothers(
+                info, self._views.get(camera.topic)
+            ):
                 try:
                     optics: Optics | str = optics_of(info, camera.is_rectified)
                 except ValueError as error:
@@ -103,6 +105,8 @@ class Geometry:
         if camera.lens:
             return camera.lens.intrinsics(view.size)
         optics = self._optics.get(view.topic, "has not come")
+        if self._is_anothers(self.infos.get(view.topic), view):
+            optics = "is another camera's, going by its frame_id"
         if isinstance(optics, Optics):
             try:
                 return optics.lens_for(view.size, camera.crop)
@@ -137,6 +141,13 @@ class Geometry:
         camera = self.cameras.get(topic)
         return camera.name if camera else "NAME"
 
+    def _is_anothers(self, info: Any, view: View | None) -> bool:
+        """Cameras whose topics lie in one folder look for their CameraInfo on one topic."""
+        if not info or not view or frame_name(info.header.frame_id) == frame_name(view.frame_id):
+            return False
+        topics = [camera.info_topic for camera in self.cameras.values()]
+        return topics.count(self.cameras[view.topic].info_topic) > 1
+
     def _relate(self, view: View, target: View) -> Sight | None:
         if view == target:
             return None
@@ -148,6 +159,8 @@ class Geometry:
         except GeometryError as error:
             if stated or pose != Pose():
                 raise
+            if not view.frame_id and view.size != target.size:
+                raise GeometryError(self._unjoined(view, target)) from error
             if same_view(view.size, target.size):
                 return None  # One frame_id and one shape is how drivers mark a registered picture.
             raise GeometryError(
@@ -157,6 +170,12 @@ class Geometry:
         far = pose.inverse().apply(1e6 * rays(sight.target_lens, _PROBES))
         off = np.abs(project(sight.lens, far) - centres(_PROBES)).max()
         same = off < _SAME_PICTURE or sight == Sight(sight.lens, sight.lens, Pose())
+        if not same and not _overlaps(sight):
+            raise GeometryError(
+                f"turned by {pose.angle_deg:.0f} degrees, it sees nothing of what {target.topic} "
+                "shows; if it does, check its mount, and that both frame_ids name optical frames "
+                "(x right, y down, z ahead)"
+            )
         return None if same and not sight.has_parallax else sight
 
     def _pose(self, view: View, target: View) -> tuple[Pose, bool]:
@@ -209,3 +228,16 @@ class Geometry:
             f"cameras.{name} a mount, as seg-fusion align does; if its pictures are registered "
             f"already, give it aligned_with: {other}"
         )
+
+
+def _overlaps(sight: Sight) -> bool:
+    """Far off or a few baselines ahead, and either way round, since one view may be narrow."""
+    ways = (
+        (sight.lens, sight.pose, sight.target_lens),
+        (sight.target_lens, sight.pose.inverse(), sight.lens),
+    )
+    return any(
+        inside(project(other, pose.apply(distance_m * rays(own, _FINE_PROBES)))).any()
+        for own, pose, other in ways
+        for distance_m in (1e6, sight.pose.baseline_m + 0.01, 4 * sight.pose.baseline_m + 0.01)
+    )

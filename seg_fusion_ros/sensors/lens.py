@@ -51,6 +51,10 @@ def rays(lens: Intrinsics, grid: Size) -> NDArray[np.float32]:
     return rays_through(lens, centres(grid)).astype(np.float32)
 
 
+def inside(places: Floats) -> NDArray[np.bool_]:
+    return np.asarray(((places >= 0) & (places < 1)).all(axis=0))
+
+
 def centres(grid: Size) -> NDArray[np.float64]:
     """(2, h, w) places."""
     return np.stack(np.meshgrid(*((np.arange(side) + 0.5) / side for side in grid)))

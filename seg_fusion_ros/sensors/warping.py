@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seg_fusion_ros.sensors.geometry import Sight
-from seg_fusion_ros.sensors.lens import Floats, project, rays
+from seg_fusion_ros.sensors.lens import Floats, inside, project, rays
 from seg_fusion_ros.sensors.picture import Intrinsics, Size, resize_nearest, size_of, width_of
 
 DEPTH_WIDTH = 160
@@ -41,12 +41,12 @@ def lookup(sight: Sight, grid: Size, depth: Depth | None, plane_m: float) -> Flo
     if depth is not None:
         cloud, nearness = _surface(depth, sight.target_lens, grid)
         farthest = np.float32(1 / max(depth.metres.max(), plane_m))
-        covered = _inside(lookup(depth.sight, grid, None, plane_m)) if depth.sight else True
+        covered = inside(lookup(depth.sight, grid, None, plane_m)) if depth.sight else True
         nearness = np.where(nearness > 0, nearness, farthest * covered)
     distance_m = 1 / np.where(nearness > 0, nearness, np.float32(1 / plane_m))
     points = into_camera.apply(rays(sight.target_lens, grid) * distance_m)
     places = project(sight.lens, points)
-    seen = _inside(places)
+    seen = inside(places)
     if depth is not None:
         # Judged by parallax and not by distance, so that a slanted floor does not hide itself.
         coarse = _no_finer_than(grid, depth)
@@ -107,14 +107,10 @@ def _no_finer_than(grid: Size, depth: Depth) -> Size:
 def _nearest_per_cell(lens: Intrinsics, points: Floats, grid: Size) -> Floats:
     """(h, w) the largest inverse depth among the (3, N) points in each cell."""
     places = project(lens, points)
-    inside = _inside(places)
+    seen = inside(places)
     nearness = np.zeros(grid[0] * grid[1], np.float32)
-    np.maximum.at(nearness, _cells(places.compress(inside, axis=1), grid), 1 / points[2][inside])
+    np.maximum.at(nearness, _cells(places.compress(seen, axis=1), grid), 1 / points[2][seen])
     return nearness.reshape(grid[::-1])
-
-
-def _inside(places: Floats) -> NDArray[np.bool_]:
-    return np.asarray(((places >= 0) & (places < 1)).all(axis=0))
 
 
 def _cells(places: Floats, grid: Size) -> NDArray[np.intp]:

@@ -130,7 +130,7 @@ def test_without_a_rig_it_writes_one_for_the_cameras_it_sees_and_never_over_anot
             "rgb", topic="/a/infra1/image_raw", form=lambda p: image_fields(p[:, :, 0], "mono8")
         ),
         stream("depth", topic="/a/depth/image_raw", frame_id="other"),
-        stream("depth", topic="/b/aligned"),
+        stream("depth", topic="/b/aligned_depth"),
         stream("thermal", topic="/lepton/image", pixels=telemetry),
         stream("labels"),
         stream("labels", topic="/seg_fusion/labels"),
@@ -141,12 +141,33 @@ def test_without_a_rig_it_writes_one_for_the_cameras_it_sees_and_never_over_anot
     assert "labels" not in listing
     rig = load_rig(out)
     topics = {name: camera.topic for name, camera in rig.cameras.items()}
-    assert topics == {"rgb": "/front/image_raw", "depth": "/b/aligned", "thermal": "/lepton/image"}
+    assert topics == {
+        "rgb": "/front/image_raw",
+        "depth": "/b/aligned_depth",
+        "thermal": "/lepton/image",
+    }
     assert (rig.expert_names, rig.cameras["thermal"].crop.bottom) == (["rgb", "thermal"], 2)
     with pytest.raises(FileError, match="exists"):
         doctor("--source", bag, "--out", out)
     with pytest.raises(SetupError, match="found no camera"):
         doctor("--source", bag_of(tmp_path / "bare", stream("labels")), "--out", tmp_path / "new")
+
+
+def test_the_other_pictures_of_a_depth_camera_are_not_taken_for_depth_or_thermal(doctor, tmp_path):
+    def floats(millimetres):
+        return image_fields(np.float32(millimetres / 1000), "32FC1")
+
+    bag = bag_of(
+        tmp_path / "bag",
+        stream("rgb", topic="/depth_camera/color/image_raw"),
+        stream("depth", topic="/cam/confidence/confidence_map", form=floats),
+        stream("depth", topic="/cam/amplitude", form=floats),
+        stream("depth", topic="/cam/depth/depth_registered", form=floats),
+        stream("thermal", topic="/cam/ir/image_raw"),
+    )
+    doctor("--source", bag, "--out", tmp_path / "rig.yaml")
+    topics = [camera.topic for camera in load_rig(tmp_path / "rig.yaml").cameras.values()]
+    assert topics == ["/depth_camera/color/image_raw", "/cam/depth/depth_registered"]
 
 
 def test_live_it_reads_the_qos_and_a_running_nodes_diagnostics_and_fails_on_an_error(

@@ -9,6 +9,8 @@ from seg_fusion_ros.sensors.clocks import ClockWatch
 from support.bench import WALL, Bench
 from support.builders import image_fields
 
+IR = Camera(name="ir", modality="rgb", topic="/ir/image")
+
 
 def started(rgb_s=0.0, ir_s=0.0, **options):
     bench = Bench(**options)
@@ -29,10 +31,16 @@ def test_a_clock_that_is_far_off_is_never_fused_and_the_offset_is_reported_with_
     assert f"cameras.ir.time_offset_s: {rgb_s - ir_s:.3f}" in said.message
 
 
-def test_a_smaller_offset_is_reported_unless_the_rig_calls_it_a_delay():
-    bench = started(ir_s=-0.1)
+@pytest.mark.parametrize("offset_s", [-0.35, -0.07, 0.07, 0.45])
+@pytest.mark.parametrize("culprit", ["rgb", "ir"])
+def test_the_cure_is_for_the_camera_whose_clock_is_off_the_hosts(culprit, offset_s):
+    bench = started(**{f"{culprit}_s": offset_s})
+    bench.clock = lambda now_s: round((now_s + 0.03) * 1e9)
     bench.frame(10)
-    assert "its stamps are -100 ms from rgb's" in bench.says("ir").message
+    assert f"cameras.{culprit}.time_offset_s: {-offset_s:.3f}" in bench.says("ir").message
+
+
+def test_a_delay_that_the_rig_states_is_no_offset():
     known = Camera(name="ir", modality="rgb", topic="/ir/image", delay_s=0.1)
     bench = started(ir_s=-0.1, cameras=[known])
     bench.frame(10)
@@ -57,7 +65,7 @@ def test_any_steady_drift_is_found_through_jitter_within_the_tolerance(rate, see
     jitter_s = np.random.default_rng(seed).exponential(0.003, frames)
     for frame in range(frames):
         watch.add(rate * frame / 30 + jitter_s[frame])
-        if frame % 8 == 7 and "drifted" in watch.warning("ir", "rgb", 0, 0.05):
+        if frame % 8 == 7 and "drifted" in watch.warning(IR, IR, 0.05):
             break
     assert abs(watch.drift_s) >= 0.015
     assert np.sign(watch.drift_s) == np.sign(rate)
@@ -69,7 +77,7 @@ def test_jitter_and_a_step_in_load_are_no_drift(seed):
     step = random.integers(20, 300)
     for frame in range(400):
         watch.add(random.normal(0, 0.004) + 0.03 * (frame > step))
-        assert not watch.warning("ir", "rgb", 0, 0.05)
+        assert not watch.warning(IR, IR, 0.05)
 
 
 def test_tensors_without_stamps_go_by_the_clock_and_are_never_one_instant():

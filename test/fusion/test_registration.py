@@ -116,3 +116,25 @@ def test_an_expert_from_another_rig_brings_its_geometry_unless_ours_has_some():
     assert chair_columns(
         bench_of(narrow(), beat=beat, plane_distance_m=2).frame()
     ) == pytest.approx((16, 48), abs=2)
+
+
+def test_a_reference_that_is_blind_from_the_start_still_gives_the_labels_their_view():
+    bench = bench_of(narrow()).join("rgb", cameras=RGB.topic, state="blind", frame_id="a")
+    bench.mute = {"rgb"}
+    frame = bench.frame()
+    assert (frame.experts, frame.job.view.frame_id, frame.labels.shape) == (["ir"], "a", (48, 64))
+
+
+def test_a_camera_that_looks_elsewhere_is_left_out_and_does_not_pass_for_a_working_one():
+    mount = {"parent": RGB.topic, "rpy_deg": (90, 0, 90)}
+    bench = bench_of(Camera(**narrow().model_dump() | {"mount": mount}))
+    assert bench.frame().experts == ["rgb"]
+    assert "turned by 120 degrees, it sees nothing" in bench.says("ir").message
+    del bench.experts["rgb"]
+    assert (bench.frame(8).labels == 2).all()
+
+
+def test_without_the_reference_all_are_registered_into_one_view_even_if_its_expert_is_left_out():
+    bench = Bench(cameras=[RGB, narrow()]).join("a", card(calibrated=False), cameras=RGB.topic)
+    bench.join("b", cameras="/lensless/image").join("c", cameras="/b/image")
+    assert bench.frame().experts == ["b", "c"]

@@ -105,6 +105,13 @@ def test_a_slow_cameras_last_tensor_serves_only_until_the_maximum_age():
     assert all("thermal" not in frame.skews_s for frame in between(sent, 2.26, 4))
 
 
+def test_a_frame_that_waits_for_a_late_camera_is_not_overtaken_and_lost():
+    rgb = camera("rgb", 15)
+    rgb[31] = replace(rgb[31], arrival_s=rgb[31].arrival_s - 0.008)
+    sent = run(rgb, [a for a in camera("thermal", 9, 0.02) if abs(a.arrival_s - 2.02) > 0.01])
+    assert [round(15 * frame.stamp_s) for frame in sent] == list(range(60))
+
+
 def test_a_slow_reference_sets_the_pace_until_it_dies():
     sent = run(camera("thermal", 9, span=(0, 2)), camera("rgb"))
     assert [frame.lead for frame in between(sent, 1, 2)] == ["thermal"] * 9

@@ -125,6 +125,8 @@ def test_the_rig_mends_what_a_message_says_wrongly():
     assert decode(millimetres, "depth", Reading(depth_unit_m=0.001)).pixels == pytest.approx(0.543)
     twelve = image_fields(forms.mosaic(RED, "rggb") * np.uint16(16), "bayer_rggb16")
     assert np.array_equal(decode(twelve, "rgb", Reading(bits=12)).pixels, RED)
+    grey = image_fields(forms.mosaic(RED, "grbg"), "8UC1")
+    assert np.array_equal(decode(grey, "rgb", Reading(encoding="bayer_grbg8")).pixels, RED)
     unnamed = image_fields(RED[:, :, ::-1], "8UC3")
     assert np.array_equal(decode(unnamed, "rgb", Reading(encoding="BGR8")).pixels, RED)
     lepton = image_fields(np.repeat(np.arange(122, dtype=np.uint16)[:, None], 160, 1), "mono16")

@@ -153,3 +153,16 @@ def test_crop_binning_and_a_region_of_interest_keep_each_ray_on_its_pixel():
 def test_an_unknown_distortion_is_refused_rather_than_ignored():
     with pytest.raises(ValueError, match="'omni', 5 terms"):
         optics_of(info(LENSES[1], distortion_model="omni"), rectified=False)
+
+
+def test_having_no_frame_id_does_not_make_two_sizes_one_view():
+    views = View("/b/image", (160, 120), ""), View("/a/image", SIZE, "")
+    with pytest.raises(GeometryError, match="aligned_with: rgb"):
+        geometry_of((PINHOLE, None)).relate(*views)
+
+
+def test_cameras_in_one_folder_do_not_take_each_others_camera_info():
+    geometry = geometry_of((info(header=header_message(0, "a")),) * 2, topic="/a/thermal")
+    assert geometry.lens(View("/a/image", SIZE, "a")).fx == 0.8
+    with pytest.raises(GeometryError, match="is another camera's"):
+        geometry.lens(View("/a/thermal", (160, 120), "b"))

@@ -29,7 +29,7 @@ class Bench:
             Geometry(cameras),
         )
         self.experts, self.frames, self.now_s = {}, {}, 0.0
-        self.variances, self.mute = {}, set()
+        self.variances, self.mute, self.clock = {}, set(), lambda _: None
 
     def join(self, name, made=None, tensor=WALL, offset_s=0.0, **beat):
         made = made or card()
@@ -46,7 +46,12 @@ class Bench:
                 image, stamp_ns = image_fields(tensor, "8UC3"), round((self.now_s + offset_s) * 1e9)
                 if name not in self.mute:
                     self.engine.on_tensor(
-                        name, image, stamp_ns, self.frames.get(name, ""), self.now_s
+                        name,
+                        image,
+                        stamp_ns,
+                        self.frames.get(name, "camera"),
+                        self.now_s,
+                        self.clock(self.now_s),
                     )
                 if name in self.variances:
                     variance = np.full(tensor.shape[:2], self.variances[name], np.float32)

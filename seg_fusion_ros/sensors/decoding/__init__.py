@@ -44,7 +44,7 @@ class Reading(Schema):
 
     crop: Margins = Margins()
     encoding: Annotated[str, AfterValidator(known_encoding)] | None = None
-    """Stands in for one that is unknown or ambiguous, such as 8UC3."""
+    """Stands in for one that is unknown or ambiguous, such as 8UC3, or grey for a mosaic."""
     bits: Annotated[int, Field(ge=8, le=16)] = 16
     """How many of a 16-bit colour value's low bits are used."""
     depth_unit_m: Annotated[float, Field(ge=1e-6, le=1000)] | None = None

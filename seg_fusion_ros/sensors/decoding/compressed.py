@@ -19,7 +19,7 @@ from seg_fusion_ros.sensors.decoding.raw import converted
 from seg_fusion_ros.sensors.decoding.rvl import decode_rvl
 from seg_fusion_ros.sensors.picture import MAX_SIDE, Size
 
-MAX_COMPRESSED_PIXELS = 2**25
+MAX_COMPRESSED_PIXELS, MAX_COMPRESSED_DEPTH_PIXELS = 2**25, 2**23
 _CODECS = ("JPEG", "PNG", "TIFF")
 _DEPTH_HEADER = struct.Struct("<4xff")
 _RVL_HEADER = struct.Struct("<II")
@@ -34,7 +34,7 @@ def compressed_values(form: str, data: Any) -> NDArray[Any]:
     if transport.startswith("compresseddepth") or (headed and not transport):
         return _depth(original, transport.removeprefix("compresseddepth").strip(), payload)
 
-    values = _picture(payload, form)
+    values = _picture(payload, form, MAX_COMPRESSED_PIXELS)
     if values.shape[2] == 1:
         mosaic = re.fullmatch("bayer_(rggb|bggr|gbrg|grbg)(8|16)", original)
         is_mosaic = mosaic and "mono" not in transport and values.dtype.kind == "u"
@@ -54,10 +54,10 @@ def _depth(original: str, codec: str, payload: memoryview) -> NDArray[Any]:
         raise MessageError(f"compressedDepth has {len(payload)} bytes, too few for its header")
     body = payload[_DEPTH_HEADER.size :]
     if codec == "rvl":
-        size = _checked(_RVL_HEADER.unpack_from(body))
+        size = _checked(_RVL_HEADER.unpack_from(body), MAX_COMPRESSED_DEPTH_PIXELS)
         q = decode_rvl(body[_RVL_HEADER.size :], size)
     else:
-        planes = _picture(body, "compressedDepth")
+        planes = _picture(body, "compressedDepth", MAX_COMPRESSED_DEPTH_PIXELS)
         if planes.dtype != np.uint16 or planes.shape[2] != 1:
             raise MessageError("compressedDepth does not hold one 16-bit channel")
         q = planes[:, :, 0]
@@ -69,16 +69,16 @@ def _depth(original: str, codec: str, payload: memoryview) -> NDArray[Any]:
     return np.where(q > 0, scale / (q - shift), np.float32(0))
 
 
-def _picture(payload: memoryview, form: str) -> NDArray[Any]:
+def _picture(payload: memoryview, form: str, limit: int) -> NDArray[Any]:
     """(H, W, C) in the file's number type. Pillow reads the size before any pixel is unpacked."""
     try:
         with Image.open(io.BytesIO(payload), formats=_CODECS) as header:
             size, codec, tags = header.size, header.format, getattr(header, "tag_v2", {})
             tile = (tags.get(TiffImagePlugin.TILEWIDTH, 1), tags.get(TiffImagePlugin.TILELENGTH, 1))
-            _checked(size)
-            _checked(tile)
+            _checked(size, limit)
+            _checked(tile, limit)
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
-        raise _too_large("its size") from error
+        raise _too_large("its size", limit) from error
     except (OSError, SyntaxError, ValueError, TypeError) as error:
         raise MessageError(
             f"the data of format {form!r:.60} is not a JPEG, PNG or TIFF; "
@@ -97,14 +97,14 @@ def _picture(payload: memoryview, form: str) -> NDArray[Any]:
     return planes
 
 
-def _checked(size: Size) -> Size:
-    if not (min(size) > 0 and max(size) <= MAX_SIDE and size[0] * size[1] <= MAX_COMPRESSED_PIXELS):
-        raise _too_large(f"the size {size[0]}x{size[1]}")
+def _checked(size: Size, limit: int) -> Size:
+    if not (min(size) > 0 and max(size) <= MAX_SIDE and size[0] * size[1] <= limit):
+        raise _too_large(f"the size {size[0]}x{size[1]}", limit)
     return size
 
 
-def _too_large(what: str) -> MessageError:
+def _too_large(what: str, limit: int) -> MessageError:
     return MessageError(
         f"{what} is outside the limits of a compressed picture: "
-        f"1 to {MAX_SIDE} pixels a side, and {MAX_COMPRESSED_PIXELS} in all"
+        f"1 to {MAX_SIDE} pixels a side, and {limit} in all"
     )

@@ -75,7 +75,10 @@ def known_encoding(encoding: str) -> str:
 
 def raw_values(image: ImageFields, stand_in: str | None = None) -> NDArray[Any]:
     """(H, W, 3) in RGB order, or (H, W), in the encoding's own number type."""
-    encoding = stand_in if stand_in and image.encoding.lower() not in _LAYOUTS else image.encoding
+    encoding, own = image.encoding, _LAYOUTS.get(image.encoding.lower())
+    grey = own in (_Layout(np.uint8), _Layout(np.uint16))
+    if stand_in and (own is None or (grey and stand_in.lower().startswith("bayer"))):
+        encoding = stand_in
     try:
         layout = _LAYOUTS[known_encoding(encoding).lower()]
     except ValueError as error:
