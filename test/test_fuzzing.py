@@ -30,7 +30,7 @@ from support import forms
 from support.bench import WALL, Bench
 from support.builders import bands, card, heartbeat_of, image_fields
 
-pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "ignore::UserWarning:PIL")
 
 SCENE = bands(size=(16, 12))
 WHOLE = (0, 1, 2, 3, 7, 255, 8192, 8193, 2**16, 2**31, 2**32 - 1)

@@ -15,10 +15,17 @@ from seg_fusion_ros.sensors.drawing import Rgb, displayable
 from seg_fusion_ros.sensors.geometry import GeometryError
 from seg_fusion_ros.sensors.lens import fov_deg, rays_through
 from seg_fusion_ros.sensors.picture import width_of
-from seg_fusion_ros.sensors.warping import DEPTH_WIDTH, lookup, nearness_in, warp_picture
+from seg_fusion_ros.sensors.warping import (
+    DEPTH_WIDTH,
+    hole_distance_m,
+    lookup,
+    nearness_in,
+    warp_picture,
+)
 
 _EDGE_COLOR = (0, 255, 0)
 _EDGE_PERCENTILE = 92
+_PLACED_M = 0.025
 
 
 @dataclass(frozen=True)
@@ -27,6 +34,10 @@ class Aligned:
     errors_px: NDArray[np.float64]
     measured: int
     """The pairs whose distance a depth camera gave."""
+    assumed_m: float
+    """The distance of the others."""
+    placed: bool
+    """Whether the position was stated, or the pairs fix it."""
 
 
 def align_camera(
@@ -51,20 +62,22 @@ def align_camera(
     if not (lens := Lens(fov_deg=fov).intrinsics(view.size) if fov else own):
         raise SetupError(f"{name} has no lens; give --fov from its data sheet, across the width")
 
-    nearness = np.zeros(pairs.shape[2])
+    nearness, assumed_m = np.zeros(pairs.shape[2]), rig.file.fusion.plane_distance_m
     if depth := still.depth(rig, without=name):
         grid = width_of(still.views[reference].size, DEPTH_WIDTH)
         # A point on an edge is a corner of the nearer thing.
         nearest = cv2.dilate(nearness_in(depth, reference_lens, grid), np.ones((3, 3), np.uint8))
         cells = np.minimum(pairs[0].T * grid, np.subtract(grid, 1)).astype(int)
         nearness = nearest[cells[:, 1], cells[:, 0]]
-    distances_m = 1 / np.where(nearness > 0, nearness, 1 / rig.file.fusion.plane_distance_m)
+        assumed_m = hole_distance_m(depth, assumed_m)
+    distances_m = 1 / np.where(nearness > 0, nearness, 1 / assumed_m)
     points = rays_through(reference_lens, pairs[0]) * distances_m
     if np.isnan(points).any():
         raise SetupError("--pair: a point lies where the reference's lens model does not hold")
     measured = int(np.count_nonzero(nearness))
-    position_m = position_m or (None if measured else (0.0, 0.0, 0.0))
-    fit = fit_camera(points, pairs[1], lens, view.size, position_m, fit_lens=fov is not None)
+    start_m = position_m or (None if measured else (0.0, 0.0, 0.0))
+    fit = fit_camera(points, pairs[1], lens, view.size, start_m, fit_lens=fov is not None)
+    placed = bool(position_m or (measured and fit.position_spread_m < _PLACED_M))
 
     fields = entry.model_dump(exclude_unset=True, exclude={"aligned_with"})
     fields["mount"] = Mount(parent=reference, xyz_m=fit.position_m, rpy_deg=fit.rpy_deg)
@@ -73,7 +86,7 @@ def align_camera(
         fields["lens"] = Lens(
             fov_deg=round(min(max(fov_deg(fit.lens), 2), 170), 2), distortion=(k1,)
         )
-    return Aligned(CameraEntry.model_validate(fields), fit.errors_px, measured)
+    return Aligned(CameraEntry.model_validate(fields), fit.errors_px, measured, assumed_m, placed)
 
 
 def edge_overlay(still: Still, rig: Rig, name: str) -> Rgb:

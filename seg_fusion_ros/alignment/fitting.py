@@ -31,6 +31,8 @@ class Fit:
     rpy_deg: tuple[float, float, float]
     errors_px: NDArray[np.float64]
     """(N,) in the camera's pixels."""
+    position_spread_m: float
+    """The standard error of the position across the view. Only near points can narrow it."""
 
 
 def fit_camera(
@@ -67,12 +69,13 @@ def fit_camera(
         return off
 
     # The soft loss keeps one slip of the mouse from pulling the rest along, so that it shows.
-    best = least_squares(
+    result = least_squares(
         lambda x: np.concatenate([errors(x).ravel() / _CLICK, x[3:]]),
         np.zeros(8),
         loss="soft_l1",
         x_scale=[0.01] * 3 + [1] * 5,
-    ).x
+    )
+    best, variances = result.x, np.diag(np.linalg.pinv(result.jac.T @ result.jac))
     turn, at_m, optics = model(best)
     if (off := np.hypot(*errors(best))).max() > _WORST:
         raise SetupError(
@@ -81,4 +84,10 @@ def fit_camera(
         )
     x, y, z = np.round(at_m, 3).tolist()
     roll, pitch, yaw = np.round(turn.as_euler("xyz", degrees=True), 2).tolist()
-    return Fit(optics, (x, y, z), (roll, pitch, yaw), off * size[0])
+    return Fit(
+        optics,
+        (x, y, z),
+        (roll, pitch, yaw),
+        off * size[0],
+        spreads[0] * math.sqrt(variances[3:5].max()),
+    )

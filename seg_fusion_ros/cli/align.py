@@ -82,13 +82,14 @@ def align(
     errors = ", ".join(f"{error_px:.1f}" for error_px in aligned.errors_px)
     console.print(f"Error of each pair, in {name}'s pixels: {errors}")
     if unmeasured := len(pair) - aligned.measured:
-        plane_m = loaded.file.fusion.plane_distance_m
         console.print(
-            f"Pairs without depth, taken to lie at fusion.plane_distance_m ({plane_m:g} m): "
-            f"{unmeasured}."
+            f"Pairs without depth, taken to lie at {aligned.assumed_m:.3g} m: {unmeasured}."
         )
-    if not (aligned.measured or position_m):
-        console.print("The fit holds at that distance only. Measure the camera's --position.")
+    if not aligned.placed:
+        console.print(
+            "These pairs do not fix the camera's position, so the fit holds at their distance "
+            "only. Measure it, and give it as --position."
+        )
     console.print(
         yaml.safe_dump({"cameras": {name: found}}, default_flow_style=None, sort_keys=False)
     )

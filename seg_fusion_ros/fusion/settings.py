@@ -21,7 +21,7 @@ class FusionSettings(Schema):
     max_wait_s: Seconds = 0.2
     max_skew_s: Seconds = 0.05
     max_age_s: Seconds = 0.25
-    plane_distance_m: Annotated[float, Field(ge=0.05, le=1e6)] = 5.0
+    plane_distance_m: Annotated[float, Field(ge=0.05, le=1e6)] = 10.0
     """How far ahead of the reference the scene is taken to be, where no depth tells."""
     heartbeat_timeout_s: Annotated[float, Field(ge=0.2, le=60)] = 0.5
     trust_uncalibrated: tuple[Name, ...] = ()

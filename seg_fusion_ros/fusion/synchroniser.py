@@ -47,7 +47,7 @@ class DeadlineSynchroniser:
         self._last: Answer | None = None
         self._sent_s = -math.inf
         self._awaited: Answer | None = None
-        """The newest frame that waited for a partner while there was nothing else to fuse."""
+        """The oldest frame that waited for a partner while there was nothing else to fuse."""
 
     def add(self, answer: Answer) -> bool:
         stream = self._streams.setdefault(answer.expert, Stream())
@@ -78,7 +78,7 @@ class DeadlineSynchroniser:
         }
         deadlines_s = {lead: max(own.values(), default=now_s) for lead, own in due_s.items()}
         if (lead := next((a for a in unsent if deadlines_s[a] <= now_s), None)) is None:
-            self._awaited = unsent[0] if unsent else None
+            self._awaited = unsent[-1] if unsent else None
             return min([wake_s, *deadlines_s.values()])
         # The newest that is ready goes, since older ones would only add delay. A frame that we
         # held back ourselves, for a partner or after a jump, is not skipped for that.

@@ -34,13 +34,12 @@ def thinned(depth_m: NDArray[np.float32]) -> NDArray[np.float32]:
 def lookup(sight: Sight, grid: Size, depth: Depth | None, plane_m: float) -> Floats:
     """(2, h, w) places in the camera's picture. NaN outside its view, and where it is hidden.
 
-    A cell outside the depth camera's view is taken to lie `plane_m` ahead of the target. A wide
-    hole within it is mostly sky or out of range, and is put behind all that was measured.
+    A cell outside the depth camera's view is taken to lie `plane_m` ahead of the target.
     """
     into_camera, nearness = sight.pose.inverse(), np.zeros(grid[::-1], np.float32)
     if depth is not None:
         cloud, nearness = _surface(depth, sight.target_lens, grid)
-        farthest = np.float32(1 / max(depth.metres.max(), plane_m))
+        farthest = np.float32(1 / hole_distance_m(depth, plane_m))
         covered = inside(lookup(depth.sight, grid, None, plane_m)) if depth.sight else True
         nearness = np.where(nearness > 0, nearness, farthest * covered)
     distance_m = 1 / np.where(nearness > 0, nearness, np.float32(1 / plane_m))
@@ -54,6 +53,11 @@ def lookup(sight: Sight, grid: Size, depth: Depth | None, plane_m: float) -> Flo
         lead = front.ravel()[_cells(places[:, seen], coarse)] - 1 / points[2][seen]
         seen[seen] = lead * sight.pose.baseline_m * sight.lens.fx * coarse[0] <= _HIDING_CELLS
     return np.where(seen, places, np.float32(np.nan))
+
+
+def hole_distance_m(depth: Depth, plane_m: float) -> float:
+    """A wide hole is mostly sky or out of range, so it is put behind all that was measured."""
+    return max(float(depth.metres.max()), plane_m)
 
 
 def warp_picture(pixels: NDArray[Any], places: Floats, size: Size) -> NDArray[Any]:

@@ -34,6 +34,11 @@ def test_the_fit_finds_a_camera_at_any_roll_from_a_rough_field_of_view(rpy_deg, 
     fit = fit_camera(
         points, PLACES, Lens(fov_deg=50 * misstated).intrinsics(SIZE), SIZE, None, True
     )
+    assert (
+        np.abs(np.subtract(fit.position_m, pose.position_m)[:2]).max()
+        < 3 * fit.position_spread_m
+        < 0.15
+    )
     others = centres((5, 4)).reshape(2, -1)
     unseen = pose.apply(rays_through(lens, others) * 3)
     landed = project(fit.lens, Pose.of_angles(fit.position_m, fit.rpy_deg).inverse().apply(unseen))
@@ -109,7 +114,9 @@ def test_from_a_bag_and_whole_pixels_it_recovers_the_simulators_thermal_camera(t
         command += ["--pair", f"{u},{v}:{x},{y}"]
     with pytest.raises(SetupError, match="give --fov"):
         in_process(*command)
-    in_process(*command, "--fov", 51, "--position", "0.1,0,0")
+    in_process(*command, "--fov", 51)
+    assert "do not fix the camera's position" in capsys.readouterr().out  # None is nearer than 4 m.
+    in_process(*command, "--fov", 51, "--position", "0.1,0,0", "--force")
     fitted = load_rig(tmp_path / "out/rig.yaml")
     assert f"fov_deg: {fitted.cameras['thermal'].lens.fov_deg}" in capsys.readouterr().out
     assert fitted.cameras["thermal"].lens.fov_deg == pytest.approx(48, abs=1.5)

@@ -106,9 +106,10 @@ def test_a_slow_cameras_last_tensor_serves_only_until_the_maximum_age():
 
 
 def test_a_frame_that_waits_for_a_late_camera_is_not_overtaken_and_lost():
-    rgb = camera("rgb", 15)
-    rgb[31] = replace(rgb[31], arrival_s=rgb[31].arrival_s - 0.008)
-    sent = run(rgb, [a for a in camera("thermal", 9, 0.02) if abs(a.arrival_s - 2.02) > 0.01])
+    rgb, thermal = camera("rgb", 15), camera("thermal", 9, 0.02)
+    rgb[31] = replace(rgb[31], arrival_s=2.068)
+    thermal[18] = replace(thermal[18], arrival_s=2.069)  # It makes frames 30 and 31 ready at once.
+    sent = run(rgb, thermal)
     assert [round(15 * frame.stamp_s) for frame in sent] == list(range(60))
 
 

@@ -123,7 +123,7 @@ def test_disparity_is_valid_inside_its_window_and_from_its_minimum_on():
 def test_the_rig_mends_what_a_message_says_wrongly():
     millimetres = image_fields(np.full((2, 2), 543, np.float32), "32FC1")
     assert decode(millimetres, "depth", Reading(depth_unit_m=0.001)).pixels == pytest.approx(0.543)
-    twelve = image_fields(forms.mosaic(RED, "rggb") * np.uint16(16), "bayer_rggb16")
+    twelve = image_fields(16 * np.uint16(forms.mosaic(RED, "rggb")), "bayer_rggb16")
     assert np.array_equal(decode(twelve, "rgb", Reading(bits=12)).pixels, RED)
     grey = image_fields(forms.mosaic(RED, "grbg"), "8UC1")
     assert np.array_equal(decode(grey, "rgb", Reading(encoding="bayer_grbg8")).pixels, RED)
