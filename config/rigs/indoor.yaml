@@ -1,4 +1,4 @@
-# An RGB-D camera in rooms: the 13 classes of NYUv2. Depth must be aligned to colour.
+# An RGB-D camera in rooms: the 13 classes of NYUv2.
 version: 1
 cameras:
   rgb: {topic: /camera/camera/color/image_raw}

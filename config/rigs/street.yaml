@@ -1,4 +1,4 @@
-# Aligned RGB and thermal cameras on a street: the 9 classes of MFNet.
+# RGB and thermal on a street: the 9 classes of MFNet. For cameras apart, see seg-fusion align.
 version: 1
 cameras:
   rgb: {topic: /camera/camera/color/image_raw}
