@@ -72,11 +72,11 @@ class Engine:
     def on_heartbeat(self, name: str, values: Mapping[str, str], now_s: float) -> None:
         try:
             heartbeat = read_heartbeat(name, values)
-            if self.roster.hear(heartbeat, now_s):
+            if anew := self.roster.hear(heartbeat, now_s):
                 self._forget(name)
             if self.roster.members[name].heartbeat is heartbeat:
                 self.records[name].count_losses(heartbeat.sent_tensors)
-                self._introduce(name)
+                self._introduce(name, anew)
         except MessageError as error:
             if name in self.roster.members:
                 self.records[name].drop(str(error), now_s)
@@ -87,7 +87,7 @@ class Engine:
         try:
             if name in self.roster.members and self.roster.read_card(name, text):
                 self._forget(name)
-                self._introduce(name)
+                self._introduce(name, anew=False)
         except MessageError as error:
             self.records[name].drop(str(error), now_s)
 
@@ -183,23 +183,20 @@ class Engine:
         self._coupler.forget(name)
         self.records[name].restart()
 
-    def _introduce(self, name: str) -> None:
+    def _introduce(self, name: str, anew: bool) -> None:
         """Makes known the camera of an expert from another rig, and the view of a blind one."""
-        member = self.roster.members[name]
-        heartbeat, profile = member.heartbeat, member.profile
-        if heartbeat and heartbeat.camera and heartbeat.camera.topic == member.topic:
-            self.registrar.geometry.introduce(heartbeat.camera)
-        elif profile and member.topic and not self.camera_of(name):
-            modality = profile.card.inputs[0].modality
-            self.registrar.geometry.introduce(
-                Camera(name=name, topic=member.topic, modality=modality)
-            )
-        if (
-            heartbeat
-            and heartbeat.state == "blind"
-            and heartbeat.frame_id
-            and heartbeat.source_size
-        ):
+        member, geometry = self.roster.members[name], self.registrar.geometry
+        if (heartbeat := member.heartbeat) is None:
+            return
+        known = self.camera_of(name)
+        if heartbeat.camera and heartbeat.camera.topic == member.topic:
+            geometry.introduce(heartbeat.camera)
+        elif known and anew:  # Its rig may have lost the mount that its last process told of.
+            geometry.introduce(Camera(name=known.name, topic=known.topic, modality=known.modality))
+        elif member.profile and member.topic and not known:
+            modality = member.profile.card.inputs[0].modality
+            geometry.introduce(Camera(name=name, topic=member.topic, modality=modality))
+        if heartbeat.state == "blind" and heartbeat.frame_id and heartbeat.source_size:
             self.registrar.see(name, View(member.topic, heartbeat.source_size, heartbeat.frame_id))
 
     def _recipe_for(self, match: Match) -> tuple[tuple[Answer, ...], Recipe]:

@@ -65,7 +65,7 @@ class Geometry:
     def introduce(self, camera: Camera) -> None:
         """As an expert's own rig has it. Where our rig says more than the topic, that holds."""
         known = self.cameras.get(camera.topic)
-        if camera.topic in self._settled or known == camera or (known and camera.is_plain):
+        if camera.topic in self._settled or known == camera:
             return
         if known or len(self.cameras) < _MAX_CAMERAS:
             self.cameras[camera.topic] = camera

@@ -138,3 +138,9 @@ def test_without_the_reference_all_are_registered_into_one_view_even_if_its_expe
     bench = Bench(cameras=[RGB, narrow()]).join("a", card(calibrated=False), cameras=RGB.topic)
     bench.join("b", cameras="/lensless/image").join("c", cameras="/b/image")
     assert bench.frame().experts == ["b", "c"]
+
+
+def test_a_mount_that_a_restarted_expert_no_longer_tells_of_is_forgotten():
+    bench = bench_of(beat={"camera": narrow().model_dump_json()})
+    assert bench.frame().experts == ["ir", "rgb"]
+    assert bench.join("ir", cameras="/b/image", instance="second").frame().experts == ["rgb"]
