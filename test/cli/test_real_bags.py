@@ -4,9 +4,11 @@ import json
 
 import numpy as np
 import pytest
+from rosbags import rosbag1
 from sensor_msgs.msg import CompressedImage
 
-from seg_fusion_ros.data.messages import make
+from seg_fusion_ros.data.bags.reading import open_bag, ros1_types
+from seg_fusion_ros.data.messages import ROS2, make
 from seg_fusion_ros.errors import FileError, SetupError
 from seg_fusion_ros.names import TF_MESSAGE, TF_STATIC
 from seg_fusion_ros.plan import Plan
@@ -110,3 +112,22 @@ def test_a_compressed_bag_plays_in_its_own_type_with_a_fault(graph, tmp_path):
         graph.next(
             "/rgb/image", lambda message, lit=lit: decode(message, "rgb").pixels.any() == lit
         )
+
+
+def test_ros_1_spells_disparity_camera_info_and_transforms_its_own_way(tmp_path):
+    ros1 = ros1_types()
+    messages = [
+        *stream("depth", 1, form=lambda mm: forms.disparity(mm / 1000)),
+        recorded(TF_STATIC, make(TF_MESSAGE, [transform("camera", "ir", (0.1, 0, 0))])),
+    ]
+    with rosbag1.Writer(tmp_path / "old.bag") as writer:
+        for one in messages:
+            data = ROS2.cdr_to_ros1(ROS2.serialize_cdr(one.message, one.kind), one.kind)
+            writer.write(
+                writer.add_connection(one.topic, one.kind, typestore=ros1), one.time_ns, data
+            )
+    with open_bag(tmp_path / "old.bag") as bag:
+        read = {
+            one.topic: ROS2.serialize_cdr(one.message, one.kind) for one in bag.messages(bag.kinds)
+        }
+    assert read == {one.topic: ROS2.serialize_cdr(one.message, one.kind) for one in messages}

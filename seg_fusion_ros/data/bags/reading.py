@@ -10,7 +10,8 @@ from typing import Any
 
 from backports import zstd
 from rosbags.serde import SerdeError
-from rosbags.typesys import Stores, get_typestore
+from rosbags.typesys import Stores, get_types_from_msg, get_typestore
+from rosbags.typesys.store import Typestore
 
 from seg_fusion_ros.data.bags.files import storage_files
 from seg_fusion_ros.data.bags.salvage import Raw
@@ -24,8 +25,6 @@ from seg_fusion_ros.sensors.camera import Camera
 MAX_MESSAGE_BYTES = 2**29
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _TOPICS_SHOWN = 60
-
-_typestore = cache(get_typestore)
 
 
 class Bag:
@@ -99,8 +98,15 @@ def _from_ros2(raw: Raw) -> Any:
     return ROS2.deserialize_cdr(data, raw.kind)
 
 
+@cache
+def ros1_types() -> Typestore:
+    store = get_typestore(Stores.ROS1_NOETIC)
+    store.register(get_types_from_msg("geometry_msgs/TransformStamped[] transforms", TF_MESSAGE))
+    return store
+
+
 def _from_ros1(raw: Raw) -> Any:
-    message = _typestore(Stores.ROS1_NOETIC).deserialize_ros1(raw.data, raw.kind)
+    message = ros1_types().deserialize_ros1(raw.data, raw.kind)
     if raw.kind in (CAMERA_INFO, DISPARITY_IMAGE):  # ROS 1 spells some fields in capitals.
         return ROS2.types[raw.kind](**{name.lower(): v for name, v in vars(message).items()})
     return message
