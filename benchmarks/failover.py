@@ -18,9 +18,10 @@ from diagnostic_msgs.msg import DiagnosticArray
 from sensor_msgs.msg import Image
 
 from benchmarks.frames import camera_messages, flicker
+from benchmarks.viewer import VIEWER, viewer_of
 from seg_fusion_ros.confinement import private_domain
 from seg_fusion_ros.errors import SetupError
-from seg_fusion_ros.names import FUSION_NODE, NAMESPACE, expert_node
+from seg_fusion_ros.names import FUSION_NODE, expert_node
 from seg_fusion_ros.nodes import messages, qos
 from seg_fusion_ros.nodes.monitor import Monitor, monitoring
 from seg_fusion_ros.plan import Plan, Process
@@ -32,14 +33,6 @@ _PERIOD_S = 1 / 30
 _WATCH_S = 3.0
 _TIMEOUT_S = 60.0
 _BARE_NODE = "import rclpy; rclpy.init(); rclpy.spin(rclpy.create_node('bare'))"
-_VIEWER = f"""
-import rclpy, sensor_msgs.msg
-rclpy.init()
-node = rclpy.create_node("viewer", namespace="{NAMESPACE}")
-for topic in ("overlay", "labels"):
-    node.create_subscription(sensor_msgs.msg.Image, topic, lambda _: None, 1)
-rclpy.spin(node)
-"""
 
 
 def measure(rig: str, rounds: int) -> dict[str, Any]:
@@ -117,13 +110,13 @@ class _Trial:
 
     def _freeze_a_viewer(self) -> dict[str, float]:
         """Returns each node's memory in MB, taken while the overlay is drawn."""
-        self._supervisor.start(Process("viewer", (sys.executable, "-c", _VIEWER)))
+        self._supervisor.start(viewer_of("overlay", "labels"))
         self._node.observe(2 * _WATCH_S)
         children = dict(self._supervisor.children)
-        viewer = children.pop("viewer")
+        viewer = children.pop(VIEWER)
         memory_mb = {n: psutil.Process(c.pid).memory_info().rss / 1e6 for n, c in children.items()}
         self._watch("viewer frozen", lambda: viewer.send_signal(signal.SIGSTOP), 5 * _WATCH_S)
-        self._supervisor.stop(["viewer"])
+        self._supervisor.stop([VIEWER])
         return memory_mb
 
     def _watch(self, fault: str, cause: Callable[[], object], seconds: float = _WATCH_S) -> None:

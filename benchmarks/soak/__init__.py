@@ -7,7 +7,6 @@ then watched throughout. Each expert is spared the kills for half of the run, to
 import os
 import random
 import signal
-import sys
 import tempfile
 import time
 from collections import Counter, defaultdict
@@ -19,9 +18,10 @@ from sensor_msgs.msg import Image
 
 from benchmarks.soak.cameras import Cameras
 from benchmarks.soak.figures import Life, Tick, availability, growth
+from benchmarks.viewer import VIEWER, viewer_of
 from seg_fusion_ros.confinement import private_domain
 from seg_fusion_ros.errors import SetupError
-from seg_fusion_ros.names import HEARTBEATS, NAMESPACE, expert_node, expert_topic
+from seg_fusion_ros.names import HEARTBEATS, expert_node, expert_topic
 from seg_fusion_ros.nodes import messages, qos
 from seg_fusion_ros.nodes.monitor import Monitor, monitoring
 from seg_fusion_ros.plan import Plan, Process
@@ -33,15 +33,6 @@ from seg_fusion_ros.transport import transport_environment
 _FAULTS = ("kill", "restart", "stop", "blind", "silent")
 _BETWEEN_S, _LASTING_S, _VIEWER_FROZEN_S = (1, 7), (1, 10), (2, 40)
 _START_S = 90.0
-_VIEWER = "viewer"
-_VIEWER_SCRIPT = f"""
-import sys, rclpy, sensor_msgs.msg
-rclpy.init(args=[])
-node = rclpy.create_node("{_VIEWER}", namespace="{NAMESPACE}")
-for topic in sys.argv[1:]:
-    node.create_subscription(sensor_msgs.msg.Image, topic, lambda _: None, 1)
-rclpy.spin(node)
-"""
 
 
 def measure(rig: str, minutes: float, seed: int) -> dict[str, Any]:
@@ -76,8 +67,7 @@ class _Soak:
 
     def run(self, processes: list[Process], seconds: float) -> dict[str, Any]:
         tensors = [expert_topic(name, "probabilities") for name in self._experts]
-        viewer = (sys.executable, "-c", _VIEWER_SCRIPT, "overlay", "labels", "confidence", *tensors)
-        for process in (*processes, Process(_VIEWER, viewer)):
+        for process in (*processes, viewer_of("overlay", "labels", "confidence", *tensors)):
             self._supervisor.start(process)
         give_up_s = time.monotonic() + _START_S
         while self._node.working_experts != set(self._experts):
@@ -106,9 +96,9 @@ class _Soak:
         }
 
     def _strike(self, now_s: float, progress: float) -> None:
-        if not (free := [name for name in (*self._experts, _VIEWER) if name not in self._struck]):
+        if not (free := [name for name in (*self._experts, VIEWER) if name not in self._struck]):
             return
-        if (name := self._dice.choice(free)) == _VIEWER:
+        if (name := self._dice.choice(free)) == VIEWER:
             self._supervisor.children[name].send_signal(signal.SIGSTOP)
             fault, lasting_s = "frozen viewer", self._dice.uniform(*_VIEWER_FROZEN_S)
         else:
@@ -136,7 +126,7 @@ class _Soak:
         self._counts[fault] += 1
 
     def _mend(self, name: str, fault: str) -> None:
-        node = name if name == _VIEWER else expert_node(name)
+        node = name if name == VIEWER else expert_node(name)
         self._mended_ns[name] = time.time_ns()
         if fault in ("kill", "restart"):
             self._supervisor.kill(node)
@@ -151,7 +141,7 @@ class _Soak:
         for name, child in self._supervisor.children.items():
             if name not in ending and child.poll() is not None:
                 raise SetupError(f"{name} ended by itself, with status {child.returncode}")
-            if name not in (*ending, _VIEWER):
+            if name not in (*ending, VIEWER):
                 size_mb = psutil.Process(child.pid).memory_info().rss / 1e6
                 self._lives[name, child.pid].append((now_s, size_mb))
 

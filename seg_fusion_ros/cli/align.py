@@ -104,10 +104,11 @@ def _camera_named(typed: str, rig: Rig) -> str:
         raise SetupError(
             f"--camera: give one of [{', '.join(others)}]; {reference.name} is the reference"
         )
-    parent: str | None = reference.name
-    while parent := rig.file.cameras[parent].parent if parent else None:
+    parent = rig.file.cameras[reference.name].parent
+    while parent:
         if parent == name:
             raise SetupError(f"the rig places {reference.name} by {name}; remove that first")
+        parent = rig.file.cameras[parent].parent
     return name
 
 

@@ -19,7 +19,7 @@ from seg_fusion_ros.progress import Progress, tracked
 from seg_fusion_ros.rig import Rig
 from seg_fusion_ros.sensors.camera import Camera
 from seg_fusion_ros.sensors.clocks import compare_clocks
-from seg_fusion_ros.sensors.geometry import Geometry, GeometryError, Sight, View
+from seg_fusion_ros.sensors.geometry import Geometry, GeometryError, Sight, View, any_parallax
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,7 +80,7 @@ def survey(
     view = labelled_view(labels.values(), views, geometry, exact) or feeds[0].view
     apart = {name: [by_camera[camera] for camera in rig.cameras_of(name)] for name in experts}
     sights = {n: _sight(n, own, view, geometry, recording.name) for n, own in apart.items()}
-    parallax = any(sight and sight.has_parallax for sight in sights.values())
+    parallax = any_parallax(sights.values())
     depths = [feed for feed in by_camera.values() if parallax and feed.camera.modality == "depth"]
     origin_ns = min(feed.first_time_ns for feed in feeds)
     moments, spread_s = [], 0.0

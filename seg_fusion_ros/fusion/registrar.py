@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from seg_fusion_ros.fusion.depths import Depths
 from seg_fusion_ros.fusion.registration import Registration
 from seg_fusion_ros.fusion.settings import FusionSettings
-from seg_fusion_ros.sensors.geometry import Geometry, GeometryError, View
+from seg_fusion_ros.sensors.geometry import Geometry, GeometryError, View, any_parallax
 
 
 class Registrar:
@@ -44,7 +44,7 @@ class Registrar:
         if (home := self.home) is None:
             return []
         reachable = (view for view in self.views.values() if not self._obstacle(view, home))
-        if not any((s := self.geometry.relate(v, home)) and s.has_parallax for v in reachable):
+        if not any_parallax(self.geometry.relate(view, home) for view in reachable):
             return []
         return [topic for topic, c in self.geometry.cameras.items() if c.modality == "depth"]
 
@@ -55,8 +55,7 @@ class Registrar:
             self._holder = next(name for name, view in self.views.items() if view == target)
             self.home = target
         sights = tuple(self.geometry.relate(self.views[name], target) for name in experts)
-        parallax = any(sight and sight.has_parallax for sight in sights)
-        depth = self.depths.at(stamp_ns, target, healthy_topics) if parallax else None
+        depth = self.depths.at(stamp_ns, target, healthy_topics) if any_parallax(sights) else None
         return Registration(sights, depth, self._plane_m)
 
     def _obstacle(self, view: View, target: View) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from seg_fusion_ros.experts.tensor import Tensor, Variance
 from seg_fusion_ros.fusion.sampling import finest_grid, resample, sample_at
-from seg_fusion_ros.sensors.geometry import Sight
+from seg_fusion_ros.sensors.geometry import Sight, any_parallax
 from seg_fusion_ros.sensors.lens import Floats
 from seg_fusion_ros.sensors.picture import Size
 from seg_fusion_ros.sensors.warping import Depth, lookup, warp_picture
@@ -23,7 +23,7 @@ class Registration:
         """What parallax is taken from."""
         if not any(self.sights):
             return "aligned"
-        if not any(sight and sight.has_parallax for sight in self.sights):
+        if not any_parallax(self.sights):
             return "one point"
         return "depth" if self.depth else f"plane at {self.plane_m:g} m"
 

@@ -41,7 +41,8 @@ def taps(cells: int, pixels: int) -> Taps:
 
 def on_one_grid(tensors: Sequence[Tensor]) -> list[Tensor]:
     """The tensors, all at the size of the finest."""
-    return [resample(tensor, finest_grid(tensors)) for tensor in tensors]
+    grid = finest_grid(tensors)
+    return [resample(tensor, grid) for tensor in tensors]
 
 
 def finest_grid(tensors: Sequence[Tensor]) -> Size:

@@ -75,9 +75,7 @@ class Stream:
         return goes_on or not held
 
     def holds_a_far_stamp(self) -> bool:
-        """One that no reordering of frames explains."""
-        if not self.held:
-            return False
+        """One that no reordering of frames explains. It must hold an answer."""
         back_s = (self.answers[-1].stamp_ns - self.held[0].stamp_ns) / 1e9
         return not 0 <= back_s <= _FAR_BACK_S
 

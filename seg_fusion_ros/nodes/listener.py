@@ -4,18 +4,17 @@ import time
 from functools import partial
 from typing import Any
 
-import rclpy
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
 from rclpy.context import Context
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
-from rclpy.signals import SignalHandlerOptions
 
 from seg_fusion_ros.data.recording import Recorded
 from seg_fusion_ros.doctor.observation import Choose, Observation
 from seg_fusion_ros.errors import SetupError
 from seg_fusion_ros.names import FUSION_NODE, PICTURE_KINDS, TF_MESSAGE, expert_node
 from seg_fusion_ros.nodes import qos
+from seg_fusion_ros.nodes.context import own_context
 from seg_fusion_ros.nodes.kinds import message_class
 
 _DISCOVERY_S = 4.0
@@ -24,21 +23,15 @@ _QUEUE = 5
 
 def observe_live(choose: Choose, seconds: float, namespace: str) -> Observation:
     """The seconds count from each camera's first frame, since discovery can take a while."""
-    context = Context()
-    rclpy.init(args=[], context=context, signal_handler_options=SignalHandlerOptions.NO)
-    try:
-        listener, executor = (
-            _Listener(choose, namespace, context),
-            SingleThreadedExecutor(context=context),
-        )
+    with own_context() as context:
+        listener = _Listener(choose, namespace, context)
+        executor = SingleThreadedExecutor(context=context)
         executor.add_node(listener)
         found_s = time.monotonic() + _DISCOVERY_S
         while time.monotonic() < min(listener.newcomer_s or found_s, found_s) + seconds:
             executor.spin_once(qos.FOLLOW_PERIOD_S)
         listener.destroy_node()
         return listener.seen
-    finally:
-        context.shutdown()
 
 
 class _Listener(Node):

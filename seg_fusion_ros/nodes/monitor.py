@@ -7,19 +7,18 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-import rclpy
 from diagnostic_msgs.msg import DiagnosticArray
 from rcl_interfaces.srv import SetParameters
 from rclpy.context import Context
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 from rclpy.parameter import Parameter
-from rclpy.signals import SignalHandlerOptions
 from sensor_msgs.msg import Image
 
 from seg_fusion_ros.errors import SetupError
 from seg_fusion_ros.names import NAMESPACE, expert_node
 from seg_fusion_ros.nodes import messages
+from seg_fusion_ros.nodes.context import own_context
 from seg_fusion_ros.sensors.camera import header_stamp_ns
 from seg_fusion_ros.sensors.decoding import ImageFields
 
@@ -109,13 +108,9 @@ class Monitor(Node):
 @contextmanager
 def monitoring(topics: list[str]) -> Iterator[Monitor]:
     """A monitor of these Image topics, in the domain that the environment names now."""
-    context = Context()
-    rclpy.init(args=[], context=context, signal_handler_options=SignalHandlerOptions.NO)
-    try:
+    with own_context() as context:
         monitor = Monitor(topics, context)
         try:
             yield monitor
         finally:
             monitor.destroy_node()
-    finally:
-        context.shutdown()

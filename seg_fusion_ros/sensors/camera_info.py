@@ -7,12 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seg_fusion_ros.sensors.decoding import Margins
-from seg_fusion_ros.sensors.picture import Intrinsics, Size, same_view
+from seg_fusion_ros.sensors.picture import Intrinsics, Size, is_focal_ratio, same_view
 from seg_fusion_ros.sensors.poses import Pose
 
 _PINHOLE_MODELS = ("plumb_bob", "rational_polynomial", "")
 _FISHEYE_MODELS = ("equidistant", "fisheye", "kannala_brandt", "kannala_brandt4")
-_FOCAL_RATIOS = (0.02, 100.0)
 
 
 @dataclass(frozen=True)
@@ -93,7 +92,7 @@ def _pinhole(matrix: NDArray[np.float64], size: Size) -> Intrinsics:
     width, height = size
     if min(size) > 0:
         lens = Intrinsics(fx / width, fy / height, (cx + 0.5) / width, (cy + 0.5) / height)
-        focal = all(_FOCAL_RATIOS[0] < ratio < _FOCAL_RATIOS[1] for ratio in (lens.fx, lens.fy))
+        focal = is_focal_ratio(lens.fx) and is_focal_ratio(lens.fy)
         if focal and abs(lens.cx) < 10 and abs(lens.cy) < 10:
             return lens
     raise ValueError("is uncalibrated")

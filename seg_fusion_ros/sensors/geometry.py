@@ -47,6 +47,11 @@ class Sight:
         return self.pose.baseline_m > _SAME_PLACE_M
 
 
+def any_parallax(sights: Iterable[Sight | None]) -> bool:
+    """Whether warping by these needs the scene's depth."""
+    return any(sight and sight.has_parallax for sight in sights)
+
+
 class Geometry:
     """Cameras are known by their topics."""
 

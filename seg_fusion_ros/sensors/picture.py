@@ -14,6 +14,12 @@ Size = tuple[int, int]
 """Width and height in pixels."""
 
 MAX_SIDE = 8192
+_FOCAL_RATIOS = (0.02, 100.0)
+
+
+def is_focal_ratio(ratio: float) -> bool:
+    """Whether a lens can have this focal length, as a fraction of the picture's side."""
+    return _FOCAL_RATIOS[0] < ratio < _FOCAL_RATIOS[1]
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,15 @@ from seg_fusion_ros.errors import MessageError
 from seg_fusion_ros.schema import Schema
 from seg_fusion_ros.sensors.decoding.compressed import compressed_values
 from seg_fusion_ros.sensors.decoding.raw import ImageFields, known_encoding, raw_values, unpack
-from seg_fusion_ros.sensors.picture import MAX_SIDE, Intrinsics, Modality, Picture, Size, size_of
+from seg_fusion_ros.sensors.picture import (
+    MAX_SIDE,
+    Intrinsics,
+    Modality,
+    Picture,
+    Size,
+    is_focal_ratio,
+    size_of,
+)
 
 __all__ = ["ImageFields", "Reading", "decode", "encode", "form_of", "unpack"]
 
@@ -70,7 +78,7 @@ def decode(message: Any, modality: Modality, reading: Reading = AS_SENT) -> Pict
             return Picture(modality, _as_counts(values))
         depth_m, size = _as_metres(values, form, reading.depth_unit_m), size_of(values)
     focal_ratio = getattr(message, "f", 0) / size[0]
-    lens = Intrinsics.centred(focal_ratio, size) if 0.02 < focal_ratio < 100 else None
+    lens = Intrinsics.centred(focal_ratio, size) if is_focal_ratio(focal_ratio) else None
     return Picture(modality, depth_m, lens)
 
 

@@ -21,6 +21,7 @@ from seg_fusion_ros.sensors.picture import MAX_SIDE, Size
 
 MAX_COMPRESSED_PIXELS, MAX_COMPRESSED_DEPTH_PIXELS = 2**25, 2**23
 _CODECS = ("JPEG", "PNG", "TIFF")
+_DEPTH_ENCODINGS = ("16uc1", "mono16", "32fc1")
 _DEPTH_HEADER = struct.Struct("<4xff")
 _RVL_HEADER = struct.Struct("<II")
 _PNG_MAGIC = b"\x89PNG"
@@ -30,7 +31,7 @@ def compressed_values(form: str, data: Any) -> NDArray[Any]:
     """(H, W, 3) in RGB order, or (H, W). Floats from compressedDepth are metres."""
     original, _, transport = (part.strip() for part in form[:200].lower().partition(";"))
     payload = memoryview(data).cast("B")
-    headed = original in ("16uc1", "mono16", "32fc1") and payload[12:16] == _PNG_MAGIC
+    headed = original in _DEPTH_ENCODINGS and payload[12:16] == _PNG_MAGIC
     if transport.startswith("compresseddepth") or (headed and not transport):
         return _depth(original, transport.removeprefix("compresseddepth").strip(), payload)
 
@@ -45,7 +46,7 @@ def compressed_values(form: str, data: Any) -> NDArray[Any]:
 
 
 def _depth(original: str, codec: str, payload: memoryview) -> NDArray[Any]:
-    if codec not in ("", "png", "rvl") or original not in ("16uc1", "mono16", "32fc1"):
+    if codec not in ("", "png", "rvl") or original not in _DEPTH_ENCODINGS:
         raise MessageError(
             f"compressedDepth must be 16UC1 or 32FC1, as png or rvl, not {original!r:.40} "
             f"as {codec or 'png'!r:.40}"

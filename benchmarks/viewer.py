@@ -1,0 +1,20 @@
+"""A process that subscribes to pictures as RViz would, so that the nodes draw and send them."""
+
+import sys
+
+from seg_fusion_ros.names import NAMESPACE
+from seg_fusion_ros.plan import Process
+
+VIEWER = "viewer"
+_SCRIPT = f"""
+import sys, rclpy, sensor_msgs.msg
+rclpy.init(args=[])
+node = rclpy.create_node("{VIEWER}", namespace="{NAMESPACE}")
+for topic in sys.argv[1:]:
+    node.create_subscription(sensor_msgs.msg.Image, topic, lambda _: None, 1)
+rclpy.spin(node)
+"""
+
+
+def viewer_of(*topics: str) -> Process:
+    return Process(VIEWER, (sys.executable, "-c", _SCRIPT, *topics))
