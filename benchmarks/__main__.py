@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from benchmarks import calibration, experts, failover, faults, memory, registration, soak
+from benchmarks import calibration, experts, failover, faults, memory, registration, soak, teaching
 
 app = typer.Typer(no_args_is_help=True, add_completion=False)
 JsonFile = Annotated[Path | None, typer.Option("--json", help="Also write the figures here.")]
@@ -65,6 +65,19 @@ def soak_command(
 ) -> None:
     """Availability, the longest gap and memory growth under random faults."""
     _report(soak.measure(rig, minutes, seed), path)
+
+
+@app.command("teaching")
+def teaching_command(
+    dataset: Path,
+    student: str,
+    work: Path,
+    steps: int = 2000,
+    day_teacher: bool = False,
+    path: JsonFile = None,
+) -> None:
+    """An RGB teacher, a depth or thermal student without labels, and the two fused."""
+    _report(teaching.measure(dataset, student, work, steps, day_teacher), path)
 
 
 app()

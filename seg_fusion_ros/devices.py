@@ -1,9 +1,15 @@
 """Where computation runs."""
 
 import ctypes
+import os
 from typing import Literal
 
 Device = Literal["auto", "cpu", "cuda"]
+
+
+def spare_threads() -> int:
+    """For one network, in a command that runs nothing beside it."""
+    return min(len(os.sched_getaffinity(0)), 8)
 
 
 def has_cuda_driver() -> bool:

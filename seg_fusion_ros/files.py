@@ -1,6 +1,7 @@
 """Reading YAML into validated models, and writing files without losing any."""
 
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -56,11 +57,25 @@ def typed_path(text: str | Path) -> Path:
     return Path(os.path.expanduser(text))
 
 
+def read_text(path: Path) -> str:
+    try:
+        _check_size(path)
+        return path.read_text("utf-8-sig")
+    except OSError as error:
+        raise FileError(f"{path}: {error.strerror}; check the path") from error
+    except UnicodeError as error:
+        raise FileError(f"{path}: is not UTF-8 text; save it as that") from error
+
+
+def _check_size(path: Path) -> None:
+    if path.stat().st_size > MAX_YAML_BYTES:
+        raise FileError(f"{path}: is over {MAX_YAML_BYTES >> 20} MiB; is it the right file?")
+
+
 def read_yaml(path: Path, model: type[Model]) -> Model:
     """Read a YAML file into `model`, or raise a FileError that names the file and the key."""
     try:
-        if path.stat().st_size > MAX_YAML_BYTES:
-            raise FileError(f"{path}: is over {MAX_YAML_BYTES >> 20} MiB; is it the right file?")
+        _check_size(path)
         with path.open("rb") as stream:
             return model.model_validate(yaml.load(stream, _TextLoader))
     except OSError as error:
@@ -98,6 +113,22 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """Yield a draft that becomes `path` only if the block succeeds. It replaces nothing."""
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise FileError(f"{path} exists, and may hold your work; choose another --out")
+    claim_outputs([path], force=True)
+    path = path.resolve()
+    draft = path.with_name(f".{os.getpid()}.{path.name}")
+    draft.mkdir(parents=True)
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
 
 
 def claim_outputs(paths: list[Path], force: bool) -> None:

@@ -1,7 +1,7 @@
 """The rig file: cameras, the experts that read them, and the fusion settings."""
 
 import os
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +14,8 @@ from seg_fusion_ros.devices import Device
 from seg_fusion_ros.errors import FileError, SetupError
 from seg_fusion_ros.experts.card import CARD_FILE, MAX_INPUTS, Card, read_card
 from seg_fusion_ros.experts.classes import ClassNames, SemanticClass, with_colors
+from seg_fusion_ros.experts.mapping import ClassMap, mapped
+from seg_fusion_ros.experts.scope import Scope
 from seg_fusion_ros.files import read_yaml, typed_path, write_yaml
 from seg_fusion_ros.fusion.joint import JointCalibration
 from seg_fusion_ros.fusion.methods import METHOD_NAMES, SUPPLY_VARIANCE, VARIANCE
@@ -36,6 +38,7 @@ class ExpertEntry(Schema):
     """A folder, relative to the rig file, or the name of a shipped model."""
     cameras: Annotated[tuple[Name, ...], Field(min_length=1, max_length=MAX_INPUTS)] | None = None
     """Needed unless the expert is named after its camera. One per input of its card."""
+    classes: ClassMap | None = None
     device: Annotated[Device, AnyCase] | None = None
     threads: Annotated[int, Field(ge=1, le=64)] = 1
     tolerate: tuple[Annotated[Blindness, AnyCase], ...] = ()
@@ -61,6 +64,8 @@ class RigFile(Schema):
                     "for; set topic to the pictures, and camera_info to the CameraInfo"
                 )
         for name, expert in self.experts.items():
+            if expert.classes is not None and not self.classes:
+                raise ValueError(f"experts.{name}.classes: maps onto the rig's; list those too")
             if expert.cameras and len(set(expert.cameras)) < len(expert.cameras):
                 raise ValueError(f"experts.{name}.cameras: lists a camera twice")
             for wanted in expert.cameras or (name,):
@@ -142,6 +147,19 @@ class Rig:
         cameras = self.file.cameras | dict(entries)
         return Rig(self.path, self.file.model_copy(update={"cameras": cameras}))
 
+    def without_models(self, cameras: Iterable[str], classes: Sequence[str]) -> "Rig":
+        """For work on pictures alone: an expert in name only for each, and for the reference."""
+        names = dict.fromkeys([self.reference_camera.name, *cameras])
+        return self.with_experts({name: ExpertEntry(model=".") for name in names}, classes)
+
+    def with_experts(
+        self, experts: Mapping[str, ExpertEntry], classes: Sequence[str] = ()
+    ) -> "Rig":
+        """In place of its own. The first is the reference."""
+        fusion = self.file.fusion.model_copy(update={"reference": None})
+        changes = {"classes": tuple(classes) or None, "experts": dict(experts), "fusion": fusion}
+        return Rig(self.path, self.file.model_copy(update=changes))
+
     def save_as(self, path: Path) -> None:
         """With its joint calibration. Its models stay where they are."""
         experts = dict(self.file.experts)
@@ -171,17 +189,29 @@ class Rig:
 
     def folder_of(self, expert: str) -> Path:
         model = self._entry(expert).model
-        own = self.path.parent / typed_path(model)
-        for folder in (own, models_folder() / model):
-            if (folder / CARD_FILE).is_file():
-                return folder
-        shipped = ", ".join(sorted(p.parent.name for p in models_folder().glob(f"*/{CARD_FILE}")))
-        raise FileError(
-            f"{self.path}: experts.{expert}.model: there is no {own / CARD_FILE}; "
-            f"give an expert folder, or one of {shipped}"
-        )
+        try:
+            return find_model(model, self.path.parent)
+        except FileError as error:
+            raise FileError(f"{self.path}: experts.{expert}.model: {error}") from error
 
     def card_of(self, expert: str) -> Card:
+        """As the expert publishes it: with its classes mapped onto the rig's."""
+        card = self.stored_card_of(expert)
+        try:
+            classes = self.classes()
+        except FileError:  # An expert's host may lack the reference's card.
+            return card
+        try:
+            card = mapped(card, classes, self._entry(expert).classes)
+            Scope.of(card.class_names, self.class_names())
+        except ValueError as error:
+            raise FileError(f"{self.path}: experts.{expert}.classes: {error}") from error
+        return card
+
+    def scope_of(self, expert: str) -> Scope:
+        return Scope.of(self.card_of(expert).class_names, self.class_names())
+
+    def stored_card_of(self, expert: str) -> Card:
         card, cameras = read_card(self.folder_of(expert)), self.cameras_of(expert)
         if (reads := [spec.modality for spec in card.inputs]) != [c.modality for c in cameras]:
             given = " and ".join(f"the camera '{c.name}' gives {c.modality}" for c in cameras)
@@ -199,7 +229,7 @@ class Rig:
     def _classes(self) -> tuple[SemanticClass, ...]:
         if self.file.classes:
             return with_colors(self.file.classes)
-        return self.card_of(self.expert_names[0]).classes
+        return self.stored_card_of(self.expert_names[0]).classes
 
     def class_names(self) -> tuple[str, ...]:
         return tuple(entry.name for entry in self.classes())
@@ -255,6 +285,16 @@ class Rig:
             choices = ", ".join(self.file.experts)
             raise FileError(f"{self.path}: experts: has no '{expert}'; choose from {choices}")
         return self.file.experts[expert]
+
+
+def find_model(model: str, beside: Path) -> Path:
+    """An expert folder, or else the shipped model of that name."""
+    own = beside / typed_path(model)
+    for folder in (own, models_folder() / model):
+        if (folder / CARD_FILE).is_file():
+            return folder
+    shipped = ", ".join(sorted(p.parent.name for p in models_folder().glob(f"*/{CARD_FILE}")))
+    raise FileError(f"there is no {own / CARD_FILE}; give an expert folder, or one of {shipped}")
 
 
 def load_rig(name_or_file: str | Path, overrides: Overrides = NO_OVERRIDES) -> Rig:

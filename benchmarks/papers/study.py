@@ -64,7 +64,7 @@ class Study:
         folder = self.out / f"{Path(self.dataset).resolve().name}-{title}"
         changes, workshop = [*changes, *self.changes], Workshop(folder)
         if not (folder / CARD_FILE).exists() or workshop.checkpoint.path.exists():
-            train(self.dataset, modality, folder, network, changes=changes)
+            train(self.dataset, folder, modality, network=network, changes=changes)
             return folder
         frames = len(open_split(f"{self.dataset}/train", [], labelled=True))
         found = (load_recipe(None, str(workshop.recipe)), read_card(folder).provenance.frames)

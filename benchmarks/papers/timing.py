@@ -9,6 +9,7 @@ import numpy as np
 from benchmarks.papers.study import Table
 from seg_fusion_ros.data.sources import open_split
 from seg_fusion_ros.experts.pipeline import Expert
+from seg_fusion_ros.experts.scope import Scope
 from seg_fusion_ros.fusion.kernels import open_kernel
 from seg_fusion_ros.fusion.methods import AVERAGE, VARIANCE
 from seg_fusion_ros.fusion.methods.variance import certainties
@@ -25,7 +26,7 @@ def times(rig: Rig, source: str, rows: Mapping[str, Sequence[str]]) -> Table:
     pictures = open_split(source, modalities, labelled=True).read(0).pictures
     experts = {n: Expert(rig.folder_of(n), rig.card_of(n), "auto") for n in rig.expert_names}
     classes, kernel = rig.class_names(), open_kernel("auto")
-    voters = {n: Voter.of(n, e.card, range(len(classes)), ()) for n, e in experts.items()}
+    voters = {n: Voter.of(n, e.card, Scope.of(classes, classes), ()) for n, e in experts.items()}
     rulebook = Rulebook(classes, None)
 
     def label(method: str, names: Sequence[str]) -> None:

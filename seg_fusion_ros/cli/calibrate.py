@@ -56,7 +56,7 @@ def calibrate(
 
     origin = labels_origin(labels, labels_topic)
     with open_run(loaded, source, names, origin, progress_bar, labelled_only=True) as run:
-        run.require_labels("calibrating")
+        run.require_fresh_labels()
         calibrated = Evidence(run).fit(run.survey.labelled)
     for line in (
         *(f"The bag is partial: {loss}." for loss in run.recording.losses),

@@ -10,6 +10,8 @@ from seg_fusion_ros.cli.calibrate import calibrate
 from seg_fusion_ros.cli.demo import demo
 from seg_fusion_ros.cli.doctor import doctor
 from seg_fusion_ros.cli.evaluate import evaluate
+from seg_fusion_ros.cli.extract import extract
+from seg_fusion_ros.cli.import_model import import_model
 from seg_fusion_ros.cli.pack import pack
 from seg_fusion_ros.cli.play import play
 from seg_fusion_ros.cli.run import run
@@ -22,7 +24,19 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo, run, doctor, align, play, pack, train, calibrate, evaluate):
+for command in (
+    demo,
+    run,
+    doctor,
+    align,
+    play,
+    pack,
+    import_model,
+    extract,
+    train,
+    calibrate,
+    evaluate,
+):
     app.command()(command)
 
 

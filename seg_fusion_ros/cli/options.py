@@ -19,7 +19,7 @@ Faults = Annotated[
     ),
 ]
 LabelsFolder = Annotated[
-    Path | None, typer.Option(help="A bag's ground truth, as label images named by stamp.")
+    Path | None, typer.Option(help="A bag's ground truth: CVAT's export, or images named by stamp.")
 ]
 LabelsTopic = Annotated[
     str | None, typer.Option(help=f"A bag's ground truth topic. Default: {GROUND_TRUTH}.")

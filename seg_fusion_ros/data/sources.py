@@ -6,7 +6,9 @@ from pathlib import Path
 
 from seg_fusion_ros.data.bags.files import METADATA, holds_a_bag
 from seg_fusion_ros.data.bags.reading import open_bag
+from seg_fusion_ros.data.cvat import LABELMAP
 from seg_fusion_ros.data.layouts import modalities_at, open_folder
+from seg_fusion_ros.data.layouts.images import find_entry
 from seg_fusion_ros.data.recording import Recording, SampleRecording
 from seg_fusion_ros.data.split import Split
 from seg_fusion_ros.errors import FileError
@@ -56,6 +58,7 @@ def open_recording(
     source: str, rig: Rig, cameras: Sequence[Camera], labelled: bool = False
 ) -> Iterator[Recording]:
     """These cameras must be in it. With `labelled`, a split gives only its labelled frames."""
+    refuse_an_export(source)
     if is_bag(source):
         with open_bag(typed_path(source)) as bag:
             if problem := bag.lacking([camera.topic for camera in cameras]):
@@ -66,6 +69,15 @@ def open_recording(
         classes = [entry.name for entry in split.classes]
         cameras = list(rig.cameras.values()) if is_simulated(source) else cameras
         yield SampleRecording(split.name, classes, cameras, split.read, len(split), SPLIT_RATE_HZ)
+
+
+def refuse_an_export(source: str) -> None:
+    path = typed_path(source)
+    if not is_simulated(source) and (path.suffix.lower() == ".zip" or find_entry(path, LABELMAP)):
+        raise FileError(
+            f"{source}: holds labels, but not the cameras' frames; give the bag that they were "
+            f"extracted from, and add --labels {source}"
+        )
 
 
 def refuse_writing_into_a_bag(out: Path, source: str) -> None:

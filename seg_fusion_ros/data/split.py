@@ -31,6 +31,8 @@ class Sample:
     """Of its label file, where it has one."""
     takes: Mapping[str, Take] | None = None
     """By camera, where each has a view and a rate of its own."""
+    fingerprint: str = ""
+    """Of its first picture as it was recorded, if it has been shrunk since."""
 
     def take(self, camera: Camera) -> Take | None:
         if self.takes is not None:

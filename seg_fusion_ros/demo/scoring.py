@@ -11,10 +11,9 @@ from numpy.typing import NDArray
 from seg_fusion_ros.data.recording import sample_messages
 from seg_fusion_ros.data.split import Sample
 from seg_fusion_ros.errors import SetupError
-from seg_fusion_ros.experts.classes import class_order
 from seg_fusion_ros.experts.tensor import read_tensor
+from seg_fusion_ros.fusion.guesses import own_answer
 from seg_fusion_ros.fusion.kernels import open_kernel
-from seg_fusion_ros.fusion.methods import average
 from seg_fusion_ros.fusion.registration import Registration
 from seg_fusion_ros.metrics import confusion, mean_iou
 from seg_fusion_ros.names import CAMERA_INFO, GROUND_TRUTH, expert_topic
@@ -56,13 +55,12 @@ class Scorer:
         """The sample shows how the cameras see. Each expert alone is warped by the rig's plane."""
         names = rig.class_names()
         self._classes = len(names)
-        self._orders = {e: class_order(rig.card_of(e).class_names, names) for e in rig.expert_names}
+        self._scopes = {name: rig.scope_of(name) for name in rig.expert_names}
         tensors = [expert_topic(name, "probabilities") for name in rig.expert_names]
         self.topics = ["labels", GROUND_TRUTH, *tensors]
         """What an observation must hold to be scored in full."""
         self._registrations = _registrations(rig, sample)
         self._kernel = open_kernel("cpu")
-        self._alone = average.rule([None], len(names))
 
     def add(self, score: Score, seen: Observation) -> None:
         """Each expert alone is scored on the frames that have labels, so the figures compare."""
@@ -77,11 +75,11 @@ class Scorer:
         truth = unpack(seen.images[GROUND_TRUTH], np.uint8, 1)[:, :, 0]
         size = size_of(truth)
         predictions = {FUSED: resize_nearest(unpack(seen.images["labels"], np.uint8, 1), size)}
-        for name, order in self._orders.items():
+        for name, scope in self._scopes.items():
             if (image := seen.images.get(expert_topic(name, "probabilities"))) is not None:
-                tensor = read_tensor(image, self._classes).take(order, axis=2)
+                tensor = scope.spread(read_tensor(image, scope.own_classes))
                 tensors = self._registrations[name].tensors([tensor])
-                predictions[name], _ = self._kernel.fuse(tensors, lambda _: self._alone, size)
+                predictions[name], _ = own_answer(self._kernel, tensors[0], scope, size)
         for name, labels in predictions.items():
             counts = confusion(truth, labels, self._classes)
             score.counts[name] = score.counts.get(name, 0) + counts

@@ -7,7 +7,6 @@ from seg_fusion_ros.doctor.observation import Observation
 from seg_fusion_ros.doctor.sections import Section
 from seg_fusion_ros.errors import SegFusionError
 from seg_fusion_ros.experts.card import Card
-from seg_fusion_ros.experts.classes import class_order
 from seg_fusion_ros.experts.inlet import require_one_view
 from seg_fusion_ros.experts.pipeline import Expert
 from seg_fusion_ros.fusion.kernels import open_kernel
@@ -26,7 +25,8 @@ def examine_expert(name: str, rig: Rig, cameras: Cameras, seen: Observation) -> 
         _calibration(section, card)
         expert = Expert(rig.folder_of(name), card, rig.device_of(name), entry.threads)
         section.facts["device"] = expert.network.device
-        class_order(card.class_names, rig.class_names())
+        if rig.scope_of(name).partial:
+            section.facts["knows only"] = ", ".join(card.class_names)
         own = rig.cameras_of(name)
         if all(camera.name in cameras.pictures for camera in own):
             require_one_view([cameras.views[camera.name] for camera in own], cameras.geometry)
@@ -43,8 +43,6 @@ def examine_expert(name: str, rig: Rig, cameras: Cameras, seen: Observation) -> 
                 )
     except SegFusionError as error:
         section.errors.append(str(error))
-    except ValueError as error:
-        section.errors.append(f"has other classes than the rig: it {error}; choose another model")
     return section
 
 
@@ -68,7 +66,9 @@ def _calibration(section: Section, card: Card) -> None:
     if made := card.valid_calibration:
         section.facts["calibration"] = f"on {made.frames} frames of {made.source}"
         return
-    section.facts["calibration"] = state = "for other weights" if card.calibration else "none"
+    section.facts["calibration"] = state = (
+        "for other weights or classes" if card.calibration else "none"
+    )
     section.warnings.append(
         f"its calibration is {state}, so it is left out beside a calibrated expert; {_CALIBRATE}"
     )
@@ -80,7 +80,7 @@ def _joint_calibration(section: Section, rig: Rig) -> None:
         f"on {joint.frames} frames of {joint.source}" if joint else "none"
     )
     fitted = joint.weights_sha256 if joint else {}
-    unfitted = [name for name in names if fitted.get(name) != rig.card_of(name).weights.sha256]
+    unfitted = [name for name in names if fitted.get(name) != rig.card_of(name).weights.digest]
     if unfitted and len(names) > 1:
         section.warnings.append(
             f"no joint calibration covers the weights of {', '.join(unfitted)}, "

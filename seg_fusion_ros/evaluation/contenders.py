@@ -13,6 +13,7 @@ import numpy as np
 
 from seg_fusion_ros.errors import SetupError
 from seg_fusion_ros.evaluation.replay import Setup
+from seg_fusion_ros.experts.scope import Scope
 from seg_fusion_ros.experts.tensor import PROBABILITY, from_probabilities, has_evidence
 from seg_fusion_ros.fusion.job import Job
 from seg_fusion_ros.fusion.joint import subsets_of
@@ -22,8 +23,8 @@ from seg_fusion_ros.fusion.methods import (
     METHOD_NAMES,
     SUPPLY_VARIANCE,
     VARIANCE,
-    average,
 )
+from seg_fusion_ros.fusion.methods.partial import at_its_word
 from seg_fusion_ros.fusion.rulebook import Recipe
 from seg_fusion_ros.rig import Rig
 
@@ -66,8 +67,9 @@ def subset_name(experts: Sequence[str]) -> str:
 
 def _at_its_word(job: Job) -> Job:
     """The one tensor's own labels and softmax."""
-    rule = average.rule([None], job.answers[0].tensor.shape[2])
-    return replace(job, recipe=Recipe(AVERAGE, AVERAGE, "", lambda _: rule))
+    limits = job.recipe.limits[0]
+    rule = at_its_word(limits or Scope(tuple(range(job.answers[0].tensor.shape[2]))))
+    return replace(job, recipe=Recipe(AVERAGE, AVERAGE, "", lambda _: rule, (limits,)))
 
 
 class _OwnMethod:
@@ -111,7 +113,8 @@ class _OwnMethod:
             (replace(job.answers[0], tensor=tensor),),
             replace(job.registration, sights=(None,)),
         )
-        return _at_its_word(replace(job, answers=answers, registration=done))
+        recipe = replace(job.recipe, limits=(None,))
+        return _at_its_word(replace(job, answers=answers, registration=done, recipe=recipe))
 
     def _error(self, cause: str) -> SetupError:
         return SetupError(f"--method {self._spec}: {cause}")

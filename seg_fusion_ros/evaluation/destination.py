@@ -42,7 +42,11 @@ class Destination:
 
     def store(self, calibrated: Calibrated) -> None:
         assert calibrated.joint is not None
-        cards, joint = calibrated.cards, self._with_older_fits(calibrated.joint)
+        joint = self._with_older_fits(calibrated.joint)
+        cards = {
+            name: self.rig.stored_card_of(name).model_copy(update={"calibration": card.calibration})
+            for name, card in calibrated.cards.items()
+        }
         if self.copy is None:
             files = {self.rig.folder_of(name) / CARD_FILE: card for name, card in cards.items()}
             for path, content in (*files.items(), (self.rig.joint_path, joint)):
@@ -52,7 +56,7 @@ class Destination:
             return
         experts = {}
         for name, entry in self.rig.file.experts.items():
-            card = cards.get(name) or self.rig.card_of(name)
+            card = cards.get(name) or self.rig.stored_card_of(name)
             _copy(
                 self.rig.folder_of(name) / card.weights.file, self.copy / name / card.weights.file
             )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +16,6 @@ from seg_fusion_ros.evaluation.shelf import Shelf, open_shelf
 from seg_fusion_ros.evaluation.survey import Survey, survey
 from seg_fusion_ros.evaluation.truth import Truth
 from seg_fusion_ros.experts.card import Card
-from seg_fusion_ros.experts.classes import class_order
 from seg_fusion_ros.experts.pipeline import Expert, Inference
 from seg_fusion_ros.fusion.depths import DepthShot, depth_shot
 from seg_fusion_ros.fusion.rulebook import Voter
@@ -31,13 +30,7 @@ class Network:
     """An expert's live pipeline, run once for each distinct picture."""
 
     def __init__(self, rig: Rig, name: str, shelf: Shelf) -> None:
-        self.card = rig.card_of(name)
-        try:
-            self.order = class_order(self.card.class_names, rig.class_names())
-        except ValueError as error:
-            raise FileError(
-                f"{rig.path}: experts.{name}.model: has other classes than the rig: it {error}"
-            ) from error
+        self.card, self.scope = rig.card_of(name), rig.scope_of(name)
         self.runs = 0
         self.needed_again: set[str] = set()
         """The fingerprints of the pictures whose tensors are worth keeping."""
@@ -70,6 +63,8 @@ class Run:
     """By expert, the reference first."""
     shelf: Shelf
     progress: Progress
+    only_learned_labels: bool = False
+    """Whether experts were trained on every labelled frame. If on some, those have no labels."""
 
     def camera_messages(self, what: str) -> Iterator[Recorded]:
         depth_cameras = [feed.camera for feed in self.survey.depths]
@@ -93,9 +88,17 @@ class Run:
 
     def voters(self, cards: Mapping[str, Card]) -> dict[str, Voter]:
         return {
-            name: Voter.of(name, card, self.networks[name].order, self.topics_of(name))
+            name: Voter.of(name, card, self.networks[name].scope, self.topics_of(name))
             for name, card in cards.items()
         }
+
+    def require_fresh_labels(self) -> None:
+        self.require_labels("calibrating")
+        if self.only_learned_labels:
+            raise FileError(
+                f"{self.recording.name}: experts were trained on all its labelled frames, which "
+                "would make them overconfident; label others, as seg-fusion extract picks"
+            )
 
     def require_labels(self, purpose: str, frames: int = 1) -> None:
         if (found := len(self.survey.labelled)) < frames:
@@ -132,4 +135,31 @@ def open_run(
         )
         for name, network in networks.items():
             network.needed_again |= found.feeds[name].recurring()
-        yield Run(rig, recording, found, networks, shelf, progress)
+        fresh = _without_learned_labels(found, {n: one.card for n, one in networks.items()})
+        only_learned = bool(found.labelled) and not fresh.labelled
+        if only_learned:
+            found.notes.append("Experts were trained on these frames, which flatters every score.")
+        yield Run(
+            rig,
+            recording,
+            found if only_learned else fresh,
+            networks,
+            shelf,
+            progress,
+            only_learned,
+        )
+
+
+def _without_learned_labels(found: Survey, cards: Mapping[str, Card]) -> Survey:
+    prints = {name: set(card.provenance.fingerprints or ()) for name, card in cards.items()}
+    learned = {
+        moment.stamp_ns
+        for moment in found.labelled
+        for name, feed in found.feeds.items()
+        if (shot := feed.nearest(moment.stamp_ns)) and shot.fingerprint in prints[name]
+    }
+    if not learned:
+        return found
+    moments = [replace(m, labels=None) if m.stamp_ns in learned else m for m in found.moments]
+    note = f"Labelled frames that an expert was trained on were left out: {len(learned)}."
+    return replace(found, moments=moments, notes=[*found.notes, note])

@@ -1,6 +1,7 @@
 """Byte arrays kept in a temporary file, so that memory does not grow with a recording."""
 
 import math
+import os
 import zlib
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
@@ -22,12 +23,15 @@ class Shelf:
     def put(self, key: Hashable, array: NDArray[np.uint8]) -> None:
         offset = self._file.seek(0, 2)
         length = self._file.write(zlib.compress(array.tobytes(), 1))
+        self._file.flush()
         self._places[key] = (offset, length, array.shape)
 
     def get(self, key: Hashable) -> NDArray[np.uint8]:
+        """Several threads may read at once."""
         offset, length, shape = self._places[key]
-        self._file.seek(offset)
-        data = zlib.decompress(self._file.read(length), bufsize=math.prod(shape))
+        data = zlib.decompress(
+            os.pread(self._file.fileno(), length, offset), bufsize=math.prod(shape)
+        )
         return np.frombuffer(bytearray(data), np.uint8).reshape(shape)
 
 

@@ -1,8 +1,9 @@
 """Calibrates an expert folder that is in no rig yet."""
 
-import os
+from collections.abc import Sequence
 from pathlib import Path
 
+from seg_fusion_ros.devices import spare_threads
 from seg_fusion_ros.evaluation.calibration import Evidence
 from seg_fusion_ros.evaluation.run import open_run
 from seg_fusion_ros.experts.card import Card, read_card
@@ -10,18 +11,27 @@ from seg_fusion_ros.progress import Progress
 from seg_fusion_ros.rig import ExpertEntry, Rig, RigFile
 from seg_fusion_ros.sensors.camera import CameraEntry
 
-_NAME = "expert"
+_NAME = "new_expert"
 
 
-def calibrate_alone(folder: Path, split: str, progress: Progress) -> Card:
-    """Its card with a calibration. Nothing is written."""
-    modalities = tuple(spec.modality for spec in read_card(folder).inputs)
-    threads = min(len(os.sched_getaffinity(0)), 8)
-    file = RigFile(
-        cameras={name: CameraEntry(topic=f"/{name}/image") for name in modalities},
-        experts={_NAME: ExpertEntry(model=".", cameras=modalities, threads=threads)},
-    )
-    with open_run(
-        Rig(folder / "rig.yaml", file), split, progress=progress, labelled_only=True
-    ) as run:
+def calibrate_alone(
+    folder: Path,
+    source: str,
+    progress: Progress,
+    rig: Rig | None = None,
+    cameras: Sequence[str] = (),
+    labels: Path | str | None = None,
+) -> Card:
+    """Its card with a calibration. A bag needs the rig and its cameras. Nothing is written."""
+    card = read_card(folder)
+    cameras = tuple(cameras or (spec.modality for spec in card.inputs))
+    expert = {_NAME: ExpertEntry(model=str(folder), cameras=cameras, threads=spare_threads())}
+    if rig is None:
+        entries = {name: CameraEntry(topic=f"/{name}/image") for name in cameras}
+        rig = Rig(folder / "rig.yaml", RigFile(cameras=entries, experts=expert))
+    else:
+        reference = rig.without_models([], card.class_names).file.experts
+        rig = rig.with_experts({**reference, **expert}, card.class_names)
+    with open_run(rig, source, [_NAME], labels, progress, labelled_only=True) as run:
+        run.require_fresh_labels()
         return Evidence(run).fit(run.survey.labelled).cards[_NAME]

@@ -52,6 +52,7 @@ class Survey:
     """By expert, of that view."""
     depths: list[Feed]
     """The depth cameras, if any expert has parallax."""
+    every_camera: dict[Camera, Feed]
 
     def cameras_of(self, expert: str) -> list[Camera]:
         return [feed.camera for feed in self.cameras[expert]]
@@ -62,10 +63,16 @@ class Survey:
 
 
 def survey(
-    rig: Rig, experts: Sequence[str], recording: Recording, truth: Truth, progress: Progress
+    rig: Rig,
+    experts: Sequence[str],
+    recording: Recording,
+    truth: Truth,
+    progress: Progress,
+    also: Sequence[Camera] = (),
 ) -> Survey:
+    """The cameras in `also` are read if the recording has them."""
     used, settings = rig.cameras_for(experts), rig.file.fusion
-    by_camera, geometry = _read(rig, used, recording, truth, progress)
+    by_camera, geometry = _read(rig, used, also, recording, truth, progress)
     notes, feeds = list(truth.notes), [by_camera[camera] for camera in used]
     for feed in by_camera.values():
         remarks = feed.finish(recording.name, settings)
@@ -94,16 +101,32 @@ def survey(
     moments.sort(key=lambda moment: moment.time_s)
     by_expert = {name: joined(own, recording.name, settings) for name, own in apart.items()}
     return Survey(
-        by_expert, apart, origin_ns, moments, spread_s, truth, notes, geometry, view, sights, depths
+        by_expert,
+        apart,
+        origin_ns,
+        moments,
+        spread_s,
+        truth,
+        notes,
+        geometry,
+        view,
+        sights,
+        depths,
+        by_camera,
     )
 
 
 def _read(
-    rig: Rig, used: Sequence[Camera], recording: Recording, truth: Truth, progress: Progress
+    rig: Rig,
+    used: Sequence[Camera],
+    also: Sequence[Camera],
+    recording: Recording,
+    truth: Truth,
+    progress: Progress,
 ) -> tuple[dict[Camera, Feed], Geometry]:
     """The reference and depth are read even without their experts, for labels and parallax."""
     geometry, depth = rig.geometry(), [c for c in rig.cameras.values() if c.modality == "depth"]
-    feeds = {camera: Feed(camera) for camera in (rig.reference_camera, *used, *depth)}
+    feeds = {camera: Feed(camera) for camera in (rig.reference_camera, *used, *depth, *also)}
     everything = recording.kinds_for(list(rig.cameras.values()))
     unused = {camera.topic for camera in rig.cameras.values()} - {c.topic for c in feeds}
     kinds = {topic: kind for topic, kind in everything.items() if topic not in unused} | truth.kinds

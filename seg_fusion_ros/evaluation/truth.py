@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from seg_fusion_ros.data.layouts.folder import DatasetFile, checked_ids
+from seg_fusion_ros.data.layouts.folder import DatasetFile
+from seg_fusion_ros.data.layouts.masks import Legend
 from seg_fusion_ros.data.recording import TRUTH_KINDS, Recorded
 from seg_fusion_ros.data.split import label_table
-from seg_fusion_ros.data.stamped_labels import StampedLabels
+from seg_fusion_ros.data.stamped_labels import open_labels
 from seg_fusion_ros.errors import FileError, MessageError
 from seg_fusion_ros.evaluation.shelf import Shelf
 from seg_fusion_ros.names import GROUND_TRUTH, GROUND_TRUTH_CLASSES, GROUND_TRUTH_NAME, IMAGE
@@ -33,12 +34,12 @@ class Labels:
 
 class Truth:
     def __init__(
-        self, rig: Rig, source: str, shelf: Shelf, origin: Path | str = GROUND_TRUTH
+        self, rig: Rig, source: str, shelf: Shelf, origin: Path | str | None = GROUND_TRUTH
     ) -> None:
-        """`origin` is a folder of label images, or a topic."""
+        """`origin` is a folder or zip of label images, a topic, or None to read no labels."""
         self.by_stamp: dict[int, Labels] = {}
         self.notes: list[str] = []
-        self.kinds = {} if isinstance(origin, Path) else {origin: IMAGE, **TRUTH_KINDS}
+        self.kinds = {origin: IMAGE, **TRUTH_KINDS} if isinstance(origin, str) else {}
         """What `hear` wants of the recording."""
         self._source, self._shelf, self._rig_classes = source, shelf, rig.classes()
         self._dataset = DatasetFile(classes=rig.class_names())
@@ -77,18 +78,14 @@ class Truth:
             ids = unpack(image, _ENCODINGS[image.encoding], 1)[:, :, 0]
         except MessageError as error:
             raise FileError(f"{place}: {error}") from error
-        return checked_ids(ids, self._dataset, place, "the rig")
+        return Legend("the rig", len(self._dataset.classes), {}).checked(ids, place)
 
     def _read_folder(self, folder: Path) -> None:
-        files = StampedLabels(folder, self._dataset.classes)
-        self._table = label_table(str(folder), files.classes, self._rig_classes, "the rig")
-        for stamp_ns, path in files.paths.items():
-            self._keep(stamp_ns, path.name, str(path), files.read(path))
-        if files.unnamed:
-            self.notes.append(
-                f"Images that are not named by a stamp were skipped: {len(files.unnamed)}, "
-                f"such as {files.unnamed[0].name}."
-            )
+        with open_labels(folder, self._rig_classes) as files:
+            self._table = label_table(str(folder), files.classes, self._rig_classes, "the rig")
+            for stamp_ns, path, ids in files:
+                self._keep(stamp_ns, path.name, f"{folder}: {path.name}", ids)
+        self.notes += files.notes
 
     def _keep(
         self, stamp_ns: int, name: str, place: str, ids: NDArray[np.uint8], frame_id: str = ""

@@ -7,7 +7,13 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
 
 from seg_fusion_ros.errors import MessageError
-from seg_fusion_ros.experts.calibration import RECALIBRATE, Calibration, Sha256, check_tables
+from seg_fusion_ros.experts.calibration import (
+    RECALIBRATE,
+    Calibration,
+    Fingerprints,
+    Sha256,
+    check_tables,
+)
 from seg_fusion_ros.experts.classes import MAX_CLASSES, SemanticClass, distinct
 from seg_fusion_ros.files import MAX_YAML_BYTES, read_yaml
 from seg_fusion_ros.schema import AnyCase, Schema, Version, explain
@@ -16,10 +22,12 @@ from seg_fusion_ros.sensors.picture import MAX_SIDE, Size
 CARD_FILE = "card.yaml"
 WEIGHTS_FILE = "model.onnx"
 MAX_INPUTS = 4
+EVENLY = -1
 _FEW_PIXELS = 1000
 
 Positive = Annotated[float, Field(gt=0)]
 Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]
+Layout = Annotated[Literal["nchw", "nhwc"], AnyCase]
 Margin = Annotated[float, Field(ge=0, le=0.45)]
 
 
@@ -36,6 +44,7 @@ class _Input(Schema):
     width: Side
     height: Side
     crop: Crop = Crop()
+    layout: Layout = "nchw"
 
     @property
     def size(self) -> Size:
@@ -51,8 +60,21 @@ class RgbInput(_Input):
     std: tuple[Positive, Positive, Positive] = (0.229, 0.224, 0.225)
 
 
-class DepthInput(_Input):
-    """Three channels: the surface normal's x and y, and log depth."""
+class _Plane(_Input):
+    """With `mean` and `std`, one channel for each of their entries: (value - mean) / std."""
+
+    mean: tuple[float, ...] | None = None
+    std: tuple[Positive, ...] | None = None
+
+    @model_validator(mode="after")
+    def _has_both_or_neither(self) -> "_Plane":
+        if not len(self.mean or ()) == len(self.std or ()) in (0, 1, 3):
+            raise ValueError("give mean and std together, with one or three values each")
+        return self
+
+
+class DepthInput(_Plane):
+    """The value is metres. By default, the channels are the normal's x and y, and log depth."""
 
     modality: Literal["depth"] = "depth"
     min_m: Positive = 0.1
@@ -64,11 +86,19 @@ class DepthInput(_Input):
     """Whether the expert gives no evidence in holes."""
 
 
-class ThermalInput(_Input):
-    """One channel: each picture stretched between two of its own percentiles."""
+def _rising(window: tuple[float, float]) -> tuple[float, float]:
+    if window[0] >= window[1]:
+        raise ValueError("give the lower count first")
+    return window
+
+
+class ThermalInput(_Plane):
+    """The value runs from 0 to 1 over `window`, or else between two percentiles of the picture."""
 
     modality: Literal["thermal"] = "thermal"
     tail_percent: Annotated[float, Field(ge=0, lt=50)] = 0.5
+    window: Annotated[tuple[float, float], AfterValidator(_rising)] | None = None
+    """In the camera's counts."""
 
 
 Input = RgbInput | DepthInput | ThermalInput
@@ -80,7 +110,7 @@ def _modality_in_any_case(entry: object) -> object:
     return entry
 
 
-_TaggedInput = Annotated[
+TaggedInput = Annotated[
     Input, Field(discriminator="modality"), BeforeValidator(_modality_in_any_case)
 ]
 
@@ -95,6 +125,20 @@ class Weights(Schema):
     file: Annotated[str, Field(max_length=200), AfterValidator(_bare_file_name)] = WEIGHTS_FILE
     sha256: Sha256
     output: Annotated[Literal["logits", "probabilities"], AnyCase] = "logits"
+    output_name: Annotated[str, Field(max_length=500)] | None = None
+    """Which of the network's outputs holds the scores, if not the first."""
+    layout: Layout = "nchw"
+    shrink: Annotated[int, Field(ge=1, le=64)] = 1
+    """The scores are averaged over squares of this side."""
+    channels: Annotated[tuple[int, ...], Field(min_length=2, max_length=MAX_CLASSES)] | None = None
+    """The class that each output channel adds to, where a rig has merged some."""
+
+    @property
+    def digest(self) -> str:
+        """What a calibration is bound to."""
+        if self.channels is None:
+            return self.sha256
+        return hashlib.sha256(f"{self.sha256}{list(self.channels)}".encode()).hexdigest()
 
 
 class Dropout(Schema):
@@ -111,11 +155,17 @@ class Provenance(Schema):
     frames: int | None = None
     credit: str | None = None
     command: str | None = None
+    origin: str | None = None
+    """The model that it was imported or fine-tuned from."""
+    labels: str | None = None
+    """Set where a model made the training labels."""
+    fingerprints: Fingerprints | None = None
+    """Of its training pictures, which can neither calibrate nor test it."""
 
 
 class Card(Schema):
     version: Version
-    inputs: Annotated[tuple[_TaggedInput, ...], Field(min_length=1, max_length=MAX_INPUTS)]
+    inputs: Annotated[tuple[TaggedInput, ...], Field(min_length=1, max_length=MAX_INPUTS)]
     classes: Annotated[tuple[SemanticClass, ...], Field(min_length=2, max_length=MAX_CLASSES)]
     weights: Weights
     dropout: Dropout | None = None
@@ -128,20 +178,23 @@ class Card(Schema):
 
     @property
     def valid_calibration(self) -> Calibration | None:
-        """None if it was made for other weights."""
-        bound = self.calibration and self.calibration.weights_sha256 == self.weights.sha256
+        """None if it was made for other weights, or with their classes merged otherwise."""
+        bound = self.calibration and self.calibration.weights_sha256 == self.weights.digest
         return self.calibration if bound else None
 
     def scarce_classes(self) -> str:
         """Those with few calibration pixels, and how many. Empty if there are none."""
-        rows = self.calibration.confusion if self.calibration else ()
+        rows = self.valid_calibration.confusion if self.valid_calibration else ()
         pixels = zip(self.class_names, map(sum, rows), strict=False)
         return ", ".join(f"{name} ({count})" for name, count in pixels if count < _FEW_PIXELS)
 
     @model_validator(mode="after")
     def _tables_fit_the_classes(self) -> "Card":
         count = len(distinct(self.class_names))
+        if (channels := self.weights.channels) and set(channels) - {EVENLY} != set(range(count)):
+            raise ValueError(f"weights.channels: must hold each class id from 0 to {count - 1}")
         if self.calibration is not None:
+            count = count if self.valid_calibration else len(self.calibration.confusion)
             check_tables(self.calibration.pool, self.calibration.confidence, 1, count)
             confusion, alpha = self.calibration.confusion, self.calibration.dirichlet.alpha
             for key, table in (("confusion", confusion), ("dirichlet.alpha", alpha)):

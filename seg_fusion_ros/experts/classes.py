@@ -11,6 +11,7 @@ from seg_fusion_ros.sensors.drawing import Palette
 
 MAX_CLASSES = 255  # Ids are one byte, and 255 means unknown.
 _BACKGROUND_NAMES = ("background", "unlabelled", "unlabeled", "void")
+OTHER = "other"
 _GOLDEN_RATIO = 0.6180339887
 
 Byte = Annotated[int, Field(ge=0, le=255)]
@@ -36,7 +37,12 @@ class SemanticClass(Schema):
 
 
 def is_background(name: str) -> bool:
-    return name.casefold() in _BACKGROUND_NAMES
+    return name.casefold().strip("_") in _BACKGROUND_NAMES
+
+
+def is_catch_all(name: str) -> bool:
+    """Whether it stands for whatever the other classes of its list do not name."""
+    return is_background(name) or name.casefold() == OTHER
 
 
 def with_colors(names: Sequence[str]) -> tuple[SemanticClass, ...]:
@@ -64,9 +70,9 @@ def class_order(names: Sequence[str], wanted: Sequence[str]) -> list[int]:
     extra = [name for name in names if name.casefold() not in folded]
     if lacking or extra:
         parts = (("lacks", lacking), ("adds", extra))
-        raise ValueError(" and ".join(f"{verb} {_some(found)}" for verb, found in parts if found))
+        raise ValueError(" and ".join(f"{verb} {some_of(found)}" for verb, found in parts if found))
     return [position[name.casefold()] for name in wanted]
 
 
-def _some(names: list[str]) -> str:
+def some_of(names: Sequence[str]) -> str:
     return ", ".join(names[:5]) + (f" ({len(names)} in all)" if len(names) > 5 else "")

@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 
 from seg_fusion_ros.devices import Device
 from seg_fusion_ros.errors import FileError, MessageError
-from seg_fusion_ros.experts.card import CARD_FILE, Card, Crop
+from seg_fusion_ros.experts.card import CARD_FILE, EVENLY, Card, Crop
 from seg_fusion_ros.experts.preprocessing import channels, preprocess, seen_by_any
 from seg_fusion_ros.experts.runtime import OnnxNetwork
 from seg_fusion_ros.experts.tensor import PROBABILITY, Tensor, Variance, quantise
 from seg_fusion_ros.sensors.health import Weight
-from seg_fusion_ros.sensors.picture import Picture, size_of
+from seg_fusion_ros.sensors.picture import Picture, resize, size_of
 
 _MIN_MEASURED_SHARE = 0.25  # Of a tensor cell's pixels, for the cell to count as evidence.
 
@@ -31,6 +31,7 @@ class Expert:
     def __init__(self, folder: Path, card: Card, device: Device = "cpu", threads: int = 1) -> None:
         self.card = card
         self.network = OnnxNetwork(folder, card, device, threads)
+        self._merger = _merger(card)
         blank = [np.zeros((channels(s), s.height, s.width), np.float32) for s in card.inputs]
         try:
             self._log_softmax(self.network.run(blank)[0])
@@ -61,15 +62,34 @@ class Expert:
         return Inference(_uncropped(tensor, crop), variance)
 
     def _log_softmax(self, scores: NDArray[np.float32]) -> NDArray[np.float32]:
-        if len(scores) != len(self.card.classes):
-            raise MessageError(
-                f"the network gave {len(scores)} classes, not {len(self.card.classes)}"
-            )
+        weights = self.card.weights
+        expected, given = len(weights.channels or self.card.classes), weights.output
+        if len(scores) != expected and (len(scores), expected) != (1, 2):
+            raise MessageError(f"the network gave {len(scores)} classes, not {expected}")
         if not np.isfinite(scores).all():
             raise MessageError("the network gave NaN or infinity")
-        if self.card.weights.output == "probabilities":
-            scores = np.log(np.maximum(scores, PROBABILITY[-1]))
-        return _normalised(scores)
+        if weights.shrink > 1:
+            width, height = (max(side // weights.shrink, 1) for side in size_of(scores[0]))
+            scores = np.stack([resize(plane, (width, height)) for plane in scores])
+        if len(scores) == 1:  # It scores the second class against the first.
+            scores = np.concatenate([0 * scores if given == "logits" else 1 - scores, scores])
+        log_p = _normalised(scores if given == "logits" else _log(scores))
+        if self._merger is None:
+            return log_p
+        return _normalised(_log(np.einsum("ko,ohw->khw", self._merger, np.exp(log_p))))
+
+
+def _merger(card: Card) -> NDArray[np.float32] | None:
+    """(K, outputs): each output's share in each class."""
+    if (channels := card.weights.channels) is None:
+        return None
+    count = len(card.classes)
+    shares = np.where(np.equal(channels, EVENLY), 1 / count, np.eye(count)[:, list(channels)])
+    return shares.astype(np.float32)
+
+
+def _log(p: NDArray[Any]) -> NDArray[Any]:
+    return np.asarray(np.log(np.maximum(p, PROBABILITY[-1])))
 
 
 def _normalised(scores: NDArray[Any]) -> NDArray[np.float32]:

@@ -41,6 +41,8 @@ def seen_by_any(inputs: Sequence[NetworkInput]) -> NDArray[np.bool_] | None:
 
 
 def channels(spec: Input) -> int:
+    if spec.mean:
+        return len(spec.mean)
     return 1 if isinstance(spec, ThermalInput) else 3
 
 
@@ -71,17 +73,29 @@ def _rgb(pixels: NDArray[np.uint8], spec: RgbInput) -> NetworkInput:
 
 
 def _thermal(counts: NDArray[Any], spec: ThermalInput) -> NetworkInput:
-    # The window follows the picture, so 8-bit frames and any range of raw counts look alike.
     small = resize(counts.astype(np.float32), spec.size)
-    features = stretch(small, spec.tail_percent)[None]
-    features -= 0.5
-    features *= 2 * _FEATURE_GAIN
-    return NetworkInput(features)
+    if spec.window:
+        unit = np.clip((small - spec.window[0]) / (spec.window[1] - spec.window[0]), 0, 1)
+    else:  # The window follows the picture, so 8-bit frames and any raw counts look alike.
+        unit = stretch(small, spec.tail_percent)
+    return NetworkInput(
+        _standardised(unit, spec.mean or (0.5,), spec.std or (0.5 / _FEATURE_GAIN,))
+    )
+
+
+def _standardised(
+    plane: NDArray[Any], mean: Sequence[float], std: Sequence[float]
+) -> NDArray[np.float32]:
+    shift, scale = np.array([mean, std], np.float32)[:, :, None, None]
+    return np.asarray((plane - shift) / scale, np.float32)
 
 
 def _depth(depth_m: NDArray[np.float32], camera: Intrinsics, spec: DepthInput) -> NetworkInput:
     small_m = resize_nearest(depth_m, spec.size)
     valid = (small_m >= spec.min_m) & (small_m <= spec.max_m)
+    evidence = valid if spec.abstain else None
+    if spec.mean and spec.std:
+        return NetworkInput(_standardised(small_m * valid, spec.mean, spec.std), evidence)
     mask = valid.astype(np.float32)
     small_m = np.where(valid, small_m, np.float32(spec.typical_m))
 
@@ -97,4 +111,4 @@ def _depth(depth_m: NDArray[np.float32], camera: Intrinsics, spec: DepthInput) -
 
     features = np.stack([normal_x * scale, normal_y * scale, np.log(small_m / spec.typical_m)])
     features *= _FEATURE_GAIN
-    return NetworkInput(features.astype(np.float32, copy=False), valid if spec.abstain else None)
+    return NetworkInput(features.astype(np.float32, copy=False), evidence)

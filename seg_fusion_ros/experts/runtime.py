@@ -2,19 +2,28 @@
 
 import hashlib
 import math
+import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
 
 from seg_fusion_ros.devices import Device
-from seg_fusion_ros.errors import FileError, MessageError, SetupError
+from seg_fusion_ros.errors import FileError, MessageError, SetupError, brief
 from seg_fusion_ros.experts.card import CARD_FILE, Card, Dropout
 from seg_fusion_ros.experts.tensor import Variance
 
 MAX_WEIGHTS_BYTES = 2**31  # ONNX's own limit for a model in one file.
+BYTES = "tensor(uint8)"
+INPUT_TYPES: dict[str, type] = {
+    "tensor(float)": np.float32,
+    "tensor(float16)": np.float16,
+    "tensor(double)": np.float64,
+    BYTES: np.uint8,
+}
 _MAX_FACTORS = 2**28
 _CUDA = "CUDAExecutionProvider"
 _CPU = "CPUExecutionProvider"
@@ -25,18 +34,8 @@ class OnnxNetwork:
 
     def __init__(self, folder: Path, card: Card, device: Device, threads: int) -> None:
         path = folder / card.weights.file
-        weights = _verified_weights(path, card)
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
-        options.log_severity_level = 4  # Failures reach us as exceptions.
-        # Idle workers would otherwise spin on cores that the other experts need.
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        offered = device != "cpu" and _CUDA in onnxruntime.get_available_providers()
-        try:
-            providers = [_CUDA, _CPU] if offered else [_CPU]
-            self._session = onnxruntime.InferenceSession(weights, options, providers=providers)
-        except Exception as error:  # ONNX Runtime's exceptions share no other base.
-            raise FileError(f"{path}: cannot be loaded ({error}); export it again") from error
+        weights = verified_weights(path, card)
+        self._session = open_session(weights, str(path), device, threads)
         # ONNX Runtime falls back to the CPU without a word when CUDA libraries are missing.
         self.device = "cuda" if _CUDA in self._session.get_providers() else "cpu"
         if device == "cuda" and self.device != "cuda":
@@ -45,7 +44,13 @@ class OnnxNetwork:
                 "install onnxruntime-gpu on a machine with an NVIDIA GPU, or set device to auto"
             )
         inputs = self._session.get_inputs()
-        self._input_names = [entry.name for entry in inputs]
+        self._inputs, self._card = inputs, card
+        names = [entry.name for entry in self._session.get_outputs()]
+        if card.weights.output_name not in (None, *names):
+            raise FileError(
+                f"{folder / CARD_FILE}: weights.output_name: set it to one of {', '.join(names)}"
+            )
+        self._outputs = [card.weights.output_name or names[0], *names[1 : 1 + bool(card.dropout)]]
         if len(inputs) != len(card.inputs) + bool(card.dropout):
             raise FileError(
                 f"{folder / CARD_FILE}: inputs: lists {len(card.inputs)}"
@@ -61,17 +66,22 @@ class OnnxNetwork:
         self, inputs: list[NDArray[np.float32]], sample: bool = False
     ) -> tuple[NDArray[np.float32], Variance | None]:
         """(K, h, w) scores from one (C, H, W) array per input, and with `sample` any variance."""
-        arrays = [array[None] for array in inputs]
+        arrays = [
+            np.moveaxis(array, 0, -1)[None] if spec.layout == "nhwc" else array[None]
+            for array, spec in zip(inputs, self._card.inputs, strict=True)
+        ]
         if self._factors is not None:
             arrays.append(self._factors if sample else self._factors[:1])
-        feed = dict(zip(self._input_names, arrays, strict=True))
+        feed = {i.name: as_input(one, i.type) for i, one in zip(self._inputs, arrays, strict=True)}
         try:
-            outputs = self._session.run(None, feed, self._run_options)
-            scores, *others = (np.asarray(output, np.float32) for output in outputs[:2])
+            outputs = self._session.run(self._outputs, feed, self._run_options)
+            scores, *others = (np.asarray(output, np.float32) for output in outputs)
         except Exception as error:
             raise MessageError(f"inference failed: {' '.join(str(error).split())}") from error
         if scores.ndim != 4 or len(scores) != 1 or not scores.size:
             raise MessageError(f"the network gave shape {scores.shape}, not (1, classes, h, w)")
+        if self._card.weights.layout == "nhwc":
+            scores = np.ascontiguousarray(np.moveaxis(scores, -1, 1))
         if self._factors is None:
             return scores[0], None
         if not others or others[0].shape != (1, *scores.shape[2:]):
@@ -81,6 +91,31 @@ class OnnxNetwork:
     def cancel(self) -> None:
         """Abort a run in progress on another thread, and all later ones."""
         self._run_options.terminate = True
+
+
+def open_session(weights: bytes, place: str, device: Device = "cpu", threads: int = 1) -> Any:
+    """No library of custom operators is ever registered, so the model runs no code of its own."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 4  # Failures reach us as exceptions.
+    # Idle workers would otherwise spin on cores that the other experts need.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # Weights in other files would be read from the working folder, and escape the card's hash.
+    options.add_session_config_entry(
+        "session.model_external_initializers_file_folder_path", os.devnull
+    )
+    offered = device != "cpu" and _CUDA in onnxruntime.get_available_providers()
+    try:
+        providers = [_CUDA, _CPU] if offered else [_CPU]
+        return onnxruntime.InferenceSession(weights, options, providers=providers)
+    except Exception as error:  # ONNX Runtime's exceptions share no other base.
+        raise FileError(f"{place}: cannot be loaded ({brief(error)}); export it again") from error
+
+
+def as_input(features: NDArray[np.float32], onnx_type: str) -> NDArray[Any]:
+    if onnx_type == BYTES:
+        features = np.clip(np.rint(features), 0, 255)
+    return np.ascontiguousarray(features, INPUT_TYPES.get(onnx_type, np.float32))
 
 
 def _dropout_factors(shape: Sequence[object], dropout: Dropout, path: Path) -> NDArray[np.float32]:
@@ -100,7 +135,7 @@ def _dropout_factors(shape: Sequence[object], dropout: Dropout, path: Path) -> N
     return factors
 
 
-def _verified_weights(path: Path, card: Card) -> bytes:
+def verified_weights(path: Path, card: Card) -> bytes:
     try:
         if path.stat().st_size > MAX_WEIGHTS_BYTES:
             raise FileError(f"{path}: is over 2 GiB; use a smaller model")

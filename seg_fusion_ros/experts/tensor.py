@@ -33,9 +33,9 @@ def quantise(log_p: NDArray[np.floating]) -> Tensor:
 
 
 def from_probabilities(p: NDArray[np.floating]) -> Tensor:
-    """(h, w, K) probabilities, all zero where there is no evidence."""
+    """(..., K) probabilities, all zero where there is no evidence."""
     tensor = quantise(np.log(np.maximum(p, PROBABILITY[-1])))
-    tensor[~p.any(axis=2)] = 0
+    tensor[~p.any(axis=-1)] = 0
     return tensor
 
 

@@ -77,7 +77,7 @@ def _of_expert(
         causes.append(_outscores(member, engine.roster.members[standing.stands_by]))
     if member.profile and engine.rulebook.is_stale(member.profile.voter):
         causes.append(
-            "the rig's joint calibration is for other weights, and is not used for it; "
+            "the rig's joint calibration is for other weights or classes, and is not used for it; "
             "run seg-fusion calibrate"
         )
     values = {
@@ -129,7 +129,11 @@ def _of_expert(
 def _outscores(idle: Member, serving: Member) -> str:
     """Cards can be compared only if they were calibrated on the same frames."""
     own, other = (m.profile.card.valid_calibration if m.profile else None for m in (idle, serving))
-    if not own or not other or own.source != other.source:
+    if (
+        not own
+        or not other
+        or (own.source, len(own.confusion)) != (other.source, len(other.confusion))
+    ):
         return ""
     own_miou, other_miou = (mean_iou(np.array(one.confusion)) for one in (own, other))
     if own_miou <= other_miou + 1:

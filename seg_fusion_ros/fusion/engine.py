@@ -13,6 +13,7 @@ from seg_fusion_ros.errors import MessageError
 from seg_fusion_ros.experts.heartbeat import read_heartbeat
 from seg_fusion_ros.experts.tensor import read_tensor, read_variance
 from seg_fusion_ros.fusion.coupling import Coupler
+from seg_fusion_ros.fusion.guesses import without_guesses
 from seg_fusion_ros.fusion.job import FusedFrame, Job
 from seg_fusion_ros.fusion.joint import JointCalibration
 from seg_fusion_ros.fusion.kernels import Kernel
@@ -54,7 +55,6 @@ class Engine:
         self.registrar = Registrar(expected[0], geometry or Geometry(), settings, view)
         self.job: Job | None = None
         """The newest."""
-        self._classes = len(classes)
         self._synchroniser = synchroniser or DeadlineSynchroniser(settings)
         self._coupler = Coupler(settings.max_wait_s)
 
@@ -108,7 +108,7 @@ class Engine:
         record = self.records[name]
         record.received_tensors += 1
         try:
-            tensor = read_tensor(image, self._classes).take(profile.order, axis=2)
+            tensor = profile.scope.spread(read_tensor(image, profile.scope.own_classes))
         except MessageError as error:
             record.drop(f"malformed tensor: {error}", now_s)
             return
@@ -161,7 +161,8 @@ class Engine:
 
     def fuse(self, job: Job) -> FusedFrame:
         tensors, factors = job.cells()
-        return FusedFrame(job, *self.kernel.fuse(tensors, job.recipe.rules, job.view.size, factors))
+        images = self.kernel.fuse(tensors, job.recipe.rules, job.view.size, factors)
+        return FusedFrame(job, *without_guesses(*images, tensors, job.recipe.limits))
 
     def _relief(self, now_s: float) -> Relief:
         work_s = {name: member.work_s for name, member in self.roster.members.items()}
@@ -202,10 +203,14 @@ class Engine:
     def _recipe_for(self, match: Match) -> tuple[tuple[Answer, ...], Recipe]:
         """`variance` takes the answers that came with one. If none did, it averages them."""
         answers = tuple(sorted(match.answers, key=lambda answer: answer.expert))
+        members = self.roster.members
+        voters = {a.expert: p.voter for a in answers if (p := members[a.expert].profile)}
+        full = {name for name, voter in voters.items() if not voter.limits}
         weighted = tuple(answer for answer in answers if answer.variance is not None)
+        if full and full.isdisjoint(answer.expert for answer in weighted):
+            weighted = ()
         answers = weighted if self.method == VARIANCE and weighted else answers
-        profiles = [self.roster.members[answer.expert].profile for answer in answers]
-        recipe = self.rulebook.recipe(self.method, tuple(p.voter for p in profiles if p))
+        recipe = self.rulebook.recipe(self.method, tuple(voters[a.expert] for a in answers))
         if self.method == VARIANCE and not weighted:
             recipe = replace(recipe, title=AVERAGE)
         return answers, recipe

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 
 from seg_fusion_ros.errors import MessageError
 from seg_fusion_ros.experts.card import Card, card_from_json, card_hash
-from seg_fusion_ros.experts.classes import class_order
 from seg_fusion_ros.experts.heartbeat import Heartbeat
+from seg_fusion_ros.experts.scope import Scope
 from seg_fusion_ros.fusion.methods import AUTO, METHODS, POOLED, VARIANCE
 from seg_fusion_ros.fusion.relief import Rhythm
 from seg_fusion_ros.fusion.rule import MAX_EXPERTS
@@ -21,11 +21,11 @@ _CALIBRATE = "run seg-fusion calibrate"
 
 @dataclass(frozen=True, eq=False)
 class Profile:
-    """An accepted card, translated into the rig's class order."""
+    """An accepted card, and how its classes lie on the rig's."""
 
     card: Card
     card_hash: str
-    order: list[int]
+    scope: Scope
     voter: Voter
 
 
@@ -104,14 +104,14 @@ class Roster:
             return False
         try:
             card = card_from_json(text)
-            order = class_order(card.class_names, self._classes)
+            scope = Scope.of(card.class_names, self._classes)
         except MessageError as error:
             member.card_problem = str(error)
             raise
         except ValueError as error:
-            member.card_problem = f"has other classes: it {error}; use a model with the rig's"
+            member.card_problem = f"has other classes: it {error}; map them onto the rig's"
             raise MessageError(member.card_problem) from error
-        member.profile = Profile(card, digest, order, Voter.of(name, card, order, member.cameras))
+        member.profile = Profile(card, digest, scope, Voter.of(name, card, scope, member.cameras))
         member.card_problem = ""
         return True
 
@@ -156,7 +156,9 @@ class Roster:
         may_share = method in (AUTO, POOLED) and jointly_fitted(voters)
         users: dict[str, str] = {}
         fused = 0
-        for voter in sorted(voters, key=lambda v: (rhythms[v.name], -len(v.cameras))):
+        for voter in sorted(
+            voters, key=lambda v: (rhythms[v.name], bool(v.limits), -len(v.cameras))
+        ):
             shared = [topic for topic in voter.cameras if topic in users]
             if shared and not may_share:
                 cause = f"shares {shared[0]} with {users[shared[0]]}, and stands by for it"
@@ -172,7 +174,11 @@ class Roster:
         return standings
 
     def _suitability(self, profile: Profile, healthy: Collection[Profile], method: str) -> Standing:
-        """An expert that lacks what the method needs serves only while all the others do too."""
+        """An expert that lacks what the method needs serves only while all the others do too.
+
+        One that knows every class never gives way to one that does not.
+        """
+        healthy = [other for other in healthy if profile.scope.partial or not other.scope.partial]
         if method == VARIANCE:
             if not profile.card.dropout and any(other.card.dropout for other in healthy):
                 return Standing("left out", "it samples no dropout, so variance cannot weight it")
@@ -208,5 +214,5 @@ def _calibration_problem(profile: Profile) -> str:
     if profile.voter.statistics:
         return ""
     if profile.card.calibration:
-        return f"calibrated for other weights; {_CALIBRATE}"
+        return f"calibrated for other weights or classes; {_CALIBRATE}"
     return f"uncalibrated; {_CALIBRATE}"

@@ -12,7 +12,7 @@ from seg_fusion_ros.experts.tensor import LOG_PROBABILITY, PROBABILITY
 MAX_EXPERTS = 16  # A pixel's subset is a bit mask in a uint16.
 
 Factors = NDArray[np.float32]
-"""(experts, ...) with a value for each cell. It multiplies that expert's term of a rule there."""
+"""(experts, ...) with a value for each cell. It multiplies that expert's share of a mixture."""
 
 
 class Feature(IntEnum):
@@ -28,9 +28,9 @@ class Feature(IntEnum):
 class Rule:
     """total = bias + sum over experts i of feature_i @ weights_i.
 
-    The fused distribution is softmax(total / temperature). In a `mixture`, the total is a
-    probability, and its logarithm takes its place. `confidence_bias` shifts that distribution
-    after the label is chosen: labels may favour rare classes, and confidence must not.
+    The terms that read a PROBABILITY form a mixture: the logarithm of their sum takes their place.
+    The fused distribution is softmax(total / temperature). `confidence_bias` shifts it after the
+    label is chosen: labels may favour rare classes, and confidence must not.
     """
 
     features: tuple[Feature, ...]
@@ -38,25 +38,29 @@ class Rule:
     """(experts, K read, K scored)"""
     bias: NDArray[np.float64]
     """(K,)"""
-    mixture: bool = False
     temperature: float = 1.0
     confidence_bias: NDArray[np.float64] | None = None
     """(K,)"""
+
+    @property
+    def mixture(self) -> bool:
+        return Feature.PROBABILITY in self.features
 
     def scores(
         self, outputs: Sequence[NDArray[np.uint8]], factors: Factors | None = None
     ) -> NDArray[np.float32]:
         """(N, K) before the temperature, from one (N, K) output per expert."""
         total = np.tile(self.bias.astype(np.float32), (len(outputs[0]), 1))
-        tables = self.weights.astype(np.float32)
+        tables, mixed = self.weights.astype(np.float32), np.zeros_like(total)
         for i, (feature, weights) in enumerate(zip(self.features, tables, strict=True)):
             if feature == Feature.VOTE:
-                term = weights[outputs[i].argmin(axis=1)]
+                total += weights[outputs[i].argmin(axis=1)]
+            elif feature == Feature.LOG_PROBABILITY:
+                total += LOG_PROBABILITY.take(outputs[i]) @ weights
             else:
-                table = PROBABILITY if feature == Feature.PROBABILITY else LOG_PROBABILITY
-                term = table.take(outputs[i]) @ weights
-            total += term if factors is None else term * factors[i][:, None]
-        return np.log(total) if self.mixture else total
+                term = PROBABILITY.take(outputs[i]) @ weights
+                mixed += term if factors is None else term * factors[i][:, None]
+        return total + np.log(mixed) if self.mixture else total
 
     def probabilities(
         self, outputs: Sequence[NDArray[np.uint8]], factors: Factors | None = None

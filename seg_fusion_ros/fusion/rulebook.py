@@ -8,8 +8,9 @@ import numpy as np
 
 from seg_fusion_ros.experts.calibration import Confidence
 from seg_fusion_ros.experts.card import Card
+from seg_fusion_ros.experts.scope import Scope
 from seg_fusion_ros.fusion.joint import Choice, JointCalibration, SubsetFit
-from seg_fusion_ros.fusion.methods import AUTO, AVERAGE, METHODS, POOLED, VARIANCE, pooled
+from seg_fusion_ros.fusion.methods import AUTO, AVERAGE, METHODS, POOLED, VARIANCE, partial, pooled
 from seg_fusion_ros.fusion.rule import Feature, Rule, Rules
 from seg_fusion_ros.fusion.statistics import Statistics
 
@@ -22,12 +23,15 @@ class Voter:
     weights_sha256: str
     statistics: Statistics | None
     cameras: tuple[str, ...] = ()
+    limits: Scope | None = None
+    """If it knows only some classes. Its statistics are then over its own."""
 
     @staticmethod
-    def of(name: str, card: Card, order: Sequence[int], cameras: tuple[str, ...]) -> "Voter":
-        calibration = card.valid_calibration
+    def of(name: str, card: Card, scope: Scope, cameras: tuple[str, ...]) -> "Voter":
+        calibration, limits = card.valid_calibration, scope if scope.partial else None
+        order = range(scope.own_classes) if limits else scope.columns
         statistics = Statistics.of(calibration, order) if calibration else None
-        return Voter(name, card.weights.sha256, statistics, cameras)
+        return Voter(name, card.weights.digest, statistics, cameras, limits)
 
 
 def independent(cameras: Sequence[Collection[str]]) -> list[int]:
@@ -48,6 +52,8 @@ class Recipe:
     basis: str
     """Where its numbers come from: joint or cards."""
     rules: Rules
+    limits: tuple[Scope | None, ...] = ()
+    """Each voter's."""
 
 
 class Rulebook:
@@ -69,7 +75,8 @@ class Rulebook:
             return self._cached_rule(method, tuple(voters[i] for i in members))
 
         title = self._choice(voters).title(len(voters)) if method == AUTO else method
-        return Recipe(method, title, "joint" if self.is_fitted(voters) else "cards", rules)
+        basis = "joint" if self.is_fitted(voters) else "cards"
+        return Recipe(method, title, basis, rules, tuple(voter.limits for voter in voters))
 
     def _fit_of(self, voters: Sequence[Voter]) -> SubsetFit | None:
         if any(map(self.is_stale, voters)):
@@ -79,19 +86,22 @@ class Rulebook:
     def _choice(self, voters: Sequence[Voter]) -> Choice:
         if fit := self._fit_of(voters):
             return fit.auto
-        poolable = len(voters) > 1 and any(voter.statistics for voter in voters)
+        poolable = len(voters) > 1 and any(v.statistics or v.limits for v in voters)
         names = tuple(voter.name for voter in voters)
         return Choice(method=POOLED if poolable else AVERAGE, experts=names)
 
     def _rule(self, method: str, voters: tuple[Voter, ...]) -> Rule:
         if method == VARIANCE:
             return self._rule(AVERAGE, voters)
+        fit = self._fit_of(voters)
+        if any(voter.limits for voter in voters) and not (fit and method in (AUTO, POOLED)):
+            return self._with_specialists(method, voters)
         if method == AUTO:
             choice = self._choice(voters)
             chosen = [i for i, voter in enumerate(voters) if voter.name in choice.experts]
             rule = self._rule(choice.method, tuple(voters[i] for i in chosen))
             return _widened(rule, chosen, len(voters))
-        fit, experts = self._fit_of(voters), [voter.statistics for voter in voters]
+        experts = [voter.statistics for voter in voters]
         kept = independent([voter.cameras for voter in voters])
         if len(kept) < len(voters) and not (fit and method == POOLED):
             # Only a pool that was fitted on them together knows how much their evidence overlaps.
@@ -108,6 +118,22 @@ class Rulebook:
             bias = np.array(confidence.bias)
             return replace(rule, temperature=confidence.temperature, confidence_bias=bias)
         return rule
+
+    def _with_specialists(self, method: str, voters: tuple[Voter, ...]) -> Rule:
+        """The others' rule stays as it is. A specialist that shares a camera adds nothing."""
+        full = [i for i, voter in enumerate(voters) if not voter.limits]
+        places, specialists = list(full), []
+        for i, voter in enumerate(voters):
+            taken = {topic for place in places for topic in voters[place].cameras}
+            if voter.limits and taken.isdisjoint(voter.cameras):
+                places.append(i)
+                specialists.append(partial.Specialist(voter.limits, voter.statistics))
+        if not full:
+            return _widened(partial.among_themselves(specialists), places, len(voters))
+        rule = self._rule(method, tuple(voters[i] for i in full))
+        if specialists:
+            rule = partial.added_to(rule, [voters[i].statistics for i in full], specialists)
+        return _widened(rule, places, len(voters))
 
     def _pool_without_fit(self, voters: tuple[Voter, ...]) -> Rule:
         """A newcomer adds to the largest fitted group, so that it cannot undo that fit."""

@@ -89,6 +89,15 @@ def resize_nearest(pixels: NDArray[Any], size: Size) -> NDArray[Any]:
     return cv2.resize(pixels, size, interpolation=cv2.INTER_NEAREST_EXACT)
 
 
+def shrunk(picture: Picture, largest: Size) -> Picture:
+    shrink = resize_nearest if picture.modality == "depth" else resize
+    return replace(picture, pixels=shrink(picture.pixels, within(picture.size, largest)))
+
+
+def within(size: Size, largest: Size) -> Size:
+    return min(size[0], largest[0]), min(size[1], largest[1])
+
+
 def stretch(values: NDArray[np.float32], tail_percent: float) -> NDArray[np.float32]:
     """(H, W) values mapped to 0..1 between two percentiles. A constant picture gives zeros."""
     ranked = np.sort(values[::3, ::3], axis=None)

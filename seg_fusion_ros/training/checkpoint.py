@@ -38,6 +38,7 @@ class Ledger(BaseModel):
 
     @property
     def best(self) -> Step | None:
+        """None until a step is validated."""
         validated = (entry for entry in self.history if entry.val_miou is not None)
         return max(validated, key=lambda entry: (entry.val_miou, entry.step), default=None)
 

@@ -1,6 +1,7 @@
 """From a data set and a recipe to an expert folder."""
 
 import hashlib
+import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
@@ -12,8 +13,10 @@ from tempfile import TemporaryDirectory
 import torch
 
 from seg_fusion_ros.data.sources import open_split
+from seg_fusion_ros.data.split import Split
 from seg_fusion_ros.devices import Device
 from seg_fusion_ros.errors import FileError, SetupError, listed
+from seg_fusion_ros.experts.calibration import fingerprint_sample
 from seg_fusion_ros.experts.card import (
     CARD_FILE,
     WEIGHTS_FILE,
@@ -23,13 +26,16 @@ from seg_fusion_ros.experts.card import (
     Provenance,
     Weights,
 )
+from seg_fusion_ros.experts.classes import some_of
 from seg_fusion_ros.files import write_yaml
 from seg_fusion_ros.progress import Progress, silent, tracked
+from seg_fusion_ros.sensors.drawing import Rgb
 from seg_fusion_ros.sensors.picture import Modality
 from seg_fusion_ros.training.building import build, check_cameras, input_for
 from seg_fusion_ros.training.checkpoint import Step
 from seg_fusion_ros.training.export import export_onnx
 from seg_fusion_ros.training.frames import Frames
+from seg_fusion_ros.training.inheritance import Parent
 from seg_fusion_ros.training.recipe import Recipe
 from seg_fusion_ros.training.team import Team, joined
 from seg_fusion_ros.training.trainer import Trainer
@@ -49,6 +55,11 @@ class Order:
     folder: Path
     device: Device = "auto"
     force: bool = False
+    parent: Parent | None = None
+    splits: Sequence[Split] = ()
+    """In place of the data set's: `train`, and any `val`."""
+    sheet: Rgb | None = None
+    """Shows labels that a model made."""
 
 
 @dataclass(frozen=True)
@@ -60,11 +71,17 @@ class Terminal:
 _QUIET = Terminal(lambda _: None, silent)
 
 
-def train_expert(order: Order, calibrated: Callable[[Path], Card], terminal: Terminal) -> None:
-    """Train on `train`, choose on `val`, export, and store the card that `calibrated` gives."""
+def accepted(order: Order) -> Workshop:
+    """Refuses at once what would fail later."""
     check_cameras(order.recipe.network, len(order.modalities))
     workshop = Workshop(order.folder)
     workshop.claim(order.force)
+    return workshop
+
+
+def train_expert(order: Order, calibrated: Callable[[Path], Card], terminal: Terminal) -> None:
+    """Train on `train`, choose on `val`, export, and store the card that `calibrated` gives."""
+    workshop = accepted(order)
     with ExitStack() as held:
         with joined(order.device) as team:
             team.places(order.recipe.batch)
@@ -85,16 +102,20 @@ class _Run:
         """Checks the data and builds the network. It writes nothing."""
         self._order, self._workshop, self._team = order, workshop, team
         self._pool, self._terminal, recipe = pool, terminal, order.recipe
-        self._train, self._val = self._read()
+        self._train, *held_back = self._read()
+        self._val = held_back[0] if held_back else None
         self._specs: list[Input] = [input_for(one, recipe) for one in self._train[0].pictures]
         names = [entry.name for entry in self._train.classes]
         identity = recipe.model_dump(mode="json") | {
             "modality": list(order.modalities),
-            "data": [self._train.digest, self._val.digest, *names],
+            "data": [self._train.digest, *(one.digest for one in held_back), *names],
+            "from": order.parent and order.parent.card.weights.sha256,
         }
         ledger = workshop.ledger_for(identity, order.force)
         # The checkpoint holds every weight, so resuming needs no download.
         network = build(recipe, self._specs, len(names), recipe.pretrained and not ledger.history)
+        if order.parent and not ledger.history:
+            order.parent.bequeath(network, names)
         self._trainer = Trainer(network, recipe, self._specs, team, ledger)
 
     def fit(self) -> None:
@@ -105,6 +126,12 @@ class _Run:
             f"{recipe.network} on {len(self._train)} frames: {steps} steps of {recipe.batch}, "
             f"in {precision} on {self._team.size} x {self._team.device.type}"
         )
+        pixels = zip(self._train.classes, self._train.pixels.sum(axis=0), strict=True)
+        if absent := [entry.name for entry, count in pixels if not count]:
+            say(f"No frame shows {some_of(absent)}, so the expert will never answer that.")
+        if self._order.sheet is not None and self._team.leads:
+            self._workshop.show_labels(self._order.sheet)
+            say(f"Check that the labels fit the pictures in {self._workshop.sheet}.")
         if done:
             trainer.restore(self._workshop.checkpoint)
             say(f"Resuming after step {done}.")
@@ -118,9 +145,10 @@ class _Run:
 
     def deliver(self, calibrated: Callable[[Path], Card]) -> None:
         order, trainer, classes = self._order, self._trainer, tuple(self._train.classes)
-        best = trainer.ledger.best
-        assert best is not None, "the last step is validated"
-        self._terminal.say(f"Exporting step {best.step}, with val mIoU {best.val_miou:.1f}.")
+        if best := trainer.ledger.best:
+            self._terminal.say(f"Exporting step {best.step}, with val mIoU {best.val_miou:.1f}.")
+        learned = self._train.fingerprints - (self._val.fingerprints if self._val else set())
+        facts = {"frames": len(self._train), "fingerprints": fingerprint_sample(learned)}
         self._workshop.show(trainer.ledger)
         # Afresh, since the trained one may lie on a GPU, with norms that span several.
         network = build(order.recipe, self._specs, len(classes), pretrained=False)
@@ -132,7 +160,7 @@ class _Run:
             classes=classes,
             weights=Weights(sha256=hashlib.sha256(weights).hexdigest()),
             dropout=Dropout(rate=sampler.rate, samples=sampler.samples) if sampler else None,
-            provenance=order.provenance.model_copy(update={"frames": len(self._train)}),
+            provenance=order.provenance.model_copy(update=facts),
         )
         with TemporaryDirectory() as draft:
             Path(draft, WEIGHTS_FILE).write_bytes(weights)
@@ -142,9 +170,12 @@ class _Run:
         self._terminal.say(f"Wrote {order.folder}. Name it as a model in a rig.")
 
     def _saved(self, history: Iterator[Step]) -> Iterator[Step]:
-        saved_s = time.monotonic()
+        last = self._order.recipe.steps_for(len(self._train))
+        # A checkpoint claims the folder, in which the sheet lies already.
+        saved_s = time.monotonic() if self._order.sheet is None else -math.inf
         for entry in history:
-            due = entry.val_miou is not None or time.monotonic() - saved_s > _SAVE_EVERY_S
+            due = entry.val_miou is not None or entry.step == last
+            due = due or time.monotonic() - saved_s > _SAVE_EVERY_S
             if due and self._team.leads:
                 self._trainer.save(self._workshop.checkpoint)
                 self._workshop.show(self._trainer.ledger)
@@ -153,12 +184,10 @@ class _Run:
 
     def _read(self) -> list[Frames]:
         order, terminal = self._order, self._terminal
-        zoom, (width, height) = max(order.recipe.augmentation.zoom[1], 1), order.recipe.input_size
-        largest = round(width * zoom), round(height * zoom)
-        found, problems = [], []
-        for name in ("train", "val"):
+        largest, found, problems = order.recipe.largest_size, [], []
+        for name, given in zip(("train", "val"), order.splits or (None, None), strict=False):
             try:
-                split = open_split(f"{order.dataset}/{name}", order.modalities, labelled=True)
+                split = given or open_split(f"{order.dataset}/{name}", order.modalities, True)
             except FileError as error:
                 problems.append(str(error))
                 continue

@@ -28,35 +28,46 @@ def export_onnx(network: Network, specs: Sequence[Input], packed: bool = False) 
         examples.append(torch.ones(2, *sampler.factor_shape(examples[0])))
         inputs, outputs = [*inputs, "dropout"], [*outputs, "variance"]
         shapes = (None, {0: torch.export.Dim("passes")})
-    # Without the exporter's optimiser the file keeps torch's parameter names and batch norms, so
-    # the weights can be read back. The runtime folds the norms when it loads the file.
     try:
-        program = torch.onnx.export(
-            (sampler or network).eval(),
-            tuple(examples),
-            input_names=inputs,
-            output_names=outputs,
-            dynamic_shapes=shapes,
-            opset_version=_OPSET,
-            dynamo=True,
-            optimize=False,
-            verbose=False,
-        )
+        model = as_onnx((sampler or network).eval(), examples, inputs, outputs, shapes)
     except torch.onnx.OnnxExporterError as error:
         raise SetupError(
             f"the network cannot be exported as ONNX ({brief(error)}). The checkpoint is kept: "
             "upgrade torch and repeat the command, or choose another --backbone"
         ) from error
+    if packed:
+        _pack_weights(model.graph)
+    onnx.checker.check_model(model)
+    return bytes(model.SerializeToString())
+
+
+def as_onnx(
+    module: torch.nn.Module,
+    examples: Sequence[torch.Tensor],
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+    dynamic_shapes: Any = None,
+) -> onnx.ModelProto:
+    # Without the exporter's optimiser the file keeps torch's parameter names and batch norms, so
+    # the weights can be read back. The runtime folds the norms when it loads the file.
+    program = torch.onnx.export(
+        module,
+        tuple(examples),
+        input_names=inputs,
+        output_names=outputs,
+        dynamic_shapes=dynamic_shapes,
+        opset_version=_OPSET,
+        dynamo=True,
+        optimize=False,
+        verbose=False,
+    )
     assert program is not None
     optimizer.fold_constants(program.model)
     optimizer.remove_unused_nodes(program.model)
     model: onnx.ModelProto = program.model_proto
     model.ir_version = _IR_VERSION
     _strip_metadata(model)
-    if packed:
-        _pack_weights(model.graph)
-    onnx.checker.check_model(model)
-    return bytes(model.SerializeToString())
+    return model
 
 
 def _strip_metadata(model: onnx.ModelProto) -> None:

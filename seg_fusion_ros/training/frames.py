@@ -3,14 +3,22 @@
 import hashlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from seg_fusion_ros.data.split import Split
 from seg_fusion_ros.errors import FileError
-from seg_fusion_ros.sensors.picture import Modality, Picture, Size, resize, resize_nearest, size_of
+from seg_fusion_ros.sensors.picture import (
+    Modality,
+    Picture,
+    Size,
+    resize_nearest,
+    shrunk,
+    size_of,
+    within,
+)
 
 _CACHE_BYTES = 2**31
 
@@ -19,6 +27,7 @@ _CACHE_BYTES = 2**31
 class Frame:
     pictures: list[Picture]
     labels: NDArray[np.uint8]
+    fingerprint: str
 
     def arrays(self) -> list[NDArray[np.generic]]:
         return [self.labels, *(picture.pixels for picture in self.pictures)]
@@ -39,6 +48,7 @@ class Frames:
         self._cache: dict[int, Frame] = {}
         self.classes = split.classes
         self.problems: list[str] = []
+        self.fingerprints: set[str] = set()
         self.pixels = np.zeros((len(split), len(split.classes)), np.int64)
         """(frames, K) labelled pixels."""
         digest, room = hashlib.sha256(), _CACHE_BYTES
@@ -47,6 +57,7 @@ class Frames:
             if isinstance(frame, str):
                 self.problems.append(frame)
                 continue
+            self.fingerprints.add(frame.fingerprint)
             counts = np.bincount(frame.labels.ravel(), minlength=256)
             self.pixels[index] = counts[: len(split.classes)]
             for array in frame.arrays():
@@ -78,13 +89,9 @@ class Frames:
     def _load(self, index: int) -> Frame:
         sample = self._split.read(index)
         assert sample.labels is not None, "the split was opened for its labelled frames"
-        pictures = []
-        for picture in (sample.pictures[modality] for modality in self._modalities):
-            shrink = resize_nearest if picture.modality == "depth" else resize
-            pictures.append(
-                replace(picture, pixels=shrink(picture.pixels, self._fit(picture.size)))
-            )
-        return Frame(pictures, resize_nearest(sample.labels, self._fit(size_of(sample.labels))))
-
-    def _fit(self, size: Size) -> Size:
-        return min(size[0], self._largest[0]), min(size[1], self._largest[1])
+        pictures = [sample.pictures[modality] for modality in self._modalities]
+        return Frame(
+            [shrunk(picture, self._largest) for picture in pictures],
+            resize_nearest(sample.labels, within(size_of(sample.labels), self._largest)),
+            sample.fingerprint or pictures[0].fingerprint(),
+        )

@@ -97,6 +97,12 @@ class Recipe(Schema):
         width, height = map(int, self.size.split("x"))
         return width, height
 
+    @property
+    def largest_size(self) -> Size:
+        """Of a picture, that augmentation can make use of."""
+        zoom, (width, height) = max(self.augmentation.zoom[1], 1), self.input_size
+        return round(width * zoom), round(height * zoom)
+
     def steps_for(self, frames: int) -> int:
         return self.steps or math.ceil((self.epochs or 1) * frames / self.batch)
 
@@ -124,12 +130,15 @@ def load_recipe(
     file: str | None = None,
     changes: Sequence[str] = (),
     flags: Mapping[str, object] | None = None,
+    inherited: dict[str, Any] | None = None,
 ) -> Recipe:
-    """The network's own recipe, then the user's file, each KEY=VALUE, and the keys in `flags`."""
+    """The network's recipe, then `inherited`, the user's file, each KEY=VALUE, and `flags`."""
     layers = [(f"--set {change}", _parse(change)) for change in changes]
     layers += [(f"--{key}", {key: value}) for key, value in (flags or {}).items()]
     if file is not None:
         layers.insert(0, (file, read_yaml(_recipe_path(file), _Block).root))
+    if inherited is not None:
+        layers.insert(0, ("--from", inherited))
     given = [network, *(layer.get("network") for _, layer in layers)]
     names = list(dict.fromkeys(str(name).strip().lower() for name in given if name))
     if len(names) > 1:

@@ -51,8 +51,11 @@ class Trainer:
         self._optimiser = make_optimiser(network, recipe.optimiser)
         self._scaler = torch.GradScaler(team.device.type, enabled=self.precision == torch.float16)
 
-    def fit(self, train: Frames, val: Frames, pool: Executor) -> Iterator[Step]:
-        """Takes the steps that the ledger lacks. The run can be saved after each."""
+    def fit(self, train: Frames, val: Frames | None, pool: Executor) -> Iterator[Step]:
+        """Takes the steps that the ledger lacks. The run can be saved after each.
+
+        Without `val`, the last weights count as the best.
+        """
         recipe, history = self._recipe, self.ledger.history
         examples = Examples(train, self._specs, recipe)
         loss = SegmentationLoss(recipe.loss, train.frequency)
@@ -62,12 +65,12 @@ class Trainer:
         for batch in examples.batches(len(history), self._team.places(recipe.batch), pool):
             rate, step = rate_at(len(history), recipe, len(train)), len(history) + 1
             total, own = self._learn(batch, loss, rate, step)
-            miou = self._validate(val) if step in validate_at and self._team.leads else None
+            miou = self._validate(val) if val and step in validate_at and self._team.leads else None
             seconds = round(time.monotonic() - origin_s, 2)
             history.append(
                 Step(step=step, rate=rate, loss=total, own_loss=own, seconds=seconds, val_miou=miou)
             )
-            if miou is not None and self.ledger.best is history[-1]:
+            if self.ledger.best is history[-1] or (not val and step == examples.steps):
                 weights = self._network.state_dict()
                 self.best = {key: value.to("cpu", copy=True) for key, value in weights.items()}
             yield history[-1]

@@ -7,9 +7,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from PIL import Image
+
 from seg_fusion_ros.errors import FileError
 from seg_fusion_ros.experts.card import CARD_FILE, WEIGHTS_FILE, Card
 from seg_fusion_ros.files import claim_outputs, replacing, write_yaml
+from seg_fusion_ros.sensors.drawing import Rgb
 from seg_fusion_ros.training.checkpoint import Checkpoint, Ledger, Tensors, write_tensors
 from seg_fusion_ros.training.curves import draw_curves, write_history
 from seg_fusion_ros.training.recipe import Recipe
@@ -21,11 +24,12 @@ class Workshop:
         self.checkpoint = Checkpoint(records / "checkpoint.safetensors")
         self.recipe, self.weights = records / "recipe.yaml", records / "weights.safetensors"
         self.history, self.curves = records / "history.csv", records / "curves.png"
+        self.sheet = records / "model-labelled.jpg"
 
     def claim(self, force: bool) -> None:
         """The run that wrote a checkpoint has claimed the folder already."""
         expert = [self.folder / CARD_FILE, self.folder / WEIGHTS_FILE]
-        outputs = [*expert, self.recipe, self.weights, self.history, self.curves]
+        outputs = [*expert, self.recipe, self.weights, self.history, self.curves, self.sheet]
         claim_outputs(outputs, force or self.checkpoint.path.exists())
 
     @contextmanager
@@ -63,6 +67,10 @@ class Workshop:
     def show(self, ledger: Ledger) -> None:
         write_history(self.history, ledger.history)
         draw_curves(self.curves, ledger.history)
+
+    def show_labels(self, sheet: Rgb) -> None:
+        with replacing(self.sheet) as draft:
+            Image.fromarray(sheet).save(draft, quality=90)
 
     def finish(self, recipe: Recipe, best: Tensors, onnx: bytes, card: Card) -> None:
         """The checkpoint goes last, so a kill in between only repeats this."""

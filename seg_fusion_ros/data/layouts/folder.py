@@ -6,19 +6,19 @@ from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from seg_fusion_ros.data.layouts.images import (
     DEEP_MODES,
     find_entry,
     images_in,
     open_image,
-    read_ids,
     read_rgb,
 )
+from seg_fusion_ros.data.layouts.masks import Legend, mask_ids
 from seg_fusion_ros.data.layouts.paired import PairedSplit
 from seg_fusion_ros.errors import FileError
-from seg_fusion_ros.experts.classes import ClassNames, with_colors
+from seg_fusion_ros.experts.classes import Byte, ClassName, ClassNames, with_colors
 from seg_fusion_ros.files import read_yaml
 from seg_fusion_ros.metrics import UNKNOWN
 from seg_fusion_ros.schema import Schema, Version
@@ -32,6 +32,24 @@ class DatasetFile(Schema):
     classes: ClassNames
     ignore_label: Annotated[int, Field(ge=0, le=65535)] = UNKNOWN
     focal_px: Annotated[float, Field(gt=0)] | None = None
+    colors: dict[ClassName, tuple[Byte, Byte, Byte]] | None = None
+    """Of the classes, in label images that are painted."""
+
+    def legend(self) -> Legend:
+        ids = {name.casefold(): k for k, name in enumerate(self.classes)}
+        given = self.colors or {entry.name: entry.color for entry in with_colors(self.classes)}
+        colors = {color: ids[name.casefold()] for name, color in given.items()}
+        return Legend(DATASET_FILE, len(ids), colors, bool(self.colors), self.ignore_label)
+
+    @model_validator(mode="after")
+    def _colors_are_of_classes(self) -> "DatasetFile":
+        colors, names = self.colors or {}, [name.casefold() for name in self.classes]
+        for name, color in colors.items():
+            if name.casefold() not in names:
+                raise ValueError(f"colors: '{name}' is not one of the classes; add it to them")
+            if list(colors.values()).count(color) > 1:
+                raise ValueError(f"colors: '{name}' shares its colour; give each class its own")
+        return self
 
 
 class FolderSplit(PairedSplit):
@@ -50,14 +68,18 @@ class FolderSplit(PairedSplit):
         super().__init__(pictures, _images(folder, "labels") if has_labels else {}, labelled)
 
     def _read_picture(self, path: Path, modality: Modality) -> Picture:
-        pixels = read_rgb(path) if modality == "rgb" else _read_plane(path, modality)
+        pixels = read_picture(path, modality).pixels
         if self._file.focal_px is None:
             return Picture(modality, pixels)
         size = size_of(pixels)
         return Picture(modality, pixels, Intrinsics.centred(self._file.focal_px / size[0], size))
 
     def _read_labels(self, path: Path) -> NDArray[np.uint8]:
-        return read_labels(path, self._file, DATASET_FILE)
+        return mask_ids(open_image(path), self._file.legend(), str(path))
+
+
+def read_picture(path: Path, modality: Modality) -> Picture:
+    return Picture(modality, read_rgb(path) if modality == "rgb" else _read_plane(path, modality))
 
 
 def _read_plane(path: Path, modality: Modality) -> NDArray[Any]:
@@ -70,23 +92,6 @@ def _read_plane(path: Path, modality: Modality) -> NDArray[Any]:
     if image.mode == "F":
         raise FileError(f"{path}: mode F is not {modality}; save it with 8 or 16 bits")
     return np.asarray(image).astype(np.uint16) if deep else np.asarray(image.convert("L"))
-
-
-def read_labels(path: Path, dataset: DatasetFile, owner: str) -> NDArray[np.uint8]:
-    return checked_ids(read_ids(path), dataset, str(path), owner)
-
-
-def checked_ids(
-    ids: NDArray[Any], dataset: DatasetFile, place: str, owner: str
-) -> NDArray[np.uint8]:
-    ids = ids.astype(np.int32)
-    ignored = ids == dataset.ignore_label
-    if (outside := ids[~ignored & ((ids < 0) | (ids >= len(dataset.classes)))]).size:
-        raise FileError(
-            f"{place}: holds the id {outside[0]}, but {owner} lists {len(dataset.classes)} "
-            f"classes; add the class, or give such pixels ignore_label ({dataset.ignore_label})"
-        )
-    return np.where(ignored, UNKNOWN, ids).astype(np.uint8)
 
 
 def _images(split: Path, name: str) -> dict[str, Path]:

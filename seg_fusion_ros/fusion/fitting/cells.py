@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from seg_fusion_ros.experts.scope import Scope
 from seg_fusion_ros.experts.tensor import Tensor, has_evidence
 from seg_fusion_ros.fusion.sampling import nearest_cells, on_one_grid
 from seg_fusion_ros.metrics import UNKNOWN
@@ -43,6 +44,13 @@ class Cells:
         """Just these experts' outputs, where they all have evidence."""
         theirs = Cells(self.outputs[list(experts)], self.truth, self.frame, self.weight)
         return theirs.where(self.seen_by(experts))
+
+    def in_own_classes(self, scope: Scope) -> "Cells":
+        """For the cells of one expert."""
+        own = Cells(
+            scope.gathered(self.outputs), scope.own_labels(self.truth), self.frame, self.weight
+        )
+        return own.where(own.truth != UNKNOWN)
 
     def confusion(self, predicted: NDArray[np.uint8]) -> NDArray[np.float64]:
         """(K true, K predicted)"""

@@ -1,7 +1,7 @@
 """Regularised multinomial regression by Newton's method: pools and temperatures."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -25,8 +25,11 @@ _CHUNK_VALUES = 2**18
 _MAX_PASSES, _GOOD_ENOUGH = 40, 1e-5
 
 
-def fit_pool(cells: Cells, start: Pool | None = None) -> Pool:
-    """For labels: rare classes count for more. A `start` nearby only saves time."""
+def fit_pool(cells: Cells, start: Pool | None = None, level: Sequence[int] = ()) -> Pool:
+    """For labels: rare classes count for more. A `start` nearby only saves time.
+
+    The experts at the places `level` get one weight for all classes.
+    """
     experts, known, (common, _) = len(cells.outputs), ~cells.scarce, _without_scarce(cells)
     table = np.zeros((experts + 1, cells.classes))
     table[:-1] = 1 / experts
@@ -37,6 +40,7 @@ def fit_pool(cells: Cells, start: Pool | None = None) -> Pool:
         # One class in nine changes nothing, and one in three all but pins the terms.
         strength = _POOL_RIDGE * (1 + (6 * cells.scarce.mean()) ** 6)
         ridge = np.full((experts + 1, common.classes), min(_ridge(common, strength), _PINNED))
+        ridge[list(level)] = _PINNED
         first = np.array([*start.weights, start.bias]) if start else table / 2
         table[:, known] = _regress(
             lambda run: LOG_PROBABILITY.take(common.outputs[:, run]),
@@ -46,6 +50,7 @@ def fit_pool(cells: Cells, start: Pool | None = None) -> Pool:
             first[:, known],
         )
         table[:, ~known] = table[:, known].mean(axis=1, keepdims=True)
+    table[list(level)] = table[list(level)].mean(axis=1, keepdims=True)
     return Pool(weights=tuple(map(_row, table[:-1])), bias=_row(table[-1]))
 
 

@@ -31,22 +31,27 @@ class _Fold:
 def fit_subsets(
     names: Sequence[str],
     cells: Cells,
-    dirichlets: Sequence[Dirichlet],
+    dirichlets: Sequence[Dirichlet | None],
     advance: Callable[[], None],
     cameras: Sequence[Collection[str]] = (),
 ) -> list[SubsetFit]:
-    """Experts that never had evidence together get no fit. `cameras` are each one's."""
+    """Experts that never had evidence together get no fit. `cameras` are each one's.
+
+    An expert that knows only some classes has None for a Dirichlet. Only pools hold it.
+    """
+    partial = {name for name, one in zip(names, dirichlets, strict=True) if one is None}
     frames = np.unique(cells.frame)
     blocks = np.array_split(frames, min(BLOCKS, len(frames)))
     folds = [_Fold(block, _statistics_without(block, cells, dirichlets)) for block in blocks]
     fits: list[SubsetFit] = []
     answers: dict[Choice, NDArray[np.uint8]] = {}
     for subset in subsets_of(len(names)):
-        if (seen := cells.seen_by(subset)).any():
+        level = [place for place, i in enumerate(subset) if names[i] in partial]
+        if (seen := cells.seen_by(subset)).any() and not len(level) == len(subset) == 1:
             own, experts = cells.of(subset), tuple(names[i] for i in subset)
-            pool, confidence = fit_pool(own), {}
-            for method in (POOLED, *METHODS):
-                scores = _held_out_scores(method, own, subset, folds, pool)
+            pool, confidence = fit_pool(own, level=level), {}
+            for method in (POOLED,) if level else (POOLED, *METHODS):
+                scores = _held_out_scores(method, own, subset, folds, pool, level)
                 log_linear = method == POOLED or (method == AVERAGE and len(subset) == 1)
                 confidence[method] = fit_confidence(scores, own, log_linear)
                 answer = answers[Choice(method=method, experts=experts)] = np.zeros_like(
@@ -60,6 +65,7 @@ def fit_subsets(
             ]
             rivals += [Choice(method=AVERAGE, experts=(name,)) for name in experts]
             rivals += [fit.auto for fit in fits if set(fit.experts) < set(experts)]
+            rivals[1:] = [choice for choice in rivals[1:] if not partial >= set(choice.experts)]
             counts = {c: _by_block(own, answers[c][seen], blocks) for c in rivals}
             mious = {c.title(len(experts)): round(mean_iou(counts[c].sum(0)), 1) for c in rivals}
             auto = _choose(counts, experts)
@@ -82,28 +88,31 @@ def _learning_part(cells: Cells, held_out: NDArray[np.int32]) -> Cells:
 
 
 def _statistics_without(
-    held_out: NDArray[np.int32], cells: Cells, dirichlets: Sequence[Dirichlet]
+    held_out: NDArray[np.int32], cells: Cells, dirichlets: Sequence[Dirichlet | None]
 ) -> list[Statistics | None]:
     """The cards have seen every frame, so their tables are made again without the held-out ones."""
     statistics: list[Statistics | None] = []
     for expert, chosen in enumerate(dirichlets):
         tally = Tally.of_cells(_learning_part(cells.of([expert]), held_out), 0)
-        seen = tally.counts.any()
-        statistics.append(
-            tally.statistics(tally.dirichlet(chosen.beta, chosen.delta)) if seen else None
-        )
+        fit = tally.dirichlet(chosen.beta, chosen.delta) if chosen and tally.counts.any() else None
+        statistics.append(tally.statistics(fit) if fit else None)
     return statistics
 
 
 def _held_out_scores(
-    method: str, cells: Cells, subset: Sequence[int], folds: list[_Fold], start: Pool
+    method: str,
+    cells: Cells,
+    subset: Sequence[int],
+    folds: list[_Fold],
+    start: Pool,
+    level: Sequence[int],
 ) -> NDArray[np.float32]:
     """(N, K): each cell scored by a rule that never saw its block."""
     scores = np.empty(cells.outputs.shape[1:], np.float32)
     for fold in folds:
         rule: Rule
         if method == POOLED:
-            pool = fit_pool(_learning_part(cells, fold.held_out), start)
+            pool = fit_pool(_learning_part(cells, fold.held_out), start, level)
             rule = pooled.rule(np.array(pool.weights), np.array(pool.bias))
         else:
             rule = METHODS[method].rule([fold.statistics[i] for i in subset], cells.classes)

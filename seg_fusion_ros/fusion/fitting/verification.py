@@ -33,7 +33,7 @@ def verified(
     for tensors, truth in frames:
         counts: Counts = {}
         for fit in (fit for fit in joint.subsets if set(fit.experts) <= tensors.keys()):
-            for choice in _candidates(fit):
+            for choice in _candidates(fit, voters):
                 if choice not in counts:
                     rules = book.recipe(
                         choice.method, tuple(voters[n] for n in choice.experts)
@@ -43,19 +43,21 @@ def verified(
                         truth, kernel.fuse(chosen, rules, size_of(truth))[0], classes
                     )
                 totals[fit.experts][choice] = totals[fit.experts].get(choice, 0) + counts[choice]
-    subsets = tuple(_kept_or_replaced(fit, totals[fit.experts]) for fit in joint.subsets)
+    subsets = tuple(_kept_or_replaced(fit, voters, totals[fit.experts]) for fit in joint.subsets)
     return joint.model_copy(update={"subsets": subsets})
 
 
-def _candidates(fit: SubsetFit) -> list[Choice]:
-    """The present choice, the pool, then each expert alone."""
+def _candidates(fit: SubsetFit, voters: Mapping[str, Voter]) -> list[Choice]:
+    """The present choice, the pool, then each expert that knows every class, alone."""
     together = [Choice(method=method, experts=fit.experts) for method in (AUTO, POOLED)]
-    return together + [Choice(method=AVERAGE, experts=(name,)) for name in fit.experts]
+    return together + [
+        Choice(method=AVERAGE, experts=(n,)) for n in fit.experts if not voters[n].limits
+    ]
 
 
-def _kept_or_replaced(fit: SubsetFit, counts: Counts) -> SubsetFit:
-    present, pool, *alone = _candidates(fit)
+def _kept_or_replaced(fit: SubsetFit, voters: Mapping[str, Voter], counts: Counts) -> SubsetFit:
+    present, pool, *alone = _candidates(fit, voters)
     if not counts or not any(mean_iou(counts[c]) > mean_iou(counts[present]) + 0.1 for c in alone):
         return fit
-    rivals = [*alone, pool] if len(alone) > 1 else alone
+    rivals = [*alone, pool] if len(fit.experts) > 1 else alone
     return fit.model_copy(update={"auto": max(rivals, key=lambda choice: mean_iou(counts[choice]))})

@@ -99,34 +99,37 @@ def _fuse_cells(
     best: NDArray[Any],
 ) -> None:
     _, height, width, classes = stack.shape
-    total = np.empty(classes, np.float32)
+    total, mixed = np.empty(classes, np.float32), np.empty(classes, np.float32)
     odds = np.exp(confidence_bias)
     for y in range(height):
         for x in range(width):
             if not chosen[y, x]:
                 continue
             for k in range(classes):
-                total[k] = bias[k]
+                total[k], mixed[k] = bias[k], 0
             for i in range(len(members)):
                 expert = members[i]
-                factor = factors[expert, y, x]
                 if features[i] == _VOTE:
                     vote = 0
                     for j in range(classes):
                         if stack[expert, y, x, j] < stack[expert, y, x, vote]:
                             vote = j
                     for k in range(classes):
-                        total[k] += factor * weights[i, vote, k]
-                    continue
-                for j in range(classes):
-                    q = stack[expert, y, x, j]
-                    read = PROBABILITY[q] if features[i] == _PROBABILITY else LOG_PROBABILITY[q]
-                    for k in range(classes):
-                        total[k] += factor * read * weights[i, j, k]
+                        total[k] += weights[i, vote, k]
+                elif features[i] == _PROBABILITY:
+                    for j in range(classes):
+                        read = factors[expert, y, x] * PROBABILITY[stack[expert, y, x, j]]
+                        for k in range(classes):
+                            mixed[k] += read * weights[i, j, k]
+                else:
+                    for j in range(classes):
+                        read = LOG_PROBABILITY[stack[expert, y, x, j]]
+                        for k in range(classes):
+                            total[k] += read * weights[i, j, k]
 
             top = 0
             for k in range(classes):
-                total[k] = sharpness * (math.log(total[k]) if mixture else total[k])
+                total[k] = sharpness * (total[k] + math.log(mixed[k]) if mixture else total[k])
                 if total[k] > total[top]:
                     top = k
             mass = shifted_mass = np.float32(0)

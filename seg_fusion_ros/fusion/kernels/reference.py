@@ -60,15 +60,17 @@ def fuse_cells(
 def _apply(
     rule: Rule, outputs: list[NDArray[np.uint8]], factors: list[float]
 ) -> NDArray[np.float64]:
-    total = rule.bias
+    total, mixed = rule.bias, np.zeros_like(rule.bias)
     for output, feature, weights, factor in zip(
         outputs, rule.features, rule.weights, factors, strict=True
     ):
         log_p = -output.astype(np.float64) / STEPS_PER_NAT
         vote = np.arange(len(log_p)) == log_p.argmax()
-        read = {Feature.VOTE: vote, Feature.PROBABILITY: np.exp(log_p)}.get(feature, log_p)
-        total = total + factor * read @ weights
-    score = (np.log(total) if rule.mixture else total) / rule.temperature
+        if feature == Feature.PROBABILITY:
+            mixed += factor * np.exp(log_p) @ weights
+        else:
+            total = total + (vote if feature == Feature.VOTE else log_p) @ weights
+    score = (total + np.log(mixed) if rule.mixture else total) / rule.temperature
     normalised: NDArray[np.float64] = score - np.logaddexp.reduce(score)
     return normalised
 

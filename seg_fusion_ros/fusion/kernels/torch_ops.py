@@ -46,16 +46,19 @@ class TorchKernel:
         """(cells, K) log-probabilities from one (cells, K) output per expert."""
         tables = torch.as_tensor(rule.weights, dtype=torch.float32, device=self._device)
         total = torch.as_tensor(rule.bias, dtype=torch.float32, device=self._device)
+        mixed = torch.zeros_like(total)
         for output, feature, weights, factor in zip(
             outputs, rule.features, tables, factors, strict=True
         ):
             log_p = output.float() / -STEPS_PER_NAT
             if feature == Feature.VOTE:
-                term = weights[log_p.argmax(dim=1)]
+                total = total + weights[log_p.argmax(dim=1)]
+            elif feature == Feature.LOG_PROBABILITY:
+                total = total + log_p @ weights
             else:
-                term = (log_p.exp() if feature == Feature.PROBABILITY else log_p) @ weights
-            total = total + factor * term
-        return ((total.log() if rule.mixture else total) / rule.temperature).log_softmax(dim=1)
+                mixed = mixed + factor * (log_p.exp() @ weights)
+        total = total + mixed.log() if rule.mixture else total
+        return (total / rule.temperature).log_softmax(dim=1)
 
     def _upsample(
         self, log_p: torch.Tensor, p: torch.Tensor, valid: torch.Tensor, size: Size

@@ -11,4 +11,4 @@ from seg_fusion_ros.fusion.statistics import Statistics
 def rule(experts: Sequence[Statistics | None], classes: int) -> Rule:
     count = len(experts)
     weights = np.tile(np.eye(classes) / count, (count, 1, 1))
-    return Rule((Feature.PROBABILITY,) * count, weights, np.zeros(classes), mixture=True)
+    return Rule((Feature.PROBABILITY,) * count, weights, np.zeros(classes))

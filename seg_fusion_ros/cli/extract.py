@@ -1,0 +1,57 @@
+"""seg-fusion extract"""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from seg_fusion_ros.cli.options import RIG_HELP, names_in
+from seg_fusion_ros.cli.terminal import console, progress_bar
+from seg_fusion_ros.data.cvat import UNCHECKED
+from seg_fusion_ros.data.sources import is_bag, refuse_writing_into_a_bag
+from seg_fusion_ros.errors import FileError
+from seg_fusion_ros.files import new_folder
+from seg_fusion_ros.rig import DEFAULT_RIG, load_rig
+
+
+def extract(
+    bag: Annotated[str, typer.Argument(help="The bag to pick frames from.")],
+    rig: Annotated[str, typer.Option(help=RIG_HELP)] = DEFAULT_RIG,
+    frames: Annotated[int, typer.Option(min=1, max=2000, help="How many to pick.")] = 30,
+    out: Annotated[Path, typer.Option(help="A new folder.")] = Path("frames"),
+    experts: Annotated[str, typer.Option(help="Only these, separated by commas.")] = "",
+) -> None:
+    """Pick varied frames on which the experts disagree, with masks to correct in CVAT."""
+    from seg_fusion_ros.labelling.cvat_task import ARCHIVE, labelmap_for, write_task
+    from seg_fusion_ros.labelling.extraction import Extraction  # Imports SciPy and ONNX Runtime.
+    from seg_fusion_ros.labelling.footage import open_footage
+    from seg_fusion_ros.labelling.opinions import witness_of
+
+    if not is_bag(bag):
+        raise FileError(f"{bag}: is not a bag; seg-fusion pack makes one from a data set or sim")
+    loaded = load_rig(rig)
+    names, labelmap = loaded.in_order(names_in(experts)), labelmap_for(loaded.classes())
+    refuse_writing_into_a_bag(out, bag)
+    with new_folder(out) as draft:
+        witnesses = {name: witness_of(loaded, name) for name in names}
+        cameras = [loaded.reference_camera, *loaded.cameras_for(names)]
+        with open_footage(
+            bag, loaded, cameras, loaded.class_names(), None, progress_bar
+        ) as footage:
+            extraction = Extraction(footage, witnesses, loaded.joint_calibration())
+            written = write_task(draft, labelmap, extraction.frames(frames))
+    for line in footage.remarks:
+        console.print(line)
+    for camera in extraction.unregistered:
+        console.print(f"{camera} has no view, since it is not registered; see seg-fusion align.")
+    if written < frames:
+        console.print(f"The bag has only {written} different frames from all its cameras.")
+    console.print(
+        f"Wrote {written} frames with model-labelled masks to {out}.\n"
+        f"1. In a new CVAT project, import {out / ARCHIVE} as Segmentation mask 1.1, "
+        "without converting masks to polygons.\n"
+        f"2. Correct each frame, then delete its box {UNCHECKED}. Only those frames count.\n"
+        "3. Export it in the same format, and run:\n"
+        f"   {shlex.join(['seg-fusion', 'calibrate', bag, '--rig', rig])} --labels EXPORT.zip"
+    )

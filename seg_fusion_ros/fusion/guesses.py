@@ -1,0 +1,43 @@
+"""Where only experts that know some classes see a pixel, the other classes are unknown."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seg_fusion_ros.experts.scope import Scope, determined
+from seg_fusion_ros.experts.tensor import Tensor, has_evidence
+from seg_fusion_ros.fusion.kernels import Kernel, LabelsAndConfidence
+from seg_fusion_ros.fusion.methods.partial import at_its_word
+from seg_fusion_ros.fusion.rule import members_of
+from seg_fusion_ros.fusion.sampling import nearest_cells
+from seg_fusion_ros.metrics import UNKNOWN
+from seg_fusion_ros.sensors.picture import Size
+
+
+def own_answer(kernel: Kernel, tensor: Tensor, scope: Scope, size: Size) -> LabelsAndConfidence:
+    """One expert's labels and softmax, from a tensor that `scope` has spread."""
+    rule = at_its_word(scope)
+    images = kernel.fuse([tensor], lambda _: rule, size)
+    return without_guesses(*images, [tensor], [scope if scope.partial else None])
+
+
+def without_guesses(
+    labels: NDArray[np.uint8],
+    confidence: NDArray[np.uint8],
+    tensors: Sequence[Tensor],
+    limits: Sequence[Scope | None],
+) -> LabelsAndConfidence:
+    """Changes both images in place. `limits` has an entry per tensor, or none at all."""
+    if not any(limits):
+        return labels, confidence
+    subsets = np.sum([has_evidence(t).astype(int) << i for i, t in enumerate(tensors)], axis=0)
+    rows, columns = map(nearest_cells, subsets.shape, labels.shape)
+    for subset in np.flatnonzero(np.bincount(subsets.ravel())[1:]) + 1:
+        members = members_of(int(subset))
+        if len(scopes := [scope for i in members if (scope := limits[i])]) == len(members):
+            guessed = np.ones(256, bool)
+            guessed[np.flatnonzero(determined(scopes))] = False
+            where = guessed.take(labels) & (subsets == subset).take(columns, 1).take(rows, 0)
+            labels[where], confidence[where] = UNKNOWN, 0
+    return labels, confidence

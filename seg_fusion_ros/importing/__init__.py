@@ -1,0 +1,1 @@
+"""From someone else's model to an expert folder. No model file runs code here."""

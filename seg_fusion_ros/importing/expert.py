@@ -1,0 +1,166 @@
+"""From a model and the facts about it to a checked expert folder."""
+
+import hashlib
+import math
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+from pydantic import TypeAdapter, ValidationError
+
+from seg_fusion_ros.errors import FileError, MessageError, SetupError
+from seg_fusion_ros.experts.card import (
+    CARD_FILE,
+    WEIGHTS_FILE,
+    Card,
+    Input,
+    Provenance,
+    TaggedInput,
+)
+from seg_fusion_ros.experts.classes import ClassNames, palette_of, with_colors
+from seg_fusion_ros.experts.pipeline import Expert
+from seg_fusion_ros.experts.preprocessing import preprocess
+from seg_fusion_ros.experts.runtime import open_session
+from seg_fusion_ros.experts.scope import Scope
+from seg_fusion_ros.files import replacing, write_yaml
+from seg_fusion_ros.fusion.guesses import own_answer
+from seg_fusion_ros.fusion.kernels import open_kernel
+from seg_fusion_ros.importing.facts import Facts
+from seg_fusion_ros.importing.locating import folder_of_sidecars
+from seg_fusion_ros.importing.onnx_file import (
+    learn_from_trial,
+    learn_input,
+    learn_output_name,
+    read_onnx,
+)
+from seg_fusion_ros.importing.sidecars import learn_from_sidecars
+from seg_fusion_ros.schema import explain
+from seg_fusion_ros.sensors.picture import Picture, width_of
+
+OVERLAY_FILE = "sample.png"
+_WIDEST_TENSOR = (
+    160  # Finer scores cost bandwidth and fusing time, and labels are upsampled anyway.
+)
+_NORMALISE = (
+    "--normalise imagenet, unit (0 to 1), symmetric (-1 to 1) or raw (0 to 255); "
+    "or --mean and --std"
+)
+
+
+@dataclass(frozen=True)
+class Imported:
+    card: Card
+    weights: bytes
+    sample: Picture
+    labels: NDArray[np.uint8]
+    took_s: float
+
+    def store(self, folder: Path) -> None:
+        overlay = palette_of(self.card.classes).overlay(self.labels, self.sample, "sample")
+        with replacing(folder / OVERLAY_FILE) as picture, replacing(folder / WEIGHTS_FILE) as model:
+            Image.fromarray(overlay).save(picture)
+            model.write_bytes(self.weights)
+        write_yaml(folder / CARD_FILE, self.card, with_defaults=False)
+
+
+def import_expert(
+    path: Path, name: str, facts: Facts, sample: Picture, provenance: Provenance
+) -> Imported:
+    """`facts` holds the flags, and ends up with all that was found out."""
+    learn_from_sidecars(folder_of_sidecars(path), facts)
+    weights = _exported(path, name, facts) if path.is_dir() else read_onnx(path, facts)
+    session = open_session(weights, name)
+    learn_input(session, name, facts)
+    learn_output_name(session, name, facts)
+    facts.need("layout", "--layout nchw or nhwc: where its input has the channels")
+    spec = _input(name, facts)
+    width = learn_from_trial(session, preprocess(sample, spec).features, name, facts)
+    facts.ask(name)
+    found = {
+        "sha256": hashlib.sha256(weights).hexdigest(),
+        "output": facts.values["output"],
+        "output_name": facts.values["output_name"],
+        "layout": facts.values["output_layout"],
+        "shrink": math.ceil(width / _WIDEST_TENSOR),
+    }
+    classes = with_colors(facts.values["classes"])
+    card = Card.model_validate(
+        {
+            "version": 1,
+            "inputs": [spec],
+            "classes": classes,
+            "weights": found,
+            "provenance": provenance,
+        }
+    )
+    return _tried(card, weights, sample, name)
+
+
+def _exported(folder: Path, name: str, facts: Facts) -> bytes:
+    try:
+        from seg_fusion_ros.importing.hugging_face import export, load_model
+    except ImportError as error:
+        raise SetupError(
+            f"{name}: exporting it needs the torch extra ({error}); install it"
+        ) from error
+    model = load_model(folder, name)
+    facts.insist("the export", "layout", "nchw")
+    spec = _input(name, facts)
+    return export(model, len(spec.mean or ()), spec.size, name)
+
+
+def _input(name: str, facts: Facts) -> Input:
+    """Asks for all that is still unknown."""
+    modality, channels = facts.values["modality"], facts.values.get("channels")
+    if (modality, channels) == ("rgb", 1):
+        raise SetupError(f"{name}: takes one channel; add --modality thermal or depth")
+    classes = facts.need("classes", "--classes: their names between commas, or a file of them")
+    size = facts.need("size", "--size WIDTHxHEIGHT: of its input")
+    mean = facts.need("mean", "--mean and --std, in metres" if modality == "depth" else _NORMALISE)
+    entry = {"modality": modality, "layout": facts.values.get("layout")}
+    if modality == "rgb":
+        entry["order"] = facts.need(
+            "order", "--order rgb or bgr, unless it is --normalise imagenet"
+        )
+    elif modality == "thermal":
+        question = "--window LOW,HIGH: the counts that become black and white; or auto, per picture"
+        window = facts.need("window", question)
+        entry["window"] = None if window == "auto" else window
+    facts.ask(name)
+    channels = 3 if modality == "rgb" else channels or len(mean)
+    for key in ("mean", "std"):
+        if len(values := facts.values[key]) not in (1, channels):
+            raise SetupError(
+                f"{facts.origins[key]}: has {len(values)} values for {channels} channels"
+            )
+        entry[key] = values * (channels // len(values))
+    try:
+        TypeAdapter(ClassNames).validate_python(classes)
+    except ValidationError as error:
+        raise SetupError(f"the classes of {facts.origins['classes']}: {explain(error)}") from error
+    try:
+        spec: Input = TypeAdapter(TaggedInput).validate_python(
+            {**entry, "width": size[0], "height": size[1]}
+        )
+    except ValidationError as error:
+        raise SetupError(f"{name}: {explain(error)}") from error
+    return spec
+
+
+def _tried(card: Card, weights: bytes, sample: Picture, name: str) -> Imported:
+    """As a node would load and run it."""
+    with TemporaryDirectory() as draft:
+        Path(draft, WEIGHTS_FILE).write_bytes(weights)
+        try:
+            expert, start_s = Expert(Path(draft), card), time.perf_counter()
+            tensor = expert.infer([sample]).tensor
+        except (FileError, MessageError) as error:
+            raise FileError(f"{name}: {error.__cause__ or error}") from error
+    took_s, names = time.perf_counter() - start_s, card.class_names
+    size = width_of(sample.size, 640)
+    labels, _ = own_answer(open_kernel("cpu"), tensor, Scope.of(names, names), size)
+    return Imported(card, weights, sample, labels, took_s)

@@ -1,0 +1,134 @@
+"""Exports a transformers model as ONNX, from the library's own architectures only."""
+
+import json
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor, nn
+
+from seg_fusion_ros.data.layouts.images import find_entry
+from seg_fusion_ros.errors import FileError, brief
+from seg_fusion_ros.experts.classes import some_of
+from seg_fusion_ros.importing.locating import safetensors_in
+from seg_fusion_ros.importing.sidecars import CONFIG, read_json
+from seg_fusion_ros.sensors.picture import Size
+from seg_fusion_ros.training.export import as_onnx
+
+_SINGLE, _INDEX = "model.safetensors", "model.safetensors.index.json"
+_LOADS_MORE = (
+    "auto_map",
+    "implementation",
+    "kernel_config",
+    "quantization",
+    "remote_code",
+    "use_kernels",
+    "transformers_weights",
+)
+"""Parts of the keys by which a config makes the library fetch code or other files."""
+
+
+class _Scores(nn.Module):
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        output = self.model(pixel_values=pixels)
+        if (logits := getattr(output, "logits", None)) is not None:
+            scores: Tensor = logits
+            return scores
+        # A mask classifier: each query votes for its class over its mask. Its last class is none.
+        classes = output.class_queries_logits.softmax(-1)[..., :-1]
+        votes = (
+            torch.einsum("nqk,nqhw->nkhw", classes, output.masks_queries_logits.sigmoid()) + 1e-9
+        )
+        return votes / votes.sum(1, keepdim=True)
+
+
+def load_model(folder: Path, name: str) -> nn.Module:
+    """The library sees a copy of the folder that holds only a plain config and safetensors.
+
+    Only the weights that the files lack require a gradient, so that `export` can trace them.
+    """
+    config = _plain(read_json(find_entry(folder, CONFIG) or folder / CONFIG))
+    loader, files = _loader(str(config.get("model_type")), name), safetensors_in(folder)
+    transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
+    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    with TemporaryDirectory() as scratch:
+        Path(scratch, CONFIG).write_text(json.dumps(config))
+        for path in files:
+            Path(scratch, path.name if len(files) > 1 else _SINGLE).symlink_to(path.resolve())
+        if len(files) > 1:
+            shards = {"metadata": {}, "weight_map": {path.name: path.name for path in files}}
+            Path(scratch, _INDEX).write_text(json.dumps(shards))
+        try:
+            model, report = loader.from_pretrained(
+                scratch,
+                use_safetensors=True,
+                trust_remote_code=False,
+                local_files_only=True,
+                attn_implementation="eager",
+                output_loading_info=True,
+                ignore_mismatched_sizes=True,
+            )
+        except Exception as error:  # It raises whatever an architecture's constructor does.
+            raise FileError(f"{name}: cannot be loaded ({brief(error)})") from error
+    if unfit := sorted(str(entry[0]) for entry in report["mismatched_keys"]):
+        raise FileError(
+            f"{name}: its weights do not fit {CONFIG} in {some_of(unfit)}; "
+            "check that id2label has the right number of classes"
+        )
+    for key, parameter in model.named_parameters():
+        parameter.requires_grad_(key in report["missing_keys"])
+    return _Scores(model.float()).eval()
+
+
+def export(model: nn.Module, channels: int, size: Size, name: str) -> bytes:
+    example = torch.zeros(1, channels, size[1], size[0])
+    try:
+        scores = model(example)
+    except (RuntimeError, ValueError, AssertionError) as error:
+        raise FileError(
+            f"{name}: fails on {channels} channels at {size[0]}x{size[1]} ({brief(error)}); "
+            "check --size and --modality"
+        ) from error
+    if scores.requires_grad:  # Published files often lack weights that are never used.
+        missing = [key[len("model.") :] for key, p in model.named_parameters() if p.requires_grad]
+        raise FileError(
+            f"{name}: has no weights for {some_of(missing)}, which would answer at random; "
+            "choose a model that was trained for semantic segmentation"
+        )
+    try:
+        return bytes(as_onnx(model, [example], ["pixels"], ["scores"]).SerializeToString())
+    except Exception as error:
+        raise FileError(f"{name}: cannot be exported as ONNX ({brief(error)})") from error
+
+
+def _loader(kind: str, name: str) -> Any:
+    names = transformers.models.auto.modeling_auto
+    if kind in names.MODEL_FOR_SEMANTIC_SEGMENTATION_MAPPING_NAMES:
+        return transformers.AutoModelForSemanticSegmentation
+    if kind in ("maskformer", "mask2former"):
+        return transformers.AutoModelForUniversalSegmentation
+    known = ", ".join(
+        [*names.MODEL_FOR_SEMANTIC_SEGMENTATION_MAPPING_NAMES, "maskformer", "mask2former"]
+    )
+    raise FileError(
+        f"{name}: its model_type {kind!r:.60} is not one of {known}. Code that comes with a model "
+        "is never run; export it as ONNX"
+    )
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_plain, value))
+    if not isinstance(value, dict):
+        return value
+    return {
+        key: _plain(item)
+        for key, item in value.items()
+        if not key.startswith("_") and not any(part in key for part in _LOADS_MORE)
+    }
