@@ -267,7 +267,7 @@ class Rig:
         ours = {
             entry.model: name
             for name, entry in self.file.experts.items()
-            if not (self.path.parent / entry.model / CARD_FILE).exists()
+            if not (self.path.parent / entry.model / CARD_FILE).exists() and not entry.classes
         }
         if not ours:
             return None

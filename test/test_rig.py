@@ -34,7 +34,7 @@ def test_a_rig_fills_in_what_names_imply(tmp_path):
     camera = rig.cameras_of("rgb")[0]
     assert (camera.modality, camera.topic) == ("rgb", "/front/image")
     assert camera.info_topic == "/front/camera_info"
-    assert rig.card_of("night").inputs[0].modality == "thermal"
+    assert rig.stored_card_of("night").inputs[0].modality == "thermal"
     assert rig.file.fusion.max_age_s == 0.5
 
 

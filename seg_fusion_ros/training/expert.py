@@ -128,7 +128,7 @@ class _Run:
         )
         pixels = zip(self._train.classes, self._train.pixels.sum(axis=0), strict=True)
         if absent := [entry.name for entry, count in pixels if not count]:
-            say(f"No frame shows {some_of(absent)}, so the expert will never answer that.")
+            say(f"No frame shows {some_of(absent)}, so the expert cannot learn that.")
         if self._order.sheet is not None and self._team.leads:
             self._workshop.show_labels(self._order.sheet)
             say(f"Check that the labels fit the pictures in {self._workshop.sheet}.")

@@ -53,7 +53,7 @@ def test_the_ignore_label_and_focal_length_come_from_the_data_set(tmp_path):
     [
         ("labels/f1.png", np.full((48, 64), 9, np.uint8), "f1.png: holds the id 9"),
         ("labels/f1.png", np.zeros((48, 48), np.uint8), "f1.png: is 48x48, another shape"),
-        ("labels/f1.png", np.zeros((48, 64, 3), np.uint8), "f1.png: labels must be class ids"),
+        ("labels/f1.png", np.full((48, 64, 3), (1, 2, 3), np.uint8), "f1.png: the colour"),
         ("labels/f9.png", np.zeros((48, 64), np.uint8), "f9.png: has no picture of that name"),
         ("depth/f1.png", np.zeros((48, 64), np.uint8), "f1.png: depth must be 16-bit"),
         ("rgb/f1.jpg", np.zeros((48, 64), np.uint8), "f1.jpg and f1.png name the same frame"),

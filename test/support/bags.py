@@ -61,3 +61,21 @@ def as_message(fields, header):
 def bag_of(path, *streams):
     write_bag(path, sorted((one for own in streams for one in own), key=lambda one: one.time_ns))
     return path
+
+
+def scene(index, shift=0):
+    """Bands that move from frame to frame, over a texture that no other frame has."""
+    made = bands(shift + 4 * index)
+    for name in ("rgb", "depth", "thermal"):
+        made[name][20 + index // 7 % 8, 20] += 1 + index % 7
+    return made
+
+
+def drive(path, frames=20, cameras=("rgb", "depth"), change=lambda index, name, pixels: pixels):
+    """A bag of `scene`s at 10 Hz, without labels."""
+
+    def changing(name):
+        pictures = (change(index, name, scene(index)[name]) for index in range(frames))
+        return stream(name, frames, lambda _: next(pictures))
+
+    return bag_of(path, *map(changing, cameras))

@@ -43,7 +43,10 @@ class Bench:
             self.now_s += 0.1
             for name, (beat, tensor, offset_s) in self.experts.items():
                 self.engine.on_heartbeat(name, beat, self.now_s)
-                image, stamp_ns = image_fields(tensor, "8UC3"), round((self.now_s + offset_s) * 1e9)
+                image, stamp_ns = (
+                    image_fields(tensor, f"8UC{tensor.shape[2]}"),
+                    round((self.now_s + offset_s) * 1e9),
+                )
                 if name not in self.mute:
                     self.engine.on_tensor(
                         name,

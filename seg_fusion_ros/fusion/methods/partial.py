@@ -17,6 +17,7 @@ from seg_fusion_ros.fusion.rule import Feature, Rule
 from seg_fusion_ros.fusion.statistics import Statistics, log_prior
 
 Floats = NDArray[np.float64]
+_NEVER = -30.0
 
 
 class Specialist(NamedTuple):
@@ -51,6 +52,7 @@ def among_themselves(specialists: Sequence[Specialist]) -> Rule:
     """Classes that none tells apart each get the score of them all, so none is outvoted."""
     prior, same = _prior([], specialists), alike([one.scope for one in specialists])
     weights, bias = _terms(specialists, prior)
+    bias[np.equal([one.scope.columns for one in specialists], UNSEEN).all(axis=0)] = _NEVER
     return Rule(
         (Feature.LOG_PROBABILITY,) * len(specialists),
         weights,

@@ -1,0 +1,135 @@
+"""Experts that know only some of the rig's classes."""
+
+import json
+
+import numpy as np
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+from seg_fusion_ros.experts.scope import Scope
+from seg_fusion_ros.experts.tensor import from_probabilities
+from seg_fusion_ros.fusion.guesses import own_answer, without_guesses
+from seg_fusion_ros.fusion.kernels import open_kernel
+from seg_fusion_ros.fusion.methods import METHOD_NAMES
+from seg_fusion_ros.fusion.rulebook import Rulebook, Voter
+from seg_fusion_ros.rig import load_rig
+from support.bench import Bench
+from support.builders import card, in_process, uniform_tensor, write_dataset, write_rig
+
+RIG = ("road", "car", "pole", "person", "cone")
+
+
+def voter(name, classes=RIG, calibrated=True, camera=None):
+    made = card(classes=classes, calibrated=calibrated)
+    return Voter.of(name, made, Scope.of(classes, RIG), (camera or name,))
+
+
+def fused(*opinions):
+    voters = tuple(voter(f"e{i}", names, False) for i, (names, _) in enumerate(opinions))
+    tensors = [Scope.of(names, RIG).spread(uniform_tensor(p)) for names, p in opinions]
+    recipe = Rulebook(RIG, None).recipe("auto", voters)
+    images = open_kernel("cpu").fuse(tensors, recipe.rules, (8, 6))
+    labels, confidence = without_guesses(*images, tensors, recipe.limits)
+    return (RIG[labels[0, 0]] if labels[0, 0] != 255 else None), confidence[0, 0] / 255
+
+
+@pytest.mark.parametrize("method", METHOD_NAMES)
+@given(
+    seed=st.integers(0, 999),
+    full=st.integers(1, 2),
+    calibrated=st.tuples(st.booleans(), st.booleans()),
+    knows=st.sampled_from([("other", "person"), ("person", "cone"), ("cone", "void", "person")]),
+)
+def test_it_informs_its_classes_and_leaves_the_odds_among_the_rest(
+    method, seed, full, calibrated, knows
+):
+    random, book, scope = np.random.default_rng(seed), Rulebook(RIG, None), Scope.of(knows, RIG)
+    others = tuple(voter(f"full{i}", calibrated=calibrated[0]) for i in range(full))
+    outputs = [from_probabilities(random.dirichlet(np.ones(5), 20)) for _ in others]
+    before = book.recipe(method, others).rules(range(full)).probabilities(outputs)
+    rule = book.recipe(method, (voter("hot", knows, calibrated[1]), *others)).rules(range(1 + full))
+
+    def after(own):
+        return rule.probabilities([scope.spread(from_probabilities(own)), *outputs])
+
+    own = random.dirichlet(np.ones(len(knows)), 20)
+    rest = [k for k, name in enumerate(RIG) if name not in knows]
+    assert np.allclose(np.ptp(np.log(after(own)[:, rest] / before[:, rest]), axis=1), 0, atol=1e-3)
+    surer = own * [9 if name == "person" else 1 for name in knows]
+    assert (after(surer / surer.sum(1, keepdims=True))[:, 3] >= after(own)[:, 3] - 1e-6).all()
+    assert not np.allclose(after(own), before, atol=1e-3)
+
+
+def test_alone_it_names_only_what_it_knows_and_with_its_own_confidence():
+    assert fused((("other", "person"), [0.3, 0.7])) == ("person", pytest.approx(0.7, abs=0.02))
+    assert fused((("other", "person"), [0.6, 0.4])) == (None, 0)
+    assert fused((("car", "person"), [0.6, 0.4]))[0] == "car"
+
+
+def test_two_that_each_lack_something_name_it_between_them():
+    no_cones, cones = ("car", "pole", "person", "other"), ("other", "cone")
+    assert fused((no_cones, [0.02, 0.02, 0.02, 0.94]), (cones, [0.95, 0.05]))[0] == "road"
+    assert fused((no_cones, [0.02, 0.02, 0.02, 0.94]), (cones, [0.05, 0.95]))[0] == "cone"
+    assert fused((no_cones, [0.9, 0.02, 0.02, 0.06]), (cones, [0.95, 0.05]))[0] == "car"
+
+
+def test_where_only_it_sees_the_rest_is_unknown_and_elsewhere_not():
+    scope = Scope.of(("other", "person"), RIG)
+    full, hot = uniform_tensor([0.1, 0.6, 0.1, 0.1, 0.1]), scope.spread(uniform_tensor([0.9, 0.1]))
+    full[:, 4:] = 0
+    recipe = Rulebook(RIG, None).recipe("auto", (voter("rgb"), voter("hot", ("other", "person"))))
+    images = open_kernel("cpu").fuse([full, hot], recipe.rules, (16, 12))
+    labels, _ = without_guesses(*images, [full, hot], recipe.limits)
+    assert labels[5].tolist() == [1] * 8 + [255] * 8
+    assert (own_answer(open_kernel("cpu"), hot, scope, (4, 3))[0] == 255).all()
+
+
+@given(
+    st.integers(0, 999), st.sampled_from([RIG[::-1], ("other", "cone"), ("car", "pole", "road")])
+)
+def test_gathering_undoes_spreading(seed, knows):
+    p = np.random.default_rng(seed).dirichlet(np.full(len(knows), 2), (3, 4))
+    p[0, 0] = 0
+    tensor, scope = from_probabilities(p), Scope.of(knows, RIG)
+    assert np.abs(scope.gathered(scope.spread(tensor)) - tensor.astype(int)).max() <= 1
+    assert not scope.spread(tensor)[0, 0].any()
+
+
+@pytest.mark.parametrize("camera", ["/own", "/rgb"])
+def test_it_never_displaces_an_expert_that_knows_every_class(camera):
+    bench = Bench().join("rgb", card(calibrated=False), cameras="/rgb")
+    bench.join(
+        "chairs", card(classes=("other", "chair")), uniform_tensor([0.9, 0.1]), cameras=camera
+    )
+    frame = bench.frame()
+    assert frame.experts == (["rgb"] if camera == "/rgb" else ["chairs", "rgb"])
+    assert (frame.labels == 1).all()
+
+
+def test_it_is_calibrated_on_its_own_classes_and_pooled_with_one_weight(tmp_path):
+    path = write_rig(tmp_path / "rig", calibrated=False)
+    content = yaml.safe_load(path.read_text()) | {"classes": ["floor", "seat", "wall"]}
+    content["experts"]["rgb"]["classes"] = {"seat": "chair"}
+    content["experts"]["depth"]["classes"] = {"seat": "chair"}
+    path.write_text(yaml.safe_dump(content, sort_keys=False))
+    own = path.parent / "depth/card.yaml"
+    own.write_text(own.read_text().replace("floor", "near").replace("wall", "middle"))
+    split = write_dataset(tmp_path / "data")
+    (split.parent / "dataset.yaml").write_text("classes: [floor, wall, seat]")
+    in_process("calibrate", split, "--rig", path)
+
+    rig = load_rig(path)
+    made = rig.card_of("depth")
+    assert made.class_names == ("other", "seat")
+    assert np.array_equal(made.valid_calibration.confusion, 4 * 48 * np.array([[48, 0], [0, 16]]))
+    alone, both = rig.joint_calibration().subsets
+    assert (alone.experts, both.experts) == (("rgb",), ("rgb", "depth"))
+    assert len(set(both.pool.weights[1])) == 1
+    assert "rgb" in both.auto.experts
+
+    in_process("evaluate", split, "--rig", path, "--out", tmp_path / "report")
+    results = json.loads((tmp_path / "report/report.json").read_text())["results"]
+    assert results["depth"]["iou"] == {"floor": 0, "wall": 0, "seat": pytest.approx(95, abs=10)}
+    assert min(results[name]["miou"] for name in ("auto", "pooled", "average")) > 85
