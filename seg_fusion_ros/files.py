@@ -118,7 +118,7 @@ def replacing(path: Path) -> Iterator[Path]:
 @contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
     """Yield a draft that becomes `path` only if the block succeeds. It replaces nothing."""
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+    if path.exists() and (not path.is_dir() or path.samefile(".") or any(path.iterdir())):
         raise FileError(f"{path} exists, and may hold your work; choose another --out")
     claim_outputs([path], force=True)
     path = path.resolve()

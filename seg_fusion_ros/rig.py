@@ -3,7 +3,7 @@
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated
@@ -110,6 +110,8 @@ NO_OVERRIDES = Overrides()
 class Rig:
     path: Path
     file: RigFile
+    fixed_classes: tuple[SemanticClass, ...] = ()
+    """In place of those that the file implies."""
 
     @property
     def expert_names(self) -> list[str]:
@@ -145,20 +147,20 @@ class Rig:
 
     def with_cameras(self, entries: Mapping[str, CameraEntry]) -> "Rig":
         cameras = self.file.cameras | dict(entries)
-        return Rig(self.path, self.file.model_copy(update={"cameras": cameras}))
+        return replace(self, file=self.file.model_copy(update={"cameras": cameras}))
 
-    def without_models(self, cameras: Iterable[str], classes: Sequence[str]) -> "Rig":
+    def without_models(self, cameras: Iterable[str], classes: Sequence[SemanticClass]) -> "Rig":
         """For work on pictures alone: an expert in name only for each, and for the reference."""
         names = dict.fromkeys([self.reference_camera.name, *cameras])
         return self.with_experts({name: ExpertEntry(model=".") for name in names}, classes)
 
     def with_experts(
-        self, experts: Mapping[str, ExpertEntry], classes: Sequence[str] = ()
+        self, experts: Mapping[str, ExpertEntry], classes: Sequence[SemanticClass] = ()
     ) -> "Rig":
         """In place of its own. The first is the reference."""
         fusion = self.file.fusion.model_copy(update={"reference": None})
-        changes = {"classes": tuple(classes) or None, "experts": dict(experts), "fusion": fusion}
-        return Rig(self.path, self.file.model_copy(update=changes))
+        changes = {"classes": None, "experts": dict(experts), "fusion": fusion}
+        return Rig(self.path, self.file.model_copy(update=changes), tuple(classes))
 
     def save_as(self, path: Path) -> None:
         """With its joint calibration. Its models stay where they are."""
@@ -223,7 +225,7 @@ class Rig:
 
     def classes(self) -> tuple[SemanticClass, ...]:
         """The meaning of the label ids: the rig's own list, or else the reference's."""
-        return self._classes
+        return self.fixed_classes or self._classes
 
     @cached_property
     def _classes(self) -> tuple[SemanticClass, ...]:

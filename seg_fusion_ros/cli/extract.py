@@ -36,15 +36,18 @@ def extract(
     with new_folder(out) as draft:
         witnesses = {name: witness_of(loaded, name) for name in names}
         cameras = [loaded.reference_camera, *loaded.cameras_for(names)]
-        with open_footage(
-            bag, loaded, cameras, loaded.class_names(), None, progress_bar
-        ) as footage:
+        with open_footage(bag, loaded, cameras, loaded.classes(), None, progress_bar) as footage:
             extraction = Extraction(footage, witnesses, loaded.joint_calibration())
             written = write_task(draft, labelmap, extraction.frames(frames))
     for line in footage.remarks:
         console.print(line)
     for camera in extraction.unregistered:
         console.print(f"{camera} has no view, since it is not registered; see seg-fusion align.")
+    if extraction.learned:
+        console.print(
+            f"Experts were trained on {extraction.learned} of these frames, which cannot "
+            "calibrate. For more, extract from another bag, or teach with a larger --hold-back."
+        )
     if written < frames:
         console.print(f"The bag has only {written} different frames from all its cameras.")
     console.print(

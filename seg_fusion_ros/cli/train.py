@@ -18,10 +18,16 @@ from seg_fusion_ros.cli.options import (
     names_in,
 )
 from seg_fusion_ros.cli.terminal import console, progress_bar
-from seg_fusion_ros.data.sources import is_bag, refuse_an_export, refuse_writing_into_a_bag
+from seg_fusion_ros.data.sources import (
+    is_bag,
+    is_simulated,
+    refuse_an_export,
+    refuse_writing_into_a_bag,
+)
 from seg_fusion_ros.devices import Device
 from seg_fusion_ros.errors import FileError, SetupError
 from seg_fusion_ros.experts.card import Card, Provenance, read_card
+from seg_fusion_ros.files import typed_path
 from seg_fusion_ros.rig import Rig, find_model, load_rig
 from seg_fusion_ros.sensors.picture import MODALITIES, Modality
 
@@ -87,6 +93,12 @@ def train(
         raise SetupError(
             "give --teacher or labels, not both; then fine-tune the student with --from"
         )
+    if (
+        not is_simulated(dataset)
+        and not typed_path(dataset).exists()
+        and (rig or teacher or origin)
+    ):
+        raise FileError(f"{dataset}: no such bag; check the path")
     if not from_bag and (rig or camera or origin):
         raise SetupError(f"{dataset}: is no bag, which --rig, --camera and --labels are for")
     if not (chosen := next((d for d in get_args(Device) if d == device.lower()), None)):
@@ -116,14 +128,14 @@ def train(
     for key, value in given.items():
         flag = f"--no-{key}" if value is False else f"--{key}"
         command += [flag] if isinstance(value, bool) else [flag, str(value)]
+    inherited = parent.card.provenance if parent else Provenance()
     provenance = Provenance(
         network=loaded.network,
         backbone=loaded.backbone,
         dataset=name,
-        credit=" ".join(filter(None, [credit, parent.card.provenance.credit if parent else None]))
-        or None,
+        credit=" ".join(filter(None, [credit, inherited.credit])) or None,
         origin=parent.folder.resolve().name if parent else None,
-        labels=f"model-labelled by {Path(teacher).name}" if teacher else None,
+        labels=f"model-labelled by {Path(teacher).name}" if teacher else inherited.labels,
         command=shlex.join([*command, "--out", out.name]),
     )
     order = Order(dataset, modalities, loaded, provenance, out, chosen, force, parent)

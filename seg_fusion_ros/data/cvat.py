@@ -10,7 +10,7 @@ from PIL import Image
 
 from seg_fusion_ros.data.layouts.masks import Legend, mask_ids
 from seg_fusion_ros.errors import FileError
-from seg_fusion_ros.experts.classes import MAX_CLASSES, is_background
+from seg_fusion_ros.experts.classes import MAX_CLASSES, is_catch_all
 from seg_fusion_ros.metrics import UNKNOWN
 from seg_fusion_ros.sensors.drawing import Color
 
@@ -51,8 +51,11 @@ def parse_labelmap(text: str, place: str, wanted: Sequence[str]) -> Labelmap:
     colors = _colors(text, place)
     labels = [label.casefold() for label in colors]
     spelling = {label_for(name).casefold(): name for name in wanted}
-    # In a project that did not start from our masks, unpainted is the rig's own background.
-    lacking = [n for key, n in spelling.items() if is_background(n) and key not in labels]
+    # In a project that did not start from our masks, unpainted is the rig's catch-all.
+    # With labels of its own it needs one, or a model that it trains could never say "neither".
+    lacking = [n for key, n in spelling.items() if is_catch_all(n) and key not in labels]
+    if not set(labels) <= {*spelling, UNPAINTED} and sum(map(is_catch_all, labels)) == 1:
+        lacking.append(UNPAINTED)
     unpainted = lacking[0] if lacking and UNCHECKED not in labels else None
     meanings = {f"{UNPAINTED}_class": UNPAINTED, **spelling, UNPAINTED: unpainted, UNCHECKED: None}
     names = [meanings.get(label.casefold(), label) for label in colors]

@@ -44,13 +44,15 @@ class StampedLabels:
         if labelmap := labelmap_in(folder):
             self._labelmap = parse_labelmap(read_text(labelmap), str(labelmap), self.classes)
             self.classes, masks = self._labelmap.classes, find_entry(labelmap.parent, MASKS)
-            self._images = images_in(masks, "**/*") if masks else images_in(labelmap.parent)
+            self._images = images_in(
+                masks or labelmap.parent, "**/*" if masks else "*", labels=True
+            )
         elif find_entry(folder, MASKS) or folder.name.casefold() == MASKS.casefold():
             raise FileError(
                 f"{folder}: has no {LABELMAP} to name its colours; give the whole export"
             )
         else:
-            self._images = images_in(folder)
+            self._images = images_in(folder, labels=True)
             if own := find_entry(folder, DATASET_FILE):
                 file = read_yaml(own, DatasetFile)
                 self.classes, self._legend = file.classes, file.legend()

@@ -80,7 +80,7 @@ def _joint_calibration(section: Section, rig: Rig) -> None:
         f"on {joint.frames} frames of {joint.source}" if joint else "none"
     )
     fitted = joint.weights_sha256 if joint else {}
-    unfitted = [name for name in names if fitted.get(name) != rig.card_of(name).weights.digest]
+    unfitted = [name for name in names if fitted.get(name) != rig.card_of(name).digest]
     if unfitted and len(names) > 1:
         section.warnings.append(
             f"no joint calibration covers the weights of {', '.join(unfitted)}, "

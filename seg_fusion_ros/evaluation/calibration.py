@@ -105,7 +105,7 @@ class Evidence:
             network, seen = run.networks[name], self._seen(name, moments)
             by_camera = zip(*(self._measures[name, shot.stamp_ns] for shot in seen), strict=True)
             calibration = Calibration(
-                weights_sha256=network.card.weights.digest,
+                weights_sha256=network.card.digest,
                 source=run.recording.name,
                 frames=len(seen),
                 confusion=tuple(map(tuple, tally.counts.astype(np.int64).tolist())),
@@ -123,7 +123,7 @@ class Evidence:
             source=run.recording.name,
             frames=len(moments),
             classes=run.rig.class_names(),
-            weights_sha256={name: card.weights.digest for name, card in cards.items()},
+            weights_sha256={name: card.digest for name, card in cards.items()},
             subsets=tuple(subsets),
             fingerprints=fingerprint_sample(s.fingerprint for s in self._seen(names[0], moments)),
         )
@@ -237,7 +237,7 @@ def stored_calibration(run: Run) -> Calibrated:
     cards = {name: network.card for name, network in run.networks.items()}
     joint = run.rig.joint_calibration()
     for name, card in cards.items():
-        digest, place = card.weights.digest, None
+        digest, place = card.digest, None
         if card.calibration and not card.valid_calibration:
             place = run.rig.folder_of(name) / CARD_FILE
         elif joint and joint.weights_sha256.get(name, digest) != digest:

@@ -30,8 +30,8 @@ def calibrate_alone(
         entries = {name: CameraEntry(topic=f"/{name}/image") for name in cameras}
         rig = Rig(folder / "rig.yaml", RigFile(cameras=entries, experts=expert))
     else:
-        reference = rig.without_models([], card.class_names).file.experts
-        rig = rig.with_experts({**reference, **expert}, card.class_names)
+        reference = rig.without_models([], card.classes).file.experts
+        rig = rig.with_experts({**reference, **expert}, card.classes)
     with open_run(rig, source, [_NAME], labels, progress, labelled_only=True) as run:
         run.require_fresh_labels()
         return Evidence(run).fit(run.survey.labelled).cards[_NAME]

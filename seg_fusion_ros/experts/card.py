@@ -1,6 +1,7 @@
 """The card: everything about an expert except its weights."""
 
 import hashlib
+import json
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -131,14 +132,7 @@ class Weights(Schema):
     shrink: Annotated[int, Field(ge=1, le=64)] = 1
     """The scores are averaged over squares of this side."""
     channels: Annotated[tuple[int, ...], Field(min_length=2, max_length=MAX_CLASSES)] | None = None
-    """The class that each output channel adds to, where a rig has merged some."""
-
-    @property
-    def digest(self) -> str:
-        """What a calibration is bound to."""
-        if self.channels is None:
-            return self.sha256
-        return hashlib.sha256(f"{self.sha256}{list(self.channels)}".encode()).hexdigest()
+    """The class that each output channel adds to, where a rig maps them."""
 
 
 class Dropout(Schema):
@@ -177,9 +171,17 @@ class Card(Schema):
         return tuple(entry.name for entry in self.classes)
 
     @property
+    def digest(self) -> str:
+        """What a calibration is bound to: the weights, and any map of their classes."""
+        if (channels := self.weights.channels) is None:
+            return self.weights.sha256
+        mapping = json.dumps([channels, [name.casefold() for name in self.class_names]])
+        return hashlib.sha256((self.weights.sha256 + mapping).encode()).hexdigest()
+
+    @property
     def valid_calibration(self) -> Calibration | None:
-        """None if it was made for other weights, or with their classes merged otherwise."""
-        bound = self.calibration and self.calibration.weights_sha256 == self.weights.digest
+        """None if it was made for other weights, or with their classes mapped otherwise."""
+        bound = self.calibration and self.calibration.weights_sha256 == self.digest
         return self.calibration if bound else None
 
     def scarce_classes(self) -> str:

@@ -74,11 +74,18 @@ def _merged(card: Card, targets: Sequence[SemanticClass | None]) -> Card:
     places = [classes.index(target) if target else EVENLY for target in targets]
     outputs = card.weights.channels or range(len(places))
     channels = tuple(EVENLY if output == EVENLY else places[output] for output in outputs)
-    if channels != tuple(range(len(channels))):
-        weights = card.weights.model_copy(update={"channels": channels})
-        card = card.model_copy(update={"weights": weights})
-        card = card.model_copy(update={"calibration": card.valid_calibration})
-    return card.model_copy(update={"classes": classes})
+    meanings = [[_meaning(entry.name) for entry in own] for own in (classes, card.classes)]
+    card = card.model_copy(update={"classes": classes})
+    if meanings[0] == meanings[1] and places == list(range(len(places))):
+        return card
+    card = card.model_copy(
+        update={"weights": card.weights.model_copy(update={"channels": channels})}
+    )
+    return card.model_copy(update={"calibration": card.valid_calibration})
+
+
+def _meaning(name: str) -> str:
+    return OTHER if is_catch_all(name) else name.casefold()
 
 
 def _hint(typed: str, names: list[str]) -> str:

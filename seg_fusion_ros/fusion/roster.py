@@ -174,20 +174,17 @@ class Roster:
         return standings
 
     def _suitability(self, profile: Profile, healthy: Collection[Profile], method: str) -> Standing:
-        """An expert that lacks what the method needs serves only while all the others do too.
-
-        One that knows every class never gives way to one that does not.
-        """
-        healthy = [other for other in healthy if profile.scope.partial or not other.scope.partial]
+        """An expert that lacks what the method needs serves only while all the others do too."""
         if method == VARIANCE:
-            if not profile.card.dropout and any(other.card.dropout for other in healthy):
+            peers = (other for other in healthy if profile.scope.partial or not other.scope.partial)
+            if not profile.card.dropout and any(other.card.dropout for other in peers):
                 return Standing("left out", "it samples no dropout, so variance cannot weight it")
             return Standing("ok")
         needs_none = method in METHODS and not METHODS[method].calibrated
         if needs_none or profile.voter.name in self._settings.trust_uncalibrated:
             return Standing("ok")
         doubt = _calibration_problem(profile)
-        if doubt and any(other.voter.statistics for other in healthy):
+        if doubt and any(profile.voter.yields_to(other.voter) for other in healthy):
             return Standing("left out", f"{doubt}, or list it under fusion.trust_uncalibrated")
         return Standing("ok", doubt)
 

@@ -25,13 +25,22 @@ class Voter:
     cameras: tuple[str, ...] = ()
     limits: Scope | None = None
     """If it knows only some classes. Its statistics are then over its own."""
+    student: bool = False
+    """Whether a model made its training labels."""
 
     @staticmethod
     def of(name: str, card: Card, scope: Scope, cameras: tuple[str, ...]) -> "Voter":
         calibration, limits = card.valid_calibration, scope if scope.partial else None
         order = range(scope.own_classes) if limits else scope.columns
         statistics = Statistics.of(calibration, order) if calibration else None
-        return Voter(name, card.weights.digest, statistics, cameras, limits)
+        return Voter(name, card.digest, statistics, cameras, limits, bool(card.provenance.labels))
+
+    def yields_to(self, other: "Voter") -> bool:
+        """Nothing tells what an uncalibrated expert is worth, but a student is seldom its teacher's
+        match. One that knows every class never gives way to one that does not."""
+        if self.statistics or (other.limits and not self.limits):
+            return False
+        return bool(other.statistics) or (self.student and not other.student)
 
 
 def independent(cameras: Sequence[Collection[str]]) -> list[int]:

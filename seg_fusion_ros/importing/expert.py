@@ -30,7 +30,7 @@ from seg_fusion_ros.files import replacing, write_yaml
 from seg_fusion_ros.fusion.guesses import own_answer
 from seg_fusion_ros.fusion.kernels import open_kernel
 from seg_fusion_ros.importing.facts import Facts
-from seg_fusion_ros.importing.locating import folder_of_sidecars
+from seg_fusion_ros.importing.locating import folder_of_sidecars, is_pretrained
 from seg_fusion_ros.importing.onnx_file import (
     learn_from_trial,
     learn_input,
@@ -46,7 +46,7 @@ _WIDEST_TENSOR = (
     160  # Finer scores cost bandwidth and fusing time, and labels are upsampled anyway.
 )
 _NORMALISE = (
-    "--normalise imagenet, unit (0 to 1), symmetric (-1 to 1) or raw (0 to 255); "
+    "--normalise imagenet (which is rgb), unit (0 to 1), symmetric (-1 to 1) or raw (0 to 255); "
     "or --mean and --std"
 )
 
@@ -72,7 +72,7 @@ def import_expert(
 ) -> Imported:
     """`facts` holds the flags, and ends up with all that was found out."""
     learn_from_sidecars(folder_of_sidecars(path), facts)
-    weights = _exported(path, name, facts) if path.is_dir() else read_onnx(path, facts)
+    weights = _exported(path, name, facts) if is_pretrained(path) else read_onnx(path, facts)
     session = open_session(weights, name)
     learn_input(session, name, facts)
     learn_output_name(session, name, facts)
@@ -100,14 +100,14 @@ def import_expert(
     return _tried(card, weights, sample, name)
 
 
-def _exported(folder: Path, name: str, facts: Facts) -> bytes:
+def _exported(path: Path, name: str, facts: Facts) -> bytes:
     try:
         from seg_fusion_ros.importing.hugging_face import export, load_model
     except ImportError as error:
         raise SetupError(
             f"{name}: exporting it needs the torch extra ({error}); install it"
         ) from error
-    model = load_model(folder, name)
+    model = load_model(path, name)
     facts.insist("the export", "layout", "nchw")
     spec = _input(name, facts)
     return export(model, len(spec.mean or ()), spec.size, name)
@@ -123,9 +123,7 @@ def _input(name: str, facts: Facts) -> Input:
     mean = facts.need("mean", "--mean and --std, in metres" if modality == "depth" else _NORMALISE)
     entry = {"modality": modality, "layout": facts.values.get("layout")}
     if modality == "rgb":
-        entry["order"] = facts.need(
-            "order", "--order rgb or bgr, unless it is --normalise imagenet"
-        )
+        entry["order"] = facts.need("order", "--order rgb or bgr")
     elif modality == "thermal":
         question = "--window LOW,HIGH: the counts that become black and white; or auto, per picture"
         window = facts.need("window", question)

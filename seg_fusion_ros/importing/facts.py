@@ -24,7 +24,9 @@ class Facts:
     def insist(self, origin: str, key: str, value: object) -> None:
         """The model leaves no choice, so only a flag that differs is an error."""
         if self.origins.get(key, "").startswith("--") and self.values[key] != value:
-            raise SetupError(f"{self.origins[key]}: the model takes {shown(value)}; leave it out")
+            raise SetupError(
+                f"{self.origins[key]}: {origin} fixes the {key} at {shown(value)}; leave it out"
+            )
         self.values[key], self.origins[key] = value, origin
 
     def need(self, key: str, question: str) -> Any:

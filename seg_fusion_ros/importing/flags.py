@@ -2,9 +2,9 @@
 
 import csv
 import math
+import os
 import re
 from collections.abc import Mapping
-from pathlib import Path
 
 from seg_fusion_ros.errors import SetupError
 from seg_fusion_ros.experts.card import RgbInput
@@ -87,8 +87,7 @@ def _numbers(key: str, text: str) -> tuple[float, ...]:
 
 def _classes(text: str) -> list[str]:
     """Names between commas, or a file with one to a line, or a JSON or YAML list or table."""
-    path = typed_path(text) if len(text) < 250 else Path()
-    if path.is_file():
+    if os.path.isfile(path := typed_path(text)):
         content = read_text(path)
         if path.suffix.lower() in (".json", ".yaml", ".yml"):
             if not (names := classes_in(content)):

@@ -1,6 +1,7 @@
 """Exports a transformers model as ONNX, from the library's own architectures only."""
 
 import json
+import re
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -12,12 +13,11 @@ from torch import Tensor, nn
 from seg_fusion_ros.data.layouts.images import find_entry
 from seg_fusion_ros.errors import FileError, brief
 from seg_fusion_ros.experts.classes import some_of
-from seg_fusion_ros.importing.locating import safetensors_in
+from seg_fusion_ros.importing.locating import INDEX, WEIGHTS
 from seg_fusion_ros.importing.sidecars import CONFIG, read_json
 from seg_fusion_ros.sensors.picture import Size
 from seg_fusion_ros.training.export import as_onnx
 
-_SINGLE, _INDEX = "model.safetensors", "model.safetensors.index.json"
 _LOADS_MORE = (
     "auto_map",
     "implementation",
@@ -48,22 +48,18 @@ class _Scores(nn.Module):
         return votes / votes.sum(1, keepdim=True)
 
 
-def load_model(folder: Path, name: str) -> nn.Module:
+def load_model(path: Path, name: str) -> nn.Module:
     """The library sees a copy of the folder that holds only a plain config and safetensors.
 
     Only the weights that the files lack require a gradient, so that `export` can trace them.
     """
-    config = _plain(read_json(find_entry(folder, CONFIG) or folder / CONFIG))
-    loader, files = _loader(str(config.get("model_type")), name), safetensors_in(folder)
+    config = _plain(read_json(find_entry(path.parent, CONFIG) or path.parent / CONFIG), name)
+    loader = _loader(str(config.get("model_type")), name)
     transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
     transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
     with TemporaryDirectory() as scratch:
         Path(scratch, CONFIG).write_text(json.dumps(config))
-        for path in files:
-            Path(scratch, path.name if len(files) > 1 else _SINGLE).symlink_to(path.resolve())
-        if len(files) > 1:
-            shards = {"metadata": {}, "weight_map": {path.name: path.name for path in files}}
-            Path(scratch, _INDEX).write_text(json.dumps(shards))
+        _link_weights(path, Path(scratch))
         try:
             model, report = loader.from_pretrained(
                 scratch,
@@ -82,7 +78,8 @@ def load_model(folder: Path, name: str) -> nn.Module:
             "check that id2label has the right number of classes"
         )
     for key, parameter in model.named_parameters():
-        parameter.requires_grad_(key in report["missing_keys"])
+        statistics = f"{key.rpartition('.')[0]}.running_mean"
+        parameter.requires_grad_(not {key, statistics}.isdisjoint(report["missing_keys"]))
     return _Scores(model.float()).eval()
 
 
@@ -107,6 +104,19 @@ def export(model: nn.Module, channels: int, size: Size, name: str) -> bytes:
         raise FileError(f"{name}: cannot be exported as ONNX ({brief(error)})") from error
 
 
+def _link_weights(path: Path, scratch: Path) -> None:
+    if path.name.lower() != INDEX:
+        (scratch / WEIGHTS).symlink_to(path.resolve())
+        return
+    shards = read_json(path).get("weight_map")
+    beside = [one.name for one in path.parent.glob("*.safetensors")]
+    if not isinstance(shards, dict) or not all(shard in beside for shard in shards.values()):
+        raise FileError(f"{path}: names other files than the safetensors beside it; fetch them all")
+    (scratch / INDEX).write_text(json.dumps({"metadata": {}, "weight_map": shards}))
+    for shard in set(shards.values()):
+        (scratch / shard).symlink_to((path.parent / shard).resolve())
+
+
 def _loader(kind: str, name: str) -> Any:
     names = transformers.models.auto.modeling_auto
     if kind in names.MODEL_FOR_SEMANTIC_SEGMENTATION_MAPPING_NAMES:
@@ -122,13 +132,18 @@ def _loader(kind: str, name: str) -> Any:
     )
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: Any, name: str) -> Any:
     if isinstance(value, list):
-        return list(map(_plain, value))
+        return [_plain(item, name) for item in value]
     if not isinstance(value, dict):
         return value
+    for key in ("backbone", "architecture"):
+        if isinstance(value.get(key), str) and not re.fullmatch(r"[\w.-]+", value[key]):
+            if not value.get("backbone_config"):
+                raise FileError(f"{name}: its {key} is in other files; export the model as ONNX")
+            value = value | {key: None}
     return {
-        key: _plain(item)
+        key: _plain(item, name)
         for key, item in value.items()
         if not key.startswith("_") and not any(part in key for part in _LOADS_MORE)
     }

@@ -28,7 +28,8 @@ def read_onnx(path: Path, facts: Facts) -> bytes:
         weights: bytes = model.SerializeToString()
     except Exception as error:  # protobuf's and ONNX's share no other base.
         raise FileError(
-            f"{path}: is not a whole ONNX model under 2 GiB ({brief(error)})"
+            f"{path}: is not a whole ONNX model under 2 GiB ({brief(error)}); any weights "
+            "in other files must lie beside it, and not be links"
         ) from error
     if not model.graph.node:
         raise FileError(f"{path}: is not an ONNX model: it has no graph")
@@ -58,8 +59,9 @@ def learn_input(session: Any, place: str, facts: Facts) -> None:
         facts.insist(_GRAPH, "layout", "nchw" if places == [1] else "nhwc")
     elif isinstance(shape[1], int) and isinstance(shape[3], int) and not places:
         raise FileError(f"{place}: takes {_listing(inputs)}, which has neither 1 nor 3 channels")
-    if inputs[0].type == BYTES:
-        facts.learn("its 8-bit input", mean=PRESETS["raw"][0], std=PRESETS["raw"][1])
+    if inputs[0].type == BYTES and facts.values["modality"] != "depth":
+        for key, raw in zip(("mean", "std"), PRESETS["raw"], strict=True):
+            facts.insist("its 8-bit input", key, raw)
     if layout := facts.values.get("layout"):
         channels, height, width = shape[1:] if layout == "nchw" else (shape[3], *shape[1:3])
         facts.learn(_GRAPH, channels=channels if isinstance(channels, int) else None)
@@ -102,8 +104,14 @@ def learn_from_trial(session: Any, features: NDArray[np.float32], place: str, fa
         raise FileError(
             f"{place}: gives NaN or infinity for the sample; check the export and --std"
         )
-    count, axes = len(values["classes"]), (1, 3) if values["layout"] == "nchw" else (3, 1)
-    sides = output.shape
+    if 1 in output.shape[1::2] and output.max() > 1 and (output == np.rint(output)).all():
+        raise FileError(f"{place}: gives class ids, not scores; export it without its final argmax")
+    count, sides = len(values["classes"]), output.shape
+    aspect = features.shape[2] / features.shape[1]
+    mismatch = {1: sides[3] / sides[2] / aspect, 3: sides[2] / sides[1] / aspect}
+    # The classes lie along the axis that leaves the picture's shape to the other two.
+    axes = [axis for axis in (1, 3) if 0.75 < mismatch[axis] < 1.33] or [1, 3]
+    axes.sort(reverse=values["layout"] == "nhwc")
     if not (fitting := [a for a in axes if sides[a] == count or (sides[a], count) == (1, 2)]):
         raise FileError(
             f"{place}: gives {sides[axes[0]]} classes in the shape {sides}, but "

@@ -44,7 +44,9 @@ def read_json(path: Path) -> dict[str, Any]:
     try:
         content = json.loads(read_text(path))
     except (ValueError, RecursionError) as error:
-        raise FileError(f"{path}: is not valid JSON ({brief(error)})") from error
+        raise FileError(
+            f"{path}: is not valid JSON ({brief(error)}); mend it, or move it away"
+        ) from error
     if not isinstance(content, dict):
         raise FileError(f"{path}: is not a JSON object")
     return content

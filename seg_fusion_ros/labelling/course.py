@@ -9,6 +9,7 @@ from seg_fusion_ros.data.split import Split
 from seg_fusion_ros.data.stamped_labels import open_labels
 from seg_fusion_ros.errors import FileError, SetupError
 from seg_fusion_ros.experts.card import read_card
+from seg_fusion_ros.experts.classes import SemanticClass, with_colors
 from seg_fusion_ros.labelling.footage import open_footage
 from seg_fusion_ros.labelling.lessons import from_ground_truth
 from seg_fusion_ros.labelling.opinions import witness_of
@@ -36,8 +37,8 @@ class Course:
     def taught(self, teacher: str, standards: Standards) -> Iterator[tuple[Split, Rgb]]:
         """`teacher` is an expert of the rig, a folder or a shipped model. With a sheet to check."""
         witness = witness_of(*_with_teacher(self.rig, teacher))
-        cameras, names = [*self.cameras, *witness.cameras], witness.card.class_names
-        with open_footage(self.source, self.rig, cameras, names, None, self.progress) as footage:
+        cameras, classes = [*self.cameras, *witness.cameras], witness.card.classes
+        with open_footage(self.source, self.rig, cameras, classes, None, self.progress) as footage:
             own = [footage.rig.cameras[camera.name] for camera in cameras]
             witness = replace(witness, cameras=own[len(self.cameras) :])
             lessons = from_teacher(
@@ -51,19 +52,22 @@ class Course:
     @contextmanager
     def labelled(self, origin: Path | str | None) -> Iterator[list[Split]]:
         """The frames to learn from, then any that are held back."""
-        names, origin = self._classes(origin), origin or GROUND_TRUTH
-        with open_footage(self.source, self.rig, self.cameras, names, origin, self.progress) as bag:
+        classes, origin = self._classes(origin), origin or GROUND_TRUTH
+        with open_footage(
+            self.source, self.rig, self.cameras, classes, origin, self.progress
+        ) as bag:
             for line in bag.remarks:
                 self.say(line)
             splits = from_ground_truth(bag, self.cameras, self.largest, self.hold_back)
             yield [split for split in splits if len(split)]
 
-    def _classes(self, origin: Path | str | None) -> Sequence[str]:
+    def _classes(self, origin: Path | str | None) -> Sequence[SemanticClass]:
         """Label files may name other classes than the rig's."""
         if not isinstance(origin, Path):
-            return self.rig.class_names()
+            return self.rig.classes()
         with open_labels(origin, self.rig.classes()) as files:
-            return files.classes
+            same = files.classes == self.rig.class_names()
+            return self.rig.classes() if same else with_colors(files.classes)
 
 
 def cameras_giving(rig: Rig, modalities: Sequence[Modality], named: Sequence[str]) -> list[Camera]:

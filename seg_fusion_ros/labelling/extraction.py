@@ -11,7 +11,7 @@ from seg_fusion_ros.experts.scope import Scope
 from seg_fusion_ros.experts.tensor import Tensor, has_evidence
 from seg_fusion_ros.fusion.guesses import without_guesses
 from seg_fusion_ros.fusion.joint import JointCalibration
-from seg_fusion_ros.fusion.kernels import open_kernel
+from seg_fusion_ros.fusion.kernels import LabelsAndConfidence, open_kernel
 from seg_fusion_ros.fusion.methods import AUTO
 from seg_fusion_ros.fusion.rulebook import Rulebook, Voter
 from seg_fusion_ros.labelling.footage import Footage, Shots, Snapshot, evenly
@@ -57,6 +57,8 @@ class Extraction:
         self._learned_ns = np.array([s.stamp_ns for s in shots if s.fingerprint in learned])
         others = [camera for camera in footage.survey.every_camera if camera not in self._cameras]
         self._others = [camera for camera in others if footage.can_register(camera, self._view)]
+        self.learned = 0
+        """How many of the picked frames an expert was trained on."""
         self.unregistered = [camera.name for camera in others if camera not in self._others]
 
     def frames(self, count: int) -> Iterator[Extract]:
@@ -71,6 +73,7 @@ class Extraction:
                 "seg-fusion doctor --source tells why"
             )
         picked = [found[i] for i in pick([candidate for _, candidate, _ in found], count)]
+        self.learned = sum(not candidate.novelty for _, candidate, _ in picked)
         by_stamp = {entry[0][self._cameras[0]].stamp_ns: entry for entry in picked}
         moments: list[Shots] = [
             {**shots, **footage.shots_at(stamp_ns, self._others)}
@@ -92,9 +95,8 @@ class Extraction:
         sources = [self._footage.view_of(witness.cameras[0]) for witness in live.values()]
         own = [self._scopes[n].spread(w.answer(seen, verdicts[n])) for n, w in live.items()]
         tensors = self._footage.registration(seen, sources, self._view).tensors(own)
-        recipe = self._rulebook.recipe(AUTO, tuple(self._voters[name] for name in live))
-        images = self._kernel.fuse(tensors, recipe.rules, self._view.size)
-        labels, confidence = without_guesses(*images, tensors, recipe.limits)
+        labels, confidence = self._fused([self._voters[name] for name in live], tensors)
+        labels[confidence < 255 * 1.1 / len(self._classes)] = UNKNOWN  # It favours no class.
         self._footage.shelf.put(("answer", seen.stamp_ns), labels)
         if len(self._experts) > 1:
             disagreement = _disagreement(labels, tensors, [self._scopes[name] for name in live])
@@ -103,6 +105,14 @@ class Extraction:
         canvas = next(iter(live.values())).cameras[0]
         looks = looks_of(seen.pictures[canvas], labels, len(self._classes))
         return Candidate(looks, disagreement, self._novelty(seen.shots)), canvas
+
+    def _fused(self, voters: Sequence[Voter], tensors: Sequence[Tensor]) -> LabelsAndConfidence:
+        """As the fusion node would, so without those that it leaves out."""
+        kept = [i for i, voter in enumerate(voters) if not any(map(voter.yields_to, voters))]
+        recipe = self._rulebook.recipe(AUTO, tuple(voters[i] for i in kept))
+        tensors = [tensors[i] for i in kept]
+        images = self._kernel.fuse(tensors, recipe.rules, self._view.size)
+        return without_guesses(*images, tensors, recipe.limits)
 
     def _novelty(self, shots: Shots) -> float:
         if not self._learned_ns.size:

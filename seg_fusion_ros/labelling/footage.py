@@ -17,6 +17,7 @@ from seg_fusion_ros.evaluation.feed import Shot, nearest_shot
 from seg_fusion_ros.evaluation.shelf import Shelf, open_shelf
 from seg_fusion_ros.evaluation.survey import Survey, survey
 from seg_fusion_ros.evaluation.truth import Truth
+from seg_fusion_ros.experts.classes import SemanticClass
 from seg_fusion_ros.experts.inlet import require_one_view
 from seg_fusion_ros.fusion.depths import Depths, depth_shot
 from seg_fusion_ros.fusion.registration import Registration
@@ -158,7 +159,7 @@ def open_footage(
     source: str,
     rig: Rig,
     cameras: Sequence[Camera],
-    classes: Sequence[str],
+    classes: Sequence[SemanticClass],
     labels: Path | str | None,
     progress: Progress,
 ) -> Iterator[Footage]:

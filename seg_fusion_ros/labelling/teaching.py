@@ -28,7 +28,7 @@ from seg_fusion_ros.sensors.drawing import Rgb
 from seg_fusion_ros.sensors.picture import Size, resize_nearest, width_of
 
 MAX_FRAMES, MIN_FRAMES = 1000, 5
-_MIN_WEIGHT = 0.7
+_MIN_WEIGHT, _BETTER_THAN_CHANCE = 0.7, 0.2
 _SHOWN = (3, 2)
 
 
@@ -60,8 +60,9 @@ class TaughtLessons(Lessons):
         sample = super().read(index)
         assert sample.labels is not None
         labels, confidence = sample.labels
-        below = self._by_confidence.cumsum(axis=1)
-        thresholds = np.minimum((2 * below < below[:, -1:]).sum(axis=1), self._sure)
+        guess = 255 * (1 / len(self.classes) + _BETTER_THAN_CHANCE)
+        below = (self._by_confidence * (np.arange(256) > guess)).cumsum(axis=1)
+        thresholds = np.minimum((2 * below <= below[:, -1:]).sum(axis=1), self._sure)
         kept = np.where(confidence >= thresholds.take(labels), labels, np.uint8(UNKNOWN))
         return Sample(sample.pictures, kept, fingerprint=sample.fingerprint)
 

@@ -148,6 +148,7 @@ class _Run:
         if best := trainer.ledger.best:
             self._terminal.say(f"Exporting step {best.step}, with val mIoU {best.val_miou:.1f}.")
         learned = self._train.fingerprints - (self._val.fingerprints if self._val else set())
+        learned.update((order.parent and order.parent.card.provenance.fingerprints) or ())
         facts = {"frames": len(self._train), "fingerprints": fingerprint_sample(learned)}
         self._workshop.show(trainer.ledger)
         # Afresh, since the trained one may lie on a GPU, with norms that span several.

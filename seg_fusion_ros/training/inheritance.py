@@ -1,5 +1,6 @@
 """Fine-tuning: an expert that this trainer made gives a new one its network and first weights."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -33,7 +34,9 @@ class Parent:
     @staticmethod
     def at(folder: Path) -> "Parent":
         card = read_card(folder)
-        if card.provenance.network not in NETWORKS or not card.provenance.backbone:
+        if card.provenance.network not in NETWORKS or not re.fullmatch(
+            r"[\w.-]+", card.provenance.backbone or ""
+        ):
             raise FileError(
                 f"{folder}: was not made by seg-fusion train, so it cannot be trained further; "
                 "start from a shipped model, or let it teach a new one with --teacher"

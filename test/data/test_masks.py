@@ -69,7 +69,18 @@ FORMS = {
 
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_gives_the_same_ids(form):
-    assert np.array_equal(read(FORMS[form]), IDS)
+    assert np.array_equal(read(FORMS[form], None if "any colours" in form else COLORS), IDS)
+
+
+@pytest.mark.parametrize("mode", ["RGB", "P", "L"])
+def test_a_mask_of_greys_is_read_by_its_declared_colours(mode):
+    def image(*greys):
+        pixels = Image.fromarray(np.uint8([greys])).convert("RGB")
+        return pixels.quantize() if mode == "P" else pixels.convert(mode)
+
+    assert read(image(90, 0, 255)).tolist() == [[1, 255, 255]]
+    assert read(image(0, 255), {"wall": (0, 0, 0), "chair": (255,) * 3}).tolist() == [[1, 2]]
+    assert read(image(0, 0)).tolist() == [[0, 0] if mode == "L" else [255, 255]]
 
 
 def test_without_declared_colours_ours_count():
@@ -109,7 +120,13 @@ def test_an_export_reads_alike_however_it_was_handled(tmp_path, form):
         mask.rename(mask.with_suffix(".PNG")).parent.rename(folder / "segmentationclass")
         (folder / "labelmap.txt").rename(folder / "LabelMap.TXT")
     elif form == "strays":
-        for name in ("Thumbs.db", "._0000000001500000000.png", "notes.txt", "legend.png"):
+        for name in (
+            "Thumbs.db",
+            "._0000000001500000000.png",
+            "notes.txt",
+            "legend.png",
+            "0000000001500000000.jpg",
+        ):
             (folder / "SegmentationClass" / name).write_text("junk")
     elif form == "masks":
         path = folder / "SegmentationClass"
@@ -124,6 +141,12 @@ def test_an_export_reads_alike_however_it_was_handled(tmp_path, form):
 def test_unpainted_is_the_rigs_background_only_in_a_project_of_the_users_own(tmp_path):
     rig = (*CLASSES, "background")
     assert loaded(export(tmp_path / "own"), rig)[1][1_500_000_000][0, 0] == 3
+    assert loaded(tmp_path / "own", ("floor", "table"))[0] == (
+        "background",
+        "chair",
+        "floor",
+        "wall",
+    )
     ours = export(tmp_path / "ours", f"{LABELMAP}background_class:1,1,9::\n{UNCHECKED}:255,0,255::")
     classes, by_stamp = loaded(ours, rig)
     assert (classes, by_stamp[1_500_000_000][0, 0]) == (rig, 255)

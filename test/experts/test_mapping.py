@@ -128,6 +128,8 @@ def test_a_calibration_holds_for_its_map_alone(tmp_path):
     assert read_card(path.parent / "rgb").class_names == ("floor", "wall", "chair")
     assert with_map(path, ["floor", "solid"]).card_of("rgb").valid_calibration
 
+    swapped = with_map(path, ["floor", "solid"], rgb={"floor": ["wall", "chair"], "solid": "floor"})
+    assert swapped.card_of("rgb").calibration is None
     other = with_map(path, ["floor", "solid"], rgb={"floor": "wall", "solid": "chair"})
     assert other.card_of("rgb").calibration is None
     with pytest.raises(FileError, match="stale: it was made for other weights or classes"):

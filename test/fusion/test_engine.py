@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from seg_fusion_ros.experts.calibration import Calibration
+from seg_fusion_ros.experts.card import Provenance
 from seg_fusion_ros.fusion.diagnosis import Level
 from seg_fusion_ros.fusion.roster import MAX_KNOWN
 from support.bench import WALL, Bench, joint_for
@@ -125,3 +126,13 @@ def test_a_stale_joint_calibration_is_not_used_and_is_reported():
     assert bench.frame().job.recipe.title == "pooled"
     assert bench.says("again").level == Level.WARN
     assert "joint calibration is for other weights" in bench.says("again").message
+
+
+def test_an_uncalibrated_student_stands_by_until_its_teacher_is_gone():
+    student = card(calibrated=False)
+    student = student.model_copy(update={"provenance": Provenance(labels="model-labelled by rgb")})
+    bench = Bench().join("rgb", card(calibrated=False)).join("student", student)
+    assert bench.frame().experts == ["rgb"]
+    assert "left out: uncalibrated; run seg-fusion calibrate" in bench.says("student").message
+    del bench.experts["rgb"]
+    assert bench.frame(8).experts == ["student"]

@@ -16,6 +16,9 @@ from support.foreign import tensor_of, write_pretrained
 torch = pytest.importorskip("torch", reason="needs the torch extra")
 transformers = pytest.importorskip("transformers", reason="needs the torch extra")
 
+from seg_fusion_ros.importing.hugging_face import load_model
+from seg_fusion_ros.importing.locating import locate
+
 
 def assert_it_answers_as_the_library_does(model, out):
     pixels = np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8)
@@ -68,6 +71,7 @@ def test_a_name_is_fetched_through_the_hubs_cache(tmp_path):
         ("own architecture", "model_type 'own' is not one of .*never run"),
         ("classes", "weights do not fit config.json in decode_head.classifier"),
         ("no head", "has no weights for decode_head.* at random"),
+        ("backbone", "its backbone is in other files"),
         ("cut", "cannot be loaded"),
     ],
 )
@@ -79,9 +83,24 @@ def test_an_unfit_folder_is_refused_with_the_cause(tmp_path, damage, message):
         edit_config(tmp_path, model_type="own")
     elif damage == "classes":
         edit_config(tmp_path, id2label={"0": "a", "1": "b"})
+    elif damage == "backbone":
+        edit_config(tmp_path, backbone_config={"backbone": f"local-dir:{tmp_path}"})
     elif damage == "no head":
         model.segformer.save_pretrained(tmp_path)
     else:
         weights.write_bytes(weights.read_bytes()[:999])
     with pytest.raises(FileError, match=message):
         in_process("import-model", tmp_path, "--out", tmp_path / "out")
+
+
+def test_it_loads_the_weights_that_were_named_and_no_others(tmp_path):
+    model = write_pretrained(tmp_path, "segformer", 19)
+    (tmp_path / "model.safetensors").rename(tmp_path / "best.safetensors")
+    (tmp_path / "last.safetensors").write_text("other weights")
+    with pytest.raises(FileError, match=r"holds best\.safetensors, last\.safetensors; give one"):
+        locate(str(tmp_path), None)
+    model.save_pretrained(tmp_path, max_shard_size="20KB")
+    pixels = torch.rand(1, 3, 64, 64)
+    for typed in (tmp_path / "best.safetensors", tmp_path):
+        loaded = load_model(locate(str(typed), None), "it")
+        assert torch.allclose(loaded(pixels), model(pixels).logits, atol=1e-4)

@@ -146,7 +146,17 @@ def test_one_channel_in_and_one_score_out(tmp_path, imported, modality, flags, c
     [
         ({}, ("--classes", "a,b"), "gives 3 classes .* but --classes names 2"),
         ({}, ("--classes", "a,b,A"), "listed twice"),
-        ({}, ("--size", "64x64"), "--size: the model takes 32, 24"),
+        ({}, ("--size", "64x64"), "--size: the graph fixes the size at 32, 24"),
+        ({}, ("--classes", ",".join(map(str, range(32)))), "gives 3 classes"),
+        ({"takes": "uint8[1,3,24,32] x", "body": "y = Cast <to = 1> (x)"}, (), "8-bit input fixes"),
+        (
+            {
+                "gives": "float[1,1,24,32] y",
+                "body": "k = ArgMax <axis = 1> (x) y = Cast <to = 1> (k)",
+            },
+            (),
+            "gives class ids",
+        ),
         ({}, ("--output", "probabilities"), "outside 0 to 1"),
         ({"body": "y = Sqrt(x)"}, (), "gives NaN"),
         ({"body": "y = Sigmoid(x)"}, (), "--output logits or probabilities"),

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import yaml
 from PIL import Image
 
 from seg_fusion_ros.errors import FileError, SegFusionError
@@ -70,6 +71,14 @@ def test_the_teachers_labels_are_confident_well_lit_and_in_the_students_view(rob
         assert (len(split), accuracy(split)[1]) == (30, 1)
 
 
+def test_what_the_teacher_sees_as_none_of_the_rigs_classes_teaches_nothing(robot):
+    content = yaml.safe_load(robot[0].read_text()) | {"classes": ["floor", "wall"]}
+    content["experts"]["rgb"]["classes"] = {}
+    robot[0].write_text(yaml.safe_dump(content))
+    with course_of(robot).taught("rgb", Standards(0.8, 50)) as (split, _):
+        assert accuracy(split)[0] > 0.93
+
+
 def test_a_persons_labels_are_carried_into_the_students_view(robot, tmp_path):
     with course_of(robot, 0.2).labelled(write_labels(tmp_path / "labels", range(10))) as splits:
         assert [(len(split), *accuracy(split)) for split in splits] == [(8, 1, 1), (2, 1, 1)]
@@ -98,6 +107,11 @@ def test_a_student_is_marked_and_only_frames_that_it_never_saw_calibrate_it(
     in_process("calibrate", bag, "--rig", rig, "--labels", write_labels(tmp_path / "b", range(20)))
     assert read_card(out).calibration.frames == 4
     assert "trained on were left out: 16" in capsys.readouterr().out
+
+    more = ("--labels", write_labels(tmp_path / "c", range(26, 30)), "--steps", 1)
+    in_process("train", bag, "--rig", rig, "--from", out, *more, "--out", tmp_path / "tuned")
+    tuned = read_card(tmp_path / "tuned").provenance
+    assert (len(tuned.fingerprints), tuned.labels) == (20 + 3, made.provenance.labels)
 
 
 def test_a_shipped_expert_hands_on_all_that_it_knows_of_the_classes_that_stay():

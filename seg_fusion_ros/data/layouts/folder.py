@@ -96,7 +96,7 @@ def _read_plane(path: Path, modality: Modality) -> NDArray[Any]:
 
 def _images(split: Path, name: str) -> dict[str, Path]:
     folder = find_entry(split, name)
-    images = images_in(folder) if folder and folder.is_dir() else {}
+    images = images_in(folder, labels=name == "labels") if folder and folder.is_dir() else {}
     if not images:
         found = ", ".join(sorted(entry.name for entry in split.iterdir() if entry.is_dir()))
         raise FileError(f"{split / name}: no images there; the split's folders: {found or 'none'}")

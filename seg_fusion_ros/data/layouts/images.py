@@ -25,10 +25,13 @@ def find_entry(folder: Path, name: str) -> Path | None:
     return find_entry(entry, rest) if entry and rest else entry
 
 
-def images_in(folder: Path, pattern: str = "*") -> dict[str, Path]:
-    """By stem, in lower case."""
+def images_in(folder: Path, pattern: str = "*", labels: bool = False) -> dict[str, Path]:
+    """By stem, in lower case. A JPEG among `labels` in PNG is a picture that strayed there."""
     images: dict[str, Path] = {}
-    for path in sorted(folder.glob(pattern)):
+    paths = sorted(folder.glob(pattern))
+    if labels and any(path.suffix.lower() == ".png" for path in paths):
+        paths = [path for path in paths if path.suffix.lower() not in (".jpg", ".jpeg")]
+    for path in paths:
         hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
         if hidden or path.suffix.lower() not in _IMAGE_SUFFIXES:
             continue

@@ -43,8 +43,10 @@ def mask_ids(image: Image.Image, legend: Legend, place: str) -> NDArray[np.uint8
     """(H, W). Editors reorder a palette, so known colours count before the indices do."""
     if image.format == "JPEG" or image.mode == "F":
         raise FileError(f"{place}: labels must be class ids or colours in a PNG")
-    if image.mode in ("1", "L", *DEEP_MODES):
+    if image.mode in DEEP_MODES:
         return legend.checked(np.asarray(image), place)
+    if image.mode == "L" and not any(len(set(color)) == 1 and color[0] for color in legend.colors):
+        return legend.checked(np.asarray(image), place)  # The usual case, and much the fastest.
     rgba = np.asarray(image.convert("RGBA"))
     painted = rgba[:, :, 3] > 0
     codes = rgba[:, :, :3].astype(np.int32) @ np.array([1 << 16, 1 << 8, 1], np.int32)
@@ -52,12 +54,18 @@ def mask_ids(image: Image.Image, legend: Legend, place: str) -> NDArray[np.uint8
         (code >> 16, code >> 8 & 255, code & 255) for code in np.unique(codes[painted]).tolist()
     ]
     hues = [color for color in used if len(set(color)) > 1]
-    known = any(color in legend.colors for color in hues)
-    known |= legend.declared and all(color in legend.colors for color in used)
-    if known or (hues and image.mode != "P"):
+    greys, plain = {color[0] for color in used} - {legend.ignore_label}, image.mode in ("1", "L")
+    if hues:
+        by_color = image.mode != "P" or legend.declared or any(c in legend.colors for c in hues)
+    else:
+        no_ids = max(greys, default=0) >= legend.classes
+        all_declared = all(color in legend.colors for color in used)
+        by_color = all(color in legend.colors or color in _UNPAINTED for color in used) and (
+            no_ids or (legend.declared and (all_declared or not plain))
+        )
+    if by_color:
         return _by_color(codes, painted, legend, place)
-    greys = {color[0] for color in used} - {legend.ignore_label}
-    if image.mode == "P" and (hues or not 0 < max(greys, default=0) < legend.classes):
+    if plain or (image.mode == "P" and (hues or not 0 < max(greys, default=0) < legend.classes)):
         return legend.checked(np.asarray(image), place)
     return legend.checked(np.where(painted, codes & 255, legend.ignore_label), place)
 

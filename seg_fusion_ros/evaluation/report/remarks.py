@@ -92,7 +92,7 @@ def _calibration_notes(comparison: Comparison) -> list[str]:
             lines.append(f"{name} is uncalibrated. Run seg-fusion calibrate, or pass --folds.")
         elif scarce := card.scarce_classes():
             lines.append(f"{name} was calibrated on few pixels of {scarce}.")
-    voters = [Voter(name, card.weights.digest, None) for name, card in cards.items()]
+    voters = [Voter(name, card.digest, None) for name, card in cards.items()]
     topics = list(map(comparison.run.topics_of, cards))
     if len(kept := independent(topics)) < len(topics):
         lines.append(
