@@ -63,6 +63,7 @@ setup(
             "pytest>=8",
             "pytest-xdist",
             "setuptools>=70.1",
+            "threadpoolctl",
         ],
         "lint": ["import-linter", "mypy", "ruff", "types-PyYAML"],
     },

@@ -1,10 +1,11 @@
+import importlib
 import json
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from benchmarks import calibration, experts, failover, faults, memory, registration, soak, teaching
+from benchmarks import calibration, failover, faults, memory, registration, soak, teaching
 
 app = typer.Typer(no_args_is_help=True, add_completion=False)
 JsonFile = Annotated[Path | None, typer.Option("--json", help="Also write the figures here.")]
@@ -41,10 +42,19 @@ def memory_command(frames: int = 30, path: JsonFile = None) -> None:
     _report(memory.measure(frames), path)
 
 
-@app.command("experts")
-def experts_command(path: JsonFile = None) -> None:
-    """Time per frame of each shipped expert on one core, against its bare network."""
-    _report(experts.measure(), path)
+def _speed_command(name: str, meaning: str) -> None:
+    @app.command(name, help=meaning)
+    def command(rounds: int = 20, path: JsonFile = None) -> None:
+        benchmark = importlib.import_module(f"benchmarks.speed.{name}")
+        _report(benchmark.measure(rounds), path)
+
+
+_speed_command("kernel", "Received tensors to labels and confidence, on one core.")
+_speed_command("expert", "A camera message to a tensor message, on one core.")
+_speed_command("graph", "Three cameras through real processes on two cores: rate, latency, idling.")
+_speed_command("replay", "evaluate on a bag, against the networks' own time.")
+_speed_command("scaling", "The kernel over experts, classes and pixels.")
+_speed_command("gpu", "The kernel's work on CUDA.")
 
 
 @app.command("failover")

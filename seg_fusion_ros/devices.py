@@ -2,9 +2,19 @@
 
 import ctypes
 import os
-from typing import Literal
+from typing import Literal, NamedTuple
 
 Device = Literal["auto", "cpu", "cuda"]
+GpuKernel = Literal["torch", "triton"]
+Precision = Literal["half", "full"]
+
+
+class Placement(NamedTuple):
+    """Where an expert is to run. On a CPU, its precision is full."""
+
+    device: Device = "cpu"
+    precision: Precision = "half"
+    threads: int = 1
 
 
 def spare_threads() -> int:

@@ -60,7 +60,7 @@ class Plan:
 
     def expert(self, name: str) -> Process:
         self.rig.card_of(name)
-        _check_device(self.rig.device_of(name))
+        _check_device(self.rig.placement_of(name).device)
         return self._node("expert", expert_node(name), {"expert": name}, essential=False)
 
     def player(self, source: str, **parameters: ParameterValue) -> Process:

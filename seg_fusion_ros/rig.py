@@ -10,7 +10,7 @@ from typing import Annotated
 
 from pydantic import Field, ValidationError, model_validator
 
-from seg_fusion_ros.devices import Device
+from seg_fusion_ros.devices import Device, Placement, Precision
 from seg_fusion_ros.errors import FileError, SetupError
 from seg_fusion_ros.experts.card import CARD_FILE, MAX_INPUTS, Card, read_card
 from seg_fusion_ros.experts.classes import ClassNames, SemanticClass, with_colors
@@ -40,6 +40,8 @@ class ExpertEntry(Schema):
     """Needed unless the expert is named after its camera. One per input of its card."""
     classes: ClassMap | None = None
     device: Annotated[Device, AnyCase] | None = None
+    precision: Annotated[Precision, AnyCase] = "half"
+    """On a GPU."""
     threads: Annotated[int, Field(ge=1, le=64)] = 1
     tolerate: tuple[Annotated[Blindness, AnyCase], ...] = ()
     """Kinds of blindness that are normal here, as frozen is for a simulator without noise."""
@@ -186,8 +188,9 @@ class Rig:
     def cameras_for(self, experts: Iterable[str]) -> list[Camera]:
         return list(dict.fromkeys(c for expert in experts for c in self.cameras_of(expert)))
 
-    def device_of(self, expert: str) -> Device:
-        return self._entry(expert).device or self.file.fusion.device
+    def placement_of(self, expert: str) -> Placement:
+        entry = self._entry(expert)
+        return Placement(entry.device or self.file.fusion.device, entry.precision, entry.threads)
 
     def folder_of(self, expert: str) -> Path:
         model = self._entry(expert).model

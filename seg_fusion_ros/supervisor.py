@@ -1,6 +1,5 @@
 """Starts a plan's processes and leaves none behind."""
 
-import ctypes
 import importlib.util
 import os
 import signal
@@ -12,12 +11,11 @@ from contextlib import suppress
 from typing import IO
 
 from seg_fusion_ros.errors import EXIT_BAD_INPUT, SetupError
+from seg_fusion_ros.orphans import end_with_parent
 from seg_fusion_ros.plan import RESPAWN_DELAY_S, Process
 
 _GRACE_S = 4.0
 _POLL_S = 0.1
-_PR_SET_PDEATHSIG = 1
-_prctl = ctypes.CDLL(None).prctl
 
 
 def require_ros() -> None:
@@ -50,8 +48,7 @@ class Supervisor:
             stdout=self._log,
             stderr=self._log,
             start_new_session=True,  # Ctrl-C reaches us alone, and we stop the nodes in order.
-            # If we are killed outright, the kernel ends the node.
-            preexec_fn=lambda: _prctl(_PR_SET_PDEATHSIG, signal.SIGTERM),
+            preexec_fn=end_with_parent,
         )
 
     def kill(self, name: str) -> None:

@@ -5,6 +5,10 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from seg_fusion_ros.confinement import private_domain
+from seg_fusion_ros.devices import has_cuda_driver
+
+if not has_cuda_driver():
+    os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it when it is first imported.
 
 settings.register_profile(
     "seeded",

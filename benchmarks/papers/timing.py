@@ -8,7 +8,8 @@ import numpy as np
 
 from benchmarks.papers.study import Table
 from seg_fusion_ros.data.sources import open_split
-from seg_fusion_ros.experts.pipeline import Expert
+from seg_fusion_ros.devices import Placement
+from seg_fusion_ros.experts.placing import open_expert
 from seg_fusion_ros.experts.scope import Scope
 from seg_fusion_ros.fusion.kernels import open_kernel
 from seg_fusion_ros.fusion.methods import AVERAGE, VARIANCE
@@ -24,7 +25,10 @@ def times(rig: Rig, source: str, rows: Mapping[str, Sequence[str]]) -> Table:
     """`rows` gives the experts of each method or expert. The last row is the baseline."""
     modalities = [camera.modality for camera in rig.cameras.values()]
     pictures = open_split(source, modalities, labelled=True).read(0).pictures
-    experts = {n: Expert(rig.folder_of(n), rig.card_of(n), "auto") for n in rig.expert_names}
+    experts = {
+        n: open_expert(rig.folder_of(n), rig.card_of(n), Placement("auto"))
+        for n in rig.expert_names
+    }
     classes, kernel = rig.class_names(), open_kernel("auto")
     voters = {n: Voter.of(n, e.card, Scope.of(classes, classes), ()) for n, e in experts.items()}
     rulebook = Rulebook(classes, None)

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from seg_fusion_ros.data.recording import sample_messages
 from seg_fusion_ros.data.split import Sample
 from seg_fusion_ros.errors import SetupError
-from seg_fusion_ros.experts.tensor import read_tensor
 from seg_fusion_ros.fusion.guesses import own_answer
 from seg_fusion_ros.fusion.kernels import open_kernel
+from seg_fusion_ros.fusion.reception import read_tensor
 from seg_fusion_ros.fusion.registration import Registration
 from seg_fusion_ros.metrics import confusion, mean_iou
 from seg_fusion_ros.names import CAMERA_INFO, GROUND_TRUTH, expert_topic

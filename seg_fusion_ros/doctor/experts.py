@@ -8,7 +8,7 @@ from seg_fusion_ros.doctor.sections import Section
 from seg_fusion_ros.errors import SegFusionError
 from seg_fusion_ros.experts.card import Card
 from seg_fusion_ros.experts.inlet import require_one_view
-from seg_fusion_ros.experts.pipeline import Expert
+from seg_fusion_ros.experts.placing import open_expert
 from seg_fusion_ros.fusion.kernels import open_kernel
 from seg_fusion_ros.rig import Rig
 
@@ -23,8 +23,8 @@ def examine_expert(name: str, rig: Rig, cameras: Cameras, seen: Observation) -> 
         reads = " and ".join(f"{i.modality} at {i.width}x{i.height}" for i in card.inputs)
         section.facts["model"] = f"{entry.model}: reads {reads}, {len(card.classes)} classes"
         _calibration(section, card)
-        expert = Expert(rig.folder_of(name), card, rig.device_of(name), entry.threads)
-        section.facts["device"] = expert.network.device
+        expert = open_expert(rig.folder_of(name), card, rig.placement_of(name))
+        section.facts["device"] = "; ".join([expert.network.device, *expert.passed_over])
         if rig.scope_of(name).partial:
             section.facts["knows only"] = ", ".join(card.class_names)
         own = rig.cameras_of(name)
@@ -49,7 +49,9 @@ def examine_expert(name: str, rig: Rig, cameras: Cameras, seen: Observation) -> 
 def examine_fusion(rig: Rig, seen: Observation) -> Section:
     section = Section("fusion", {"method": rig.file.fusion.method})
     try:
-        section.facts["device"] = open_kernel(rig.file.fusion.device).device
+        section.facts["device"] = open_kernel(
+            rig.file.fusion.device, rig.file.fusion.gpu_kernel
+        ).device
         rig.check_method()
         _joint_calibration(section, rig)
     except SegFusionError as error:

@@ -18,16 +18,17 @@ from seg_fusion_ros.evaluation.calibration import Calibrated, Evidence, stored_c
 from seg_fusion_ros.evaluation.contenders import Contender
 from seg_fusion_ros.evaluation.intervals import block_of, blocks_for
 from seg_fusion_ros.evaluation.journal import Journal
-from seg_fusion_ros.evaluation.replay import THUMBNAIL_WIDTH, Replay, Scene, Setup
+from seg_fusion_ros.evaluation.replay import Replay, Scene, Setup
 from seg_fusion_ros.evaluation.run import Run
 from seg_fusion_ros.evaluation.scores import Scorecard, score_frame
 from seg_fusion_ros.evaluation.survey import Moment
+from seg_fusion_ros.evaluation.viewing import THUMBNAIL_WIDTH
 from seg_fusion_ros.fusion.job import FusedFrame
 from seg_fusion_ros.fusion.kernels import open_kernel
 from seg_fusion_ros.fusion.methods import AUTO
 from seg_fusion_ros.fusion.rulebook import Rulebook, Voter
 from seg_fusion_ros.metrics import UNKNOWN, mean_iou
-from seg_fusion_ros.sensors.drawing import Rgb
+from seg_fusion_ros.sensors.drawing import Rgb, displayable
 from seg_fusion_ros.sensors.picture import Size, resize_nearest, size_of, width_of
 
 CONDITIONS = ("day", "night")
@@ -87,7 +88,7 @@ class Comparison:
         self._scored = 0
 
         setups = dict.fromkeys(contender.setup for contender in trial.contenders)
-        kernel = open_kernel(run.rig.file.fusion.device)
+        kernel = open_kernel(run.rig.file.fusion.device, run.rig.file.fusion.gpu_kernel)
         self.replay = Replay(run, self.calibrated, setups, kernel, trial.latency_s, trial.faults)
         self.engine = self.replay.engines[default]
         for scene in self.replay.scenes():
@@ -163,9 +164,9 @@ class Comparison:
             scene.moment.time_s,
             scene.moment.labels.name if scene.moment.labels else "",
             {
-                n: seen.thumbnail
+                n: displayable(seen.picture, width_of(seen.size, THUMBNAIL_WIDTH))
                 for n, seen in scene.looks.items()
-                if seen and seen.thumbnail is not None
+                if seen and seen.picture
             },
             {
                 n: resize_nearest(image, size)

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from typing import IO
 
 from seg_fusion_ros.data.faults import Fault
-from seg_fusion_ros.evaluation.replay import Look, Output, Scene, Setup
+from seg_fusion_ros.evaluation.replay import Output, Scene, Setup
+from seg_fusion_ros.evaluation.viewing import Look
 from seg_fusion_ros.sensors.camera import Camera
 
 FUSED, STANDING_BY = "fused", "standing by"

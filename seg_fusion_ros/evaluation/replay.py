@@ -8,29 +8,20 @@ import math
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple, TypeVar
 
-from seg_fusion_ros.data.faults import LONGEST_DELAY_S, Fault, Injector
-from seg_fusion_ros.data.messages import image_message
-from seg_fusion_ros.errors import MessageError
+from seg_fusion_ros.data.faults import LONGEST_DELAY_S, Fault
 from seg_fusion_ros.evaluation.calibration import Calibrated
 from seg_fusion_ros.evaluation.run import Run
 from seg_fusion_ros.evaluation.survey import Moment
+from seg_fusion_ros.evaluation.viewing import Look, Viewing
 from seg_fusion_ros.experts.card import card_to_json
 from seg_fusion_ros.experts.heartbeat import HEARTBEAT_PERIOD_S, heartbeat_values
-from seg_fusion_ros.experts.inlet import Frame
-from seg_fusion_ros.experts.lookout import Lookout, Verdict
-from seg_fusion_ros.experts.tensor import VARIANCE_ENCODING, tensor_encoding
 from seg_fusion_ros.experts.vitals import Vitals
 from seg_fusion_ros.fusion.engine import Engine
 from seg_fusion_ros.fusion.job import Job
 from seg_fusion_ros.fusion.kernels import Kernel
-from seg_fusion_ros.sensors.decoding import ImageFields
-from seg_fusion_ros.sensors.drawing import Rgb, displayable
-from seg_fusion_ros.sensors.picture import Size, width_of
 
-THUMBNAIL_WIDTH = 240
 _LONG_SILENCE_S = 10.0
 _LONGEST_SPREAD_S = 2.0
 
@@ -40,24 +31,6 @@ class Setup(NamedTuple):
 
     method: str
     experts: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class Look:
-    """What an expert made of one camera frame."""
-
-    expert: str
-    stamp_ns: int
-    time_s: float
-    """When its tensor and heartbeat arrive."""
-    frame_id: str
-    size: Size = (0, 0)
-    verdict: Verdict | None = None
-    """None for a frame that was dropped."""
-    problem: str = ""
-    tensor: ImageFields | None = None
-    variance: ImageFields | None = None
-    thumbnail: Rgb | None = None
 
 
 @dataclass(frozen=True)
@@ -89,7 +62,7 @@ class Replay:
         latency_s: float,
         faults: Sequence[Fault] = (),
     ) -> None:
-        self._run, self._latency_s, self._faults = run, latency_s, faults
+        self._run, self._latency_s = run, latency_s
         settings = run.rig.file.fusion
         self.engines = {
             setup: Engine(
@@ -104,27 +77,21 @@ class Replay:
             for setup in setups
         }
         self._feeds = run.survey.feeds
-        self._readers = {name: run.reader(name) for name in self._feeds}
-        self._lookouts, self._vitals = {}, {}
-        for name, network in run.networks.items():
-            self._lookouts[name] = Lookout(network.card, run.rig.file.experts[name].tolerate)
+        self._vitals = {}
+        for name in run.networks:
             card_json = card_to_json(calibrated.cards[name])
             self._vitals[name] = Vitals(name, card_json, run.survey.cameras_of(name))
             self._vitals[name].loaded("replay")
             for engine in self._hearers(name):
                 engine.on_card(name, card_json, 0.0)
+        sampled = {n for n in run.networks if any(e.wants_variance(n) for e in self._hearers(n))}
+        self._viewing = Viewing(run, faults, latency_s, sampled)
 
         delay_s = LONGEST_DELAY_S * sum(fault.severity for fault in faults if fault.kind == "delay")
         self._in_time_s = settings.overdue_s + latency_s
         """Labels that come later than this after their moment count as missing."""
         self._settle_s = self._in_time_s + delay_s + min(run.survey.spread_s, _LONGEST_SPREAD_S)
         self._moments = deque(run.survey.moments)
-        self._shown = {
-            (name, shot.stamp_ns)
-            for moment in run.survey.labelled
-            for name, feed in self._feeds.items()
-            if (shot := feed.nearest(moment.stamp_ns))
-        }
         self._in_flight: deque[Look] = deque()
         self._looks: dict[str, deque[Look]] = {name: deque() for name in self._feeds}
         self._outputs: dict[Setup, deque[Output]] = {setup: deque() for setup in self.engines}
@@ -138,42 +105,18 @@ class Replay:
 
     def scenes(self) -> Iterator[Scene]:
         now_s = 0.0
-        for recorded in Injector(self._faults).apply(self._run.camera_messages("replaying")):
-            time_s = max((recorded.time_ns - self._run.survey.origin_ns) / 1e9, now_s)
-            yield from self._pass_time(now_s, time_s)
-            now_s = time_s
-            if shot := self._run.depth_in(recorded):
+        for step in self._viewing.steps():
+            yield from self._pass_time(now_s, step.time_s)
+            now_s = step.time_s
+            if step.depth:
                 for engine in self.engines.values():
-                    engine.registrar.depths.add(shot)
-            for name, reader in self._readers.items():
-                camera, frames = reader.hear(recorded)
-                if camera is not None:
-                    self._vitals[name].frame_arrived(now_s, camera, frames is not None)
-                if frames:
-                    self._in_flight.append(self._look(name, frames, now_s + self._latency_s))
+                    engine.registrar.depths.add(step.depth)
+            for name, camera, look in step.arrivals:
+                self._vitals[name].frame_arrived(now_s, camera, look is not None)
+                if look is not None:
+                    self._in_flight.append(look.result())
         yield from self._pass_time(now_s, now_s + self._settle_s)
         yield from map(self._scene, self._moments)
-
-    def _look(self, name: str, frames: Sequence[Frame], time_s: float) -> Look:
-        image, stamp_ns = frames[0].message, frames[0].stamp_ns
-        frame = (name, stamp_ns, time_s, frames[0].frame_id)
-        sample = any(engine.wants_variance(name) for engine in self._hearers(name))
-        try:
-            pictures = self._readers[name].pictures(frames)
-            infer = partial(self._run.networks[name].infer, sample=sample)
-            verdict, inference = self._lookouts[name].answer(pictures, stamp_ns, infer)
-        except MessageError as error:
-            return Look(*frame, problem=str(error))
-        tensor = variance = thumbnail = None
-        if inference is not None:
-            tensor = image_message(
-                inference.tensor, tensor_encoding(inference.tensor), image.header
-            )
-            if inference.variance is not None:
-                variance = image_message(inference.variance, VARIANCE_ENCODING, image.header)
-        if (name, stamp_ns) in self._shown:
-            thumbnail = displayable(pictures[0], width_of(pictures[0].size, THUMBNAIL_WIDTH))
-        return Look(*frame, pictures[0].size, verdict, "", tensor, variance, thumbnail)
 
     def _pass_time(self, since_s: float, until_s: float) -> Iterator[Scene]:
         """All that is due before `until_s`, in order. The last message came at `since_s`."""

@@ -16,7 +16,8 @@ from seg_fusion_ros.evaluation.shelf import Shelf, open_shelf
 from seg_fusion_ros.evaluation.survey import Survey, survey
 from seg_fusion_ros.evaluation.truth import Truth
 from seg_fusion_ros.experts.card import Card
-from seg_fusion_ros.experts.pipeline import Expert, Inference
+from seg_fusion_ros.experts.pipeline import Inference
+from seg_fusion_ros.experts.placing import open_expert
 from seg_fusion_ros.fusion.depths import DepthShot, depth_shot
 from seg_fusion_ros.fusion.rulebook import Voter
 from seg_fusion_ros.names import GROUND_TRUTH, IMAGE
@@ -34,8 +35,7 @@ class Network:
         self.runs = 0
         self.needed_again: set[str] = set()
         """The fingerprints of the pictures whose tensors are worth keeping."""
-        threads = rig.file.experts[name].threads
-        self._expert = Expert(rig.folder_of(name), self.card, rig.device_of(name), threads)
+        self._expert = open_expert(rig.folder_of(name), self.card, rig.placement_of(name))
         self._name, self._shelf = name, shelf
 
     def infer(self, pictures: Sequence[Picture], weight: Weight, sample: bool = False) -> Inference:

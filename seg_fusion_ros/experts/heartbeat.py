@@ -1,6 +1,7 @@
 """The heartbeat format: an expert's state, as the key-value pairs of a DiagnosticStatus."""
 
 from collections.abc import Mapping
+from enum import IntEnum
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, ValidationError
@@ -19,6 +20,14 @@ State = Literal["warming up", "ok", "no input", "blind", "stuck"]
 Text = Annotated[str, BeforeValidator(lambda text: text[:500])]
 Count = Annotated[int, Field(ge=0, lt=2**63)]
 SideOrZero = Annotated[int, Field(ge=0, le=MAX_SIDE)]
+
+
+class Level(IntEnum):
+    """Of a DiagnosticStatus."""
+
+    OK = 0
+    WARN = 1
+    ERROR = 2
 
 
 def _from_json(camera: object) -> object:

@@ -8,8 +8,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from seg_fusion_ros.devices import Device
 from seg_fusion_ros.errors import FileError, MessageError
+from seg_fusion_ros.experts.backends import ON_CPU, Backend
 from seg_fusion_ros.experts.card import CARD_FILE, EVENLY, Card, Crop
 from seg_fusion_ros.experts.preprocessing import channels, preprocess, seen_by_any
 from seg_fusion_ros.experts.runtime import OnnxNetwork
@@ -28,9 +28,13 @@ class Inference(NamedTuple):
 class Expert:
     """A loaded expert folder. Building it runs the network once, so a wrong model fails here."""
 
-    def __init__(self, folder: Path, card: Card, device: Device = "cpu", threads: int = 1) -> None:
+    def __init__(
+        self, folder: Path, card: Card, backend: Backend = ON_CPU, threads: int = 1
+    ) -> None:
         self.card = card
-        self.network = OnnxNetwork(folder, card, device, threads)
+        self.network = OnnxNetwork(folder, card, backend, threads)
+        self.passed_over: list[str] = []
+        """Why faster backends are not in use."""
         self._merger = _merger(card)
         blank = [np.zeros((channels(s), s.height, s.width), np.float32) for s in card.inputs]
         try:

@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,8 +10,8 @@ import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
 
-from seg_fusion_ros.devices import Device
-from seg_fusion_ros.errors import FileError, MessageError, SetupError, brief
+from seg_fusion_ros.errors import FileError, MessageError
+from seg_fusion_ros.experts.backends import Backend, open_session
 from seg_fusion_ros.experts.card import CARD_FILE, Card, Dropout
 from seg_fusion_ros.experts.tensor import Variance
 
@@ -25,24 +24,16 @@ INPUT_TYPES: dict[str, type] = {
     BYTES: np.uint8,
 }
 _MAX_FACTORS = 2**28
-_CUDA = "CUDAExecutionProvider"
-_CPU = "CPUExecutionProvider"
 
 
 class OnnxNetwork:
     """A network whose weights match its card. `device` is where it really runs."""
 
-    def __init__(self, folder: Path, card: Card, device: Device, threads: int) -> None:
+    def __init__(self, folder: Path, card: Card, backend: Backend, threads: int) -> None:
         path = folder / card.weights.file
         weights = verified_weights(path, card)
-        self._session = open_session(weights, str(path), device, threads)
-        # ONNX Runtime falls back to the CPU without a word when CUDA libraries are missing.
-        self.device = "cuda" if _CUDA in self._session.get_providers() else "cpu"
-        if device == "cuda" and self.device != "cuda":
-            raise SetupError(
-                "device is cuda, but ONNX Runtime has no working CUDA provider; "
-                "install onnxruntime-gpu on a machine with an NVIDIA GPU, or set device to auto"
-            )
+        self._session = open_session(weights, str(path), backend, threads)
+        self.device = backend.title
         inputs = self._session.get_inputs()
         self._inputs, self._card = inputs, card
         names = [entry.name for entry in self._session.get_outputs()]
@@ -91,25 +82,6 @@ class OnnxNetwork:
     def cancel(self) -> None:
         """Abort a run in progress on another thread, and all later ones."""
         self._run_options.terminate = True
-
-
-def open_session(weights: bytes, place: str, device: Device = "cpu", threads: int = 1) -> Any:
-    """No library of custom operators is ever registered, so the model runs no code of its own."""
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.log_severity_level = 4  # Failures reach us as exceptions.
-    # Idle workers would otherwise spin on cores that the other experts need.
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    # Weights in other files would be read from the working folder, and escape the card's hash.
-    options.add_session_config_entry(
-        "session.model_external_initializers_file_folder_path", os.devnull
-    )
-    offered = device != "cpu" and _CUDA in onnxruntime.get_available_providers()
-    try:
-        providers = [_CUDA, _CPU] if offered else [_CPU]
-        return onnxruntime.InferenceSession(weights, options, providers=providers)
-    except Exception as error:  # ONNX Runtime's exceptions share no other base.
-        raise FileError(f"{place}: cannot be loaded ({brief(error)}); export it again") from error
 
 
 def as_input(features: NDArray[np.float32], onnx_type: str) -> NDArray[Any]:

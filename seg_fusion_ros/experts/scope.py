@@ -46,6 +46,8 @@ class Scope:
 
         An unseen class holds 1, so that all that the expert cannot tell apart stay level.
         """
+        if self.columns == tuple(range(len(self.columns))):
+            return tensor
         if not self.partial:
             return tensor.take(self.columns, axis=-1)
         p = np.where(np.equal(self.columns, UNSEEN), 1, PROBABILITY[tensor.take(self.columns, -1)])

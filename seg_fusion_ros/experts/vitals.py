@@ -104,7 +104,7 @@ class Vitals:
 
     def _judge(self, now_s: float) -> tuple[State, str]:
         if not self._loaded:
-            return "warming up", "loading the model"
+            return "warming up", "loading the model; on a GPU, the first start builds an engine"
         camera = ", ".join(self._heartbeat.cameras)
         usual_s = statistics.median(self._durations_s or [FIRST_INFERENCE_S / _PATIENCE])
         busy_s = 0.0 if self._busy_since_s is None else now_s - self._busy_since_s

@@ -1,10 +1,10 @@
 """What the engine has to say about itself and each expert."""
 
 from dataclasses import dataclass
-from enum import IntEnum
 
 import numpy as np
 
+from seg_fusion_ros.experts.heartbeat import Level
 from seg_fusion_ros.fusion.engine import Engine
 from seg_fusion_ros.fusion.methods import VARIANCE
 from seg_fusion_ros.fusion.roster import Member, Standing
@@ -13,12 +13,6 @@ from seg_fusion_ros.sensors.camera import Camera
 
 _UNFUSED_AFTER_S = 1.0
 _NO_LABELS_AFTER_S = 2.0
-
-
-class Level(IntEnum):
-    OK = 0
-    WARN = 1
-    ERROR = 2
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,13 @@ from dataclasses import replace
 
 from seg_fusion_ros.errors import MessageError
 from seg_fusion_ros.experts.heartbeat import read_heartbeat
-from seg_fusion_ros.experts.tensor import read_tensor, read_variance
 from seg_fusion_ros.fusion.coupling import Coupler
 from seg_fusion_ros.fusion.guesses import without_guesses
 from seg_fusion_ros.fusion.job import FusedFrame, Job
 from seg_fusion_ros.fusion.joint import JointCalibration
 from seg_fusion_ros.fusion.kernels import Kernel
 from seg_fusion_ros.fusion.methods import AVERAGE, SUPPLY_VARIANCE, VARIANCE, known_method
+from seg_fusion_ros.fusion.reception import read_tensor, read_variance
 from seg_fusion_ros.fusion.record import Record
 from seg_fusion_ros.fusion.registrar import Registrar
 from seg_fusion_ros.fusion.relief import Relief

@@ -24,7 +24,7 @@ class Feature(IntEnum):
     """1 for the most probable class and 0 for the rest."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Rule:
     """total = bias + sum over experts i of feature_i @ weights_i.
 

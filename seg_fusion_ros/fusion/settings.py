@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from seg_fusion_ros.devices import Device
+from seg_fusion_ros.devices import Device, GpuKernel
 from seg_fusion_ros.fusion.methods import AUTO, known_method
 from seg_fusion_ros.names import Name
 from seg_fusion_ros.schema import AnyCase, Schema
@@ -15,6 +15,7 @@ Seconds = Annotated[float, Field(gt=0, le=10)]
 class FusionSettings(Schema):
     method: Annotated[str, AfterValidator(known_method)] = AUTO
     device: Annotated[Device, AnyCase] = "auto"
+    gpu_kernel: Annotated[GpuKernel, AnyCase] = "torch"
     sync: Annotated[Literal["deadline", "approximate"], AnyCase] = "deadline"
     reference: Name | None = None
     """The expert whose camera gives the labels their stamp, size and frame."""

@@ -13,6 +13,7 @@ from PIL import Image
 from pydantic import TypeAdapter, ValidationError
 
 from seg_fusion_ros.errors import FileError, MessageError, SetupError
+from seg_fusion_ros.experts.backends import open_session
 from seg_fusion_ros.experts.card import (
     CARD_FILE,
     WEIGHTS_FILE,
@@ -24,7 +25,6 @@ from seg_fusion_ros.experts.card import (
 from seg_fusion_ros.experts.classes import ClassNames, palette_of, with_colors
 from seg_fusion_ros.experts.pipeline import Expert
 from seg_fusion_ros.experts.preprocessing import preprocess
-from seg_fusion_ros.experts.runtime import open_session
 from seg_fusion_ros.experts.scope import Scope
 from seg_fusion_ros.files import replacing, write_yaml
 from seg_fusion_ros.fusion.guesses import own_answer

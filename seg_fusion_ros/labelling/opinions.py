@@ -7,6 +7,7 @@ from seg_fusion_ros.devices import spare_threads
 from seg_fusion_ros.experts.card import Card
 from seg_fusion_ros.experts.lookout import Lookout, Verdict
 from seg_fusion_ros.experts.pipeline import Expert
+from seg_fusion_ros.experts.placing import open_expert
 from seg_fusion_ros.experts.tensor import Tensor
 from seg_fusion_ros.labelling.footage import Snapshot
 from seg_fusion_ros.rig import Rig
@@ -35,5 +36,6 @@ class Witness:
 
 def witness_of(rig: Rig, name: str) -> Witness:
     """It has the machine to itself, so it takes several threads."""
-    expert = Expert(rig.folder_of(name), rig.card_of(name), rig.device_of(name), spare_threads())
+    placement = rig.placement_of(name)._replace(threads=spare_threads())
+    expert = open_expert(rig.folder_of(name), rig.card_of(name), placement)
     return Witness(expert, rig.cameras_of(name), rig.file.experts[name].tolerate)

@@ -13,13 +13,13 @@ from std_msgs.msg import Header, String
 from seg_fusion_ros.errors import MessageError
 from seg_fusion_ros.experts.card import card_to_json
 from seg_fusion_ros.experts.classes import palette_of
-from seg_fusion_ros.experts.heartbeat import HEARTBEAT_PERIOD_S, heartbeat_values
+from seg_fusion_ros.experts.heartbeat import HEARTBEAT_PERIOD_S, Level, heartbeat_values
 from seg_fusion_ros.experts.inlet import Frame, Inlet
 from seg_fusion_ros.experts.lookout import Lookout
 from seg_fusion_ros.experts.pipeline import Expert
+from seg_fusion_ros.experts.placing import open_expert
 from seg_fusion_ros.experts.tensor import VARIANCE_ENCODING, Tensor, has_evidence, tensor_encoding
 from seg_fusion_ros.experts.vitals import Vitals
-from seg_fusion_ros.fusion.diagnosis import Level
 from seg_fusion_ros.metrics import UNKNOWN
 from seg_fusion_ros.names import CAMERA_INFO, HEARTBEATS, expert_topic
 from seg_fusion_ros.nodes import messages, qos
@@ -100,10 +100,9 @@ class ExpertNode(RigNode):
 
     def _work(self) -> None:
         rig, name = self.rig, self._name
-        threads = rig.file.experts[name].threads
-        expert = self._expert = Expert(
-            rig.folder_of(name), self._card, rig.device_of(name), threads
-        )
+        expert = self._expert = open_expert(rig.folder_of(name), self._card, rig.placement_of(name))
+        for remark in expert.passed_over:
+            self.get_logger().warning(remark)
         self.get_logger().info(f"reading {' and '.join(self._topics)} on {expert.network.device}")
         with self._vitals_lock:
             self._vitals.loaded(expert.network.device)

@@ -40,7 +40,7 @@ class FusionNode(RigNode):
             self.rig.class_names(),
             self.rig.expert_names,
             settings,
-            open_kernel(settings.device),
+            open_kernel(settings.device, settings.gpu_kernel),
             ApproximateSynchroniser(settings) if settings.sync == "approximate" else None,
             self.rig.joint_calibration(),
             self.rig.geometry(),

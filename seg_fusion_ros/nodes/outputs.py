@@ -5,7 +5,7 @@ import copy
 from diagnostic_msgs.msg import DiagnosticArray
 from sensor_msgs.msg import CameraInfo, Image
 
-from seg_fusion_ros.fusion.diagnosis import Level
+from seg_fusion_ros.experts.heartbeat import Level
 from seg_fusion_ros.fusion.job import FusedFrame, Job
 from seg_fusion_ros.nodes import messages, qos
 from seg_fusion_ros.nodes.rig_node import RigNode

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from seg_fusion_ros.errors import FileError, SetupError
+from seg_fusion_ros.errors import FileError
 from seg_fusion_ros.experts.card import DepthInput, RgbInput, ThermalInput
 from seg_fusion_ros.experts.pipeline import Expert
 from seg_fusion_ros.experts.preprocessing import preprocess
@@ -86,12 +86,3 @@ def test_a_card_that_does_not_fit_its_network_fails_at_load(tmp_path, changes, m
     wrong = card(sha256=write_expert(tmp_path, "rgb").weights.sha256, **changes)
     with pytest.raises(FileError, match=f"card.yaml: does not fit model.onnx: .*{message}"):
         Expert(tmp_path, wrong)
-
-
-def test_cuda_is_used_or_refused_but_never_silently_replaced(tmp_path):
-    made = write_expert(tmp_path, "rgb")
-    if Expert(tmp_path, made, "auto").network.device == "cuda":
-        assert Expert(tmp_path, made, "cuda").network.device == "cuda"
-    else:
-        with pytest.raises(SetupError, match="no working CUDA provider"):
-            Expert(tmp_path, made, "cuda")

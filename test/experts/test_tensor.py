@@ -8,7 +8,8 @@ from hypothesis.extra.numpy import arrays
 from scipy.special import softmax
 
 from seg_fusion_ros.errors import MessageError
-from seg_fusion_ros.experts.tensor import PROBABILITY, from_probabilities, has_evidence, read_tensor
+from seg_fusion_ros.experts.tensor import PROBABILITY, from_probabilities, has_evidence
+from seg_fusion_ros.fusion.reception import read_tensor
 from support.builders import image_fields
 
 

@@ -3,7 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from seg_fusion_ros.fusion.diagnosis import Level, diagnose
+from seg_fusion_ros.experts.heartbeat import Level
+from seg_fusion_ros.fusion.diagnosis import diagnose
 from seg_fusion_ros.sensors.camera import Camera
 from seg_fusion_ros.sensors.clocks import ClockWatch
 from support.bench import WALL, Bench

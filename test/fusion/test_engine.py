@@ -3,7 +3,7 @@ import pytest
 
 from seg_fusion_ros.experts.calibration import Calibration
 from seg_fusion_ros.experts.card import Provenance
-from seg_fusion_ros.fusion.diagnosis import Level
+from seg_fusion_ros.experts.heartbeat import Level
 from seg_fusion_ros.fusion.roster import MAX_KNOWN
 from support.bench import WALL, Bench, joint_for
 from support.builders import (

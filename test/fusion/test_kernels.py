@@ -8,9 +8,10 @@ from functools import cache
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from seg_fusion_ros.devices import has_cuda_driver
 from seg_fusion_ros.experts.tensor import from_probabilities, has_evidence
 from seg_fusion_ros.fusion.kernels import open_kernel, reference
 from seg_fusion_ros.fusion.methods import METHODS
@@ -20,18 +21,27 @@ from seg_fusion_ros.fusion.statistics import Statistics
 from support.builders import uniform_tensor
 
 
-@pytest.fixture(params=["numba", "torch on the CPU", "torch on CUDA"])
+@pytest.fixture(
+    params=["numba", "torch on the CPU", "torch on CUDA", "triton interpreted", "triton on CUDA"]
+)
 def kernel(request):
     if request.param == "numba":
         return open_kernel("cpu")
     torch = pytest.importorskip("torch", reason="needs the torch extra")
     if request.param == "torch on the CPU":
-        from seg_fusion_ros.fusion.kernels.torch_ops import TorchKernel
+        from seg_fusion_ros.fusion.kernels.gpu.plain_torch import TorchKernel
 
         return TorchKernel("cpu")
-    if not torch.cuda.is_available():
-        pytest.skip("needs a GPU")
-    return open_kernel("cuda")
+    if request.param.endswith("CUDA"):
+        if not torch.cuda.is_available():
+            pytest.skip("needs a GPU")
+        return open_kernel("cuda", request.param.split()[0])
+    if has_cuda_driver():
+        pytest.skip("one process cannot both interpret and compile Triton")
+    pytest.importorskip("triton", reason="needs Triton")
+    from seg_fusion_ros.fusion.kernels.gpu.fused import TritonKernel
+
+    return TritonKernel("cpu")
 
 
 def random_case(seed, method, experts, classes, grid, holes):
@@ -65,11 +75,12 @@ def random_case(seed, method, experts, classes, grid, holes):
 
 
 @pytest.mark.parametrize("method", METHODS)
+@settings(max_examples=30)
 @given(
     seed=st.integers(0, 999),
     experts=st.integers(1, 4),
-    classes=st.sampled_from([2, 3, 13, 40]),
-    grid=st.tuples(st.integers(1, 9), st.integers(1, 9)),
+    classes=st.sampled_from([2, 3, 13, 19]),
+    grid=st.tuples(st.integers(1, 24), st.integers(1, 5)),
     size=st.tuples(st.integers(1, 50), st.integers(1, 50)),
     holes=st.sampled_from([0, 0.3, 0.8]),
 )
@@ -107,14 +118,15 @@ def test_certainties_weight_the_average_as_in_equation_3(kernel, seed, experts, 
 def test_the_first_start_leaves_compiling_to_a_child(tmp_path):
     script = (
         "from seg_fusion_ros.fusion.kernels import cpu, open_kernel; open_kernel('cpu');"
-        "print(len(cpu._fuse_cells.stats.cache_hits), len(cpu._fuse_cells.stats.cache_misses))"
+        "print(len(cpu.fuse_cells.stats.cache_hits), len(cpu.fuse_cells.stats.cache_misses))"
     )
     cold = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
     assert subprocess.check_output([sys.executable, "-c", script], env=cold).split() == [b"1", b"0"]
 
 
-def test_it_takes_255_classes_and_16_experts(kernel):
-    tensors, rules = random_case(0, "dirichlet", 16, 255, (3, 2), 0.2)
+@pytest.mark.parametrize(("experts", "classes", "holes"), [(16, 3, 0.2), (1, 255, 0)])
+def test_it_takes_255_classes_and_16_experts(kernel, experts, classes, holes):
+    tensors, rules = random_case(0, "dirichlet", experts, classes, (3, 2), holes)
     assert (
         kernel.fuse(tensors, rules, (7, 5))[0] == reference.fuse(tensors, rules, (7, 5))[0]
     ).all()

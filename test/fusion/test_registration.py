@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from seg_fusion_ros.data.messages import header_message
+from seg_fusion_ros.experts.heartbeat import Level
 from seg_fusion_ros.fusion.depths import depth_shot
-from seg_fusion_ros.fusion.diagnosis import Level
 from seg_fusion_ros.sensors.camera import Camera
 from support.bench import Bench
 from support.builders import bands, card, image_fields, uniform_tensor

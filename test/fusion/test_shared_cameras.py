@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from seg_fusion_ros.fusion.diagnosis import Level
+from seg_fusion_ros.experts.heartbeat import Level
 from seg_fusion_ros.fusion.job import Job
 from seg_fusion_ros.fusion.methods import METHOD_NAMES
 from seg_fusion_ros.fusion.rulebook import Rulebook, Voter

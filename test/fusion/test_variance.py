@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from seg_fusion_ros.experts.heartbeat import Level
 from seg_fusion_ros.fusion.coupling import Coupler
-from seg_fusion_ros.fusion.diagnosis import Level
 from seg_fusion_ros.fusion.stream import Answer
 from support.bench import WALL, Bench
 from support.builders import card, uniform_tensor

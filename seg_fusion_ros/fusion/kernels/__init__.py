@@ -6,10 +6,11 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from seg_fusion_ros.devices import Device, has_cuda_driver
-from seg_fusion_ros.errors import SetupError
+from seg_fusion_ros.devices import Device, GpuKernel, has_cuda_driver
+from seg_fusion_ros.errors import SetupError, brief
 from seg_fusion_ros.experts.tensor import Tensor
 from seg_fusion_ros.fusion.methods import average
+from seg_fusion_ros.fusion.reception import sums_to_one
 from seg_fusion_ros.fusion.rule import Factors, Rules
 from seg_fusion_ros.sensors.picture import Size
 
@@ -26,22 +27,24 @@ class Kernel(Protocol):
         """Two (H, W) images from tensors of one shape."""
 
 
-def open_kernel(device: Device) -> Kernel:
+def open_kernel(device: Device, on_gpu: GpuKernel = "torch") -> Kernel:
     """A kernel that has run once, so that the first frame waits for no compiler."""
-    kernel = _choose(device)
+    kernel = _choose(device, on_gpu)
     warm_up(kernel)
     return kernel
 
 
 def warm_up(kernel: Kernel) -> None:
-    kernel.fuse([np.ones((1, 1, 2), np.uint8)], lambda _: average.rule([None], 2), (1, 1))
+    tensor = np.full((1, 1, 2), 11, np.uint8)  # Even odds.
+    sums_to_one(tensor)
+    kernel.fuse([tensor], lambda _: average.rule([None], 2), (1, 1))
 
 
-def _choose(device: Device) -> Kernel:
-    """Imports only the backend that it chooses: each costs 100 MB or more."""
+def _choose(device: Device, on_gpu: GpuKernel) -> Kernel:
+    """Imports torch only if it chooses the GPU."""
     if device != "cpu":
         try:
-            return _cuda_kernel()
+            return _cuda_kernel(on_gpu)
         except SetupError as error:
             if device == "cuda":
                 raise SetupError(f"device is cuda, but {error}, or set device to auto") from error
@@ -52,7 +55,7 @@ def _choose(device: Device) -> Kernel:
     return CpuKernel("cpu" if device == "cpu" else f"cpu (auto: {cause})")
 
 
-def _cuda_kernel() -> Kernel:
+def _cuda_kernel(kind: GpuKernel) -> Kernel:
     if not has_cuda_driver():
         raise SetupError("no NVIDIA GPU answers; install its driver")
     try:
@@ -61,6 +64,16 @@ def _cuda_kernel() -> Kernel:
         raise SetupError("torch is not installed; install the torch extra") from error
     if not torch.cuda.is_available():
         raise SetupError("this torch cannot use the GPU; install a CUDA build for its driver")
-    from seg_fusion_ros.fusion.kernels.torch_ops import TorchKernel
+    if kind == "torch":
+        from seg_fusion_ros.fusion.kernels.gpu.plain_torch import TorchKernel
 
-    return TorchKernel("cuda")
+        return TorchKernel("cuda")
+    try:
+        from seg_fusion_ros.fusion.kernels.gpu.fused import TritonKernel
+
+        warm_up(kernel := TritonKernel("cuda"))
+    except Exception as error:  # Triton needs a C compiler and a recent GPU, and raises anything.
+        raise SetupError(
+            f"Triton does not run ({brief(error)}); set gpu_kernel to torch"
+        ) from error
+    return kernel

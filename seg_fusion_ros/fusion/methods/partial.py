@@ -6,6 +6,7 @@ That term is the same for all the classes that it cannot tell apart, so their od
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,7 @@ class Specialist(NamedTuple):
     """Over its own classes."""
 
 
+@lru_cache(64)
 def at_its_word(scope: Scope) -> Rule:
     """One expert's own answer and softmax, whether or not it knows every class."""
     if scope.partial:

@@ -1,0 +1,71 @@
+"""Three 640x480 cameras through real processes over DDS. With the cameras, they share two cores."""
+
+import os
+import sys
+import time
+from typing import Any
+
+from benchmarks.speed.stage import Spell, Stage, staged
+from benchmarks.speed.timing import Timing
+from benchmarks.viewer import VIEWER, viewer_of
+from seg_fusion_ros.confinement import private_domain
+from seg_fusion_ros.plan import Plan, Process
+from seg_fusion_ros.rig import load_rig
+
+_SUSTAINED = 0.95
+_CAMERA_HZ = 30
+
+
+def measure(rounds: int) -> dict[str, Any]:
+    """Latencies are taken over `rounds` seconds, and each rate is tried for a quarter of that."""
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+    rig, plain = load_rig("sim"), (sys.executable, "-m", "benchmarks.speed.plain_nodes", "sim")
+    one_thread = {"OMP_NUM_THREADS": "1"}
+    nodes = [Process(name, (*plain, name), one_thread) for name in rig.expert_names]
+    with staged(rig, [*nodes, Process("fusion", plain, one_thread)]) as stage:
+        plain_hz = _sustained_hz(stage, 3, rounds / 4)
+        baseline = stage.spell(plain_hz, rounds)
+    with private_domain():  # So that the plan does not find the user's DDS profile.
+        graph = Plan(rig).graph()
+    with staged(rig, graph) as stage:
+        slow, usual = stage.spell(plain_hz, rounds), stage.spell(_CAMERA_HZ, rounds)
+        stage.supervisor.start(viewer_of("overlay", "labels/color"))
+        time.sleep(2)
+        watched = stage.spell(_CAMERA_HZ, rounds)
+        stage.supervisor.stop([VIEWER])
+        ours_hz = _sustained_hz(stage, _CAMERA_HZ, rounds / 4)
+        stage.load(2)
+        idle = {name: load for name, load in stage.load(rounds).items() if name != "cameras"}
+    return {
+        "speedup": round(ours_hz / plain_hz, 2),
+        "sustained_hz": {"ours": round(ours_hz, 1), "baseline": round(plain_hz, 1)},
+        "latency_speedup": Timing.of(slow.latencies_s).speedup_over(
+            Timing.of(baseline.latencies_s)
+        ),
+        "baseline": _figures(baseline),
+        "at_the_baseline's_rate": _figures(slow),
+        "at_30_hz": _figures(usual),
+        "at_30_hz_with_the_overlay": _figures(watched),
+        "idle_cores": {"all": round(sum(idle.values()), 4), **idle},
+    }
+
+
+def _sustained_hz(stage: Stage, start_hz: float, seconds: float) -> float:
+    """The highest rate at which 95% of the frames are served, to within 5%."""
+
+    def holds(rate_hz: float) -> bool:
+        return any(stage.spell(rate_hz, seconds).served >= _SUSTAINED for _ in range(2))
+
+    rate_hz = start_hz
+    while not holds(rate_hz):
+        rate_hz /= 2
+    while holds(1.5 * rate_hz):
+        rate_hz *= 1.5
+    for step in (1.5**0.5, 1.5**0.25, 1.5**0.125):
+        rate_hz *= step if holds(step * rate_hz) else 1
+    return rate_hz
+
+
+def _figures(spell: Spell) -> dict[str, Any]:
+    timing = Timing.of(spell.latencies_s)
+    return {"served": round(spell.served, 3), **timing._asdict(), "cores": spell.cores}

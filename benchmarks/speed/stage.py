@@ -1,0 +1,115 @@
+"""A graph of real processes between synthetic 640x480 cameras and a reader of its labels."""
+
+import tempfile
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import psutil
+from diagnostic_msgs.msg import DiagnosticStatus
+from sensor_msgs.msg import Image
+
+from benchmarks.frames import camera_messages, flicker
+from seg_fusion_ros.confinement import private_domain
+from seg_fusion_ros.errors import SetupError
+from seg_fusion_ros.names import HEARTBEATS
+from seg_fusion_ros.nodes import messages, qos
+from seg_fusion_ros.nodes.monitor import Monitor, monitoring
+from seg_fusion_ros.plan import Process
+from seg_fusion_ros.rig import Rig
+from seg_fusion_ros.sensors.camera import header_stamp_ns
+from seg_fusion_ros.supervisor import Supervisor
+
+_SETTLE_S, _DRAIN_S, _TIMEOUT_S = 1.0, 0.7, 90.0
+
+
+@dataclass(frozen=True)
+class Spell:
+    """Some seconds at one frame rate."""
+
+    served: float
+    """The share of the frames due that got labels, and a tensor from each expert."""
+    latencies_s: list[float]
+    cores: dict[str, float]
+    """The load of each process."""
+
+
+class Stage:
+    def __init__(self, rig: Rig, supervisor: Supervisor, node: Monitor) -> None:
+        self.supervisor, self._node = supervisor, node
+        frames = camera_messages()
+        self._cameras = [
+            (node.create_publisher(Image, camera.topic, qos.FRAMES), frames[camera.modality])
+            for camera in rig.cameras.values()
+        ]
+        self._latencies_s: dict[int, float] = {}
+        self._sent: dict[str, int] = {}
+        node.create_subscription(Image, "labels", self._on_labels, 16)
+        node.create_subscription(DiagnosticStatus, HEARTBEATS, self._on_heartbeat, qos.HEARTBEAT_IN)
+
+    def warm_up(self) -> None:
+        end_s = time.monotonic() + _TIMEOUT_S
+        while self.spell(3, 1).served < 1:
+            if time.monotonic() > end_s:
+                raise SetupError(f"the graph does not serve 3 Hz: {self._node.diagnosis}")
+
+    def spell(self, rate_hz: float, seconds: float) -> Spell:
+        """The first second lets queues and deadlines settle, and does not count."""
+        due, stamps_ns = round(rate_hz * seconds), list[int]()
+        lead = round(rate_hz * _SETTLE_S)
+        shutter = threading.Thread(target=self._shoot, args=(rate_hz, lead + due, stamps_ns))
+        sent = dict(self._sent)
+        shutter.start()
+        self._node.observe(_SETTLE_S)
+        cores = self.load(seconds)
+        shutter.join()
+        self._node.observe(_DRAIN_S)
+        latencies_s = [self._latencies_s[s] for s in stamps_ns[lead:] if s in self._latencies_s]
+        # Labels may rest on an older tensor, so each expert's own count is taken too.
+        shares = [(count - sent.get(name, 0)) / (lead + due) for name, count in self._sent.items()]
+        return Spell(min([len(latencies_s) / due, *shares]), latencies_s, cores)
+
+    def load(self, seconds: float) -> dict[str, float]:
+        watched = {name: psutil.Process(c.pid) for name, c in self.supervisor.children.items()}
+        watched["cameras"] = psutil.Process()
+        before = {name: sum(process.cpu_times()[:2]) for name, process in watched.items()}
+        self._node.observe(seconds)
+        return {
+            name: round((sum(process.cpu_times()[:2]) - before[name]) / seconds, 4)
+            for name, process in watched.items()
+        }
+
+    def _shoot(self, rate_hz: float, frames: int, stamps_ns: list[int]) -> None:
+        """A frame that is not taken within its period counts as lost."""
+        start_s = time.monotonic()
+        for index in range(frames):
+            time.sleep(max(wait_s := start_s + index / rate_hz - time.monotonic(), 0))
+            stamps_ns.append(time.time_ns())
+            for publisher, frame in self._cameras if wait_s > -1 / rate_hz else ():
+                frame.header = messages.header(stamps_ns[-1], "camera")
+                flicker(frame)
+                publisher.publish(frame)
+
+    def _on_labels(self, labels: Image) -> None:
+        stamp_ns = header_stamp_ns(labels)
+        self._latencies_s[stamp_ns] = (time.time_ns() - stamp_ns) / 1e9
+
+    def _on_heartbeat(self, status: DiagnosticStatus) -> None:
+        self._sent[status.name] = int(messages.values_of(status)["sent_tensors"])
+
+
+@contextmanager
+def staged(rig: Rig, processes: Sequence[Process]) -> Iterator[Stage]:
+    with (
+        tempfile.TemporaryFile() as log,
+        private_domain(),
+        Supervisor(log) as supervisor,
+        monitoring([]) as node,
+    ):
+        for process in processes:
+            supervisor.start(process)
+        stage = Stage(rig, supervisor, node)
+        stage.warm_up()
+        yield stage

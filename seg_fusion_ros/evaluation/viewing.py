@@ -1,0 +1,120 @@
+"""The experts' side of a replay. Each works on a thread of its own, some messages ahead."""
+
+from collections import deque
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+from seg_fusion_ros.data.faults import Fault, Injector
+from seg_fusion_ros.data.messages import image_message
+from seg_fusion_ros.errors import MessageError
+from seg_fusion_ros.evaluation.run import Run
+from seg_fusion_ros.experts.inlet import Frame
+from seg_fusion_ros.experts.lookout import Lookout, Verdict
+from seg_fusion_ros.experts.tensor import VARIANCE_ENCODING, tensor_encoding
+from seg_fusion_ros.fusion.depths import DepthShot
+from seg_fusion_ros.sensors.decoding import ImageFields
+from seg_fusion_ros.sensors.picture import Picture, Size, shrunk, width_of
+
+THUMBNAIL_WIDTH = 240
+_AHEAD = 24
+
+
+@dataclass(frozen=True)
+class Look:
+    """What an expert made of one camera frame."""
+
+    expert: str
+    stamp_ns: int
+    time_s: float
+    """When its tensor and heartbeat arrive."""
+    frame_id: str
+    size: Size = (0, 0)
+    verdict: Verdict | None = None
+    """None for a frame that was dropped."""
+    problem: str = ""
+    tensor: ImageFields | None = None
+    variance: ImageFields | None = None
+    picture: Picture | None = None
+    """Small, and of labelled frames only."""
+
+
+class Step(NamedTuple):
+    """One message of the recording."""
+
+    time_s: float
+    depth: DepthShot | None
+    arrivals: list[tuple[str, int, Future[Look] | None]]
+    """An expert, which of its cameras this is, and its look if that completes a set."""
+
+
+class Viewing:
+    def __init__(
+        self, run: Run, faults: Sequence[Fault], latency_s: float, sampled: Collection[str]
+    ) -> None:
+        """The `sampled` experts give their variance."""
+        self._run, self._faults, self._latency_s, self._sampled = run, faults, latency_s, sampled
+        self._readers = {name: run.reader(name) for name in run.networks}
+        self._lookouts = {
+            name: Lookout(network.card, run.rig.file.experts[name].tolerate)
+            for name, network in run.networks.items()
+        }
+        self._shown = {
+            (name, shot.stamp_ns)
+            for moment in run.survey.labelled
+            for name, feed in run.survey.feeds.items()
+            if (shot := feed.nearest(moment.stamp_ns))
+        }
+
+    def steps(self) -> Iterator[Step]:
+        with ExitStack() as stack:
+            threads = {name: stack.enter_context(ThreadPoolExecutor(1)) for name in self._readers}
+            started: deque[Step] = deque()
+            for step in self._start(threads):
+                started.append(step)
+                if len(started) > _AHEAD:
+                    yield started.popleft()
+            yield from started
+
+    def _start(self, threads: Mapping[str, Executor]) -> Iterator[Step]:
+        time_s = 0.0
+        for recorded in Injector(self._faults).apply(self._run.camera_messages("replaying")):
+            time_s = max((recorded.time_ns - self._run.survey.origin_ns) / 1e9, time_s)
+            step = Step(time_s, self._run.depth_in(recorded), [])
+            for name, reader in self._readers.items():
+                camera, frames = reader.hear(recorded)
+                if camera is not None:
+                    look = self._start_look(threads[name], name, frames, time_s) if frames else None
+                    step.arrivals.append((name, camera, look))
+            yield step
+
+    def _start_look(
+        self, thread: Executor, name: str, frames: Sequence[Frame], time_s: float
+    ) -> Future[Look]:
+        bare = Look(name, frames[0].stamp_ns, time_s + self._latency_s, frames[0].frame_id)
+        try:  # Here, since it reads the CameraInfo of this moment.
+            pictures = self._readers[name].pictures(frames)
+        except MessageError as error:
+            return thread.submit(replace, bare, problem=str(error))
+        return thread.submit(self._look, bare, pictures)
+
+    def _look(self, bare: Look, pictures: Sequence[Picture]) -> Look:
+        name = bare.expert
+        infer = partial(self._run.networks[name].infer, sample=name in self._sampled)
+        try:
+            verdict, inference = self._lookouts[name].answer(pictures, bare.stamp_ns, infer)
+        except MessageError as error:
+            return replace(bare, problem=str(error))
+        look = replace(bare, size=pictures[0].size, verdict=verdict)
+        if (name, bare.stamp_ns) in self._shown:
+            look = replace(look, picture=shrunk(pictures[0], width_of(look.size, THUMBNAIL_WIDTH)))
+        if inference is None:
+            return look
+        tensor, variance = inference
+        look = replace(look, tensor=image_message(tensor, tensor_encoding(tensor), None))
+        if variance is None:
+            return look
+        return replace(look, variance=image_message(variance, VARIANCE_ENCODING, None))

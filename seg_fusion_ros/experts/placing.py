@@ -1,0 +1,112 @@
+"""Opens an expert on the fastest backend that gives the CPU's answer.
+
+Each GPU backend is tried in a child process. A driver may crash there, and an engine may take
+minutes to build, while the node goes on sending its heartbeat.
+"""
+
+import fcntl
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import cv2
+import numpy as np
+import onnxruntime
+
+from seg_fusion_ros.devices import Placement, has_cuda_driver
+from seg_fusion_ros.errors import SegFusionError, SetupError
+from seg_fusion_ros.experts.backends import Backend, gpu_backends
+from seg_fusion_ros.experts.card import Card, Input, ThermalInput
+from seg_fusion_ros.experts.pipeline import Expert
+from seg_fusion_ros.experts.tensor import PROBABILITY
+from seg_fusion_ros.orphans import end_with_parent
+from seg_fusion_ros.sensors.picture import Picture
+
+_MAX_MOVED = 0.01  # The share of the probability that may lie on other classes than on the CPU.
+
+
+def open_expert(
+    folder: Path, card: Card, placement: Placement, backends: Sequence[Backend] | None = None
+) -> Expert:
+    """`backends` stand in for this machine's GPU backends."""
+    on_cpu = Expert(folder, card, threads=placement.threads)  # A bad model fails here, as itself.
+    if placement.device == "cpu":
+        return on_cpu
+    if backends is None:
+        offered = onnxruntime.get_available_providers()
+        backends = gpu_backends(offered, placement.precision, card.weights.sha256)
+        backends = backends if backends and has_cuda_driver() else []
+    for backend in backends:
+        if not (problem := _problem_in_child(folder, card, backend)):
+            expert = Expert(folder, card, backend, placement.threads)
+            expert.passed_over = on_cpu.passed_over
+            return expert
+        on_cpu.passed_over.append(f"not using {backend.title}: {problem}")
+    if placement.device == "cuda":
+        cause = "".join(f" ({entry})" for entry in on_cpu.passed_over[-1:])
+        raise SetupError(
+            f"device is cuda, but ONNX Runtime has no working CUDA provider{cause}; "
+            "install onnxruntime-gpu on a machine with an NVIDIA GPU, or set device to auto"
+        )
+    return on_cpu
+
+
+def _problem_in_child(folder: Path, card: Card, backend: Backend) -> str:
+    if backend.cache is None:
+        return _run_child(folder, card, backend)
+    try:
+        backend.cache.mkdir(parents=True, exist_ok=True)
+        with backend.cache.with_suffix(".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)  # Two experts may have the same weights.
+            stored = any(backend.cache.iterdir())
+            if (problem := _run_child(folder, card, backend)) and stored:
+                # The engine may be cut off, or from another TensorRT.
+                shutil.rmtree(backend.cache)
+                backend.cache.mkdir()
+                return _run_child(folder, card, backend)
+            return problem
+    except OSError as error:
+        return f"{backend.cache}: {error.strerror}; set XDG_CACHE_HOME to a writable folder"
+
+
+def _run_child(folder: Path, card: Card, backend: Backend) -> str:
+    command = [sys.executable, "-m", __name__, str(folder), backend.model_dump_json()]
+    card_json = card.model_dump_json().encode()
+    child = subprocess.run(command, input=card_json, capture_output=True, check=False)
+    if not child.returncode:
+        return ""
+    last_words = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+    return last_words[:300] if child.returncode > 0 else f"it crashed (signal {-child.returncode})"
+
+
+def _try(folder: Path, card: Card, backend: Backend) -> None:
+    pictures = list(map(_test_picture, card.inputs))
+    experts = Expert(folder, card), Expert(folder, card, backend)
+    # With sampling too, since TensorRT builds again for another batch size.
+    expected, found = (PROBABILITY[one.infer(pictures, sample=True).tensor] for one in experts)
+    if (moved := np.abs(found - expected).sum(axis=2).mean() / 2) > _MAX_MOVED:
+        raise SetupError(f"its probabilities differ from the CPU's by {moved:.1%}")
+
+
+def _test_picture(spec: Input) -> Picture:
+    """Patches with edges and shading, over the input's usual range."""
+    coarse = np.random.default_rng(0).random((2, 6, 8, 3), np.float32)
+    patches = cv2.resize(coarse[0], spec.size, interpolation=cv2.INTER_NEAREST)
+    unit = (patches + cv2.resize(coarse[1], spec.size)) / 2
+    if spec.modality == "rgb":
+        return Picture("rgb", (255 * unit).astype(np.uint8))
+    if not isinstance(spec, ThermalInput):
+        return Picture("depth", 2 * spec.typical_m * unit[:, :, 0])
+    low, high = spec.window or (0, 255)
+    return Picture("thermal", low + (high - low) * unit[:, :, 0])
+
+
+if __name__ == "__main__":
+    end_with_parent()
+    try:
+        given = Card.model_validate_json(sys.stdin.buffer.read())
+        _try(Path(sys.argv[1]), given, Backend.model_validate_json(sys.argv[2]))
+    except SegFusionError as refusal:
+        sys.exit(str(refusal))
