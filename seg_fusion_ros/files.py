@@ -1,9 +1,12 @@
 """Reading YAML into validated models, and writing files without losing any."""
 
+import io
 import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import deepcopy
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -76,14 +79,21 @@ def read_yaml(path: Path, model: type[Model]) -> Model:
     """Read a YAML file into `model`, or raise a FileError that names the file and the key."""
     try:
         _check_size(path)
-        with path.open("rb") as stream:
-            return model.model_validate(yaml.load(stream, _TextLoader))
+        return model.model_validate(deepcopy(_parsed(path.read_bytes(), str(path))))
     except OSError as error:
         raise FileError(f"{path}: {error.strerror}; check the path") from error
     except ValidationError as error:
         raise FileError(f"{path}: {explain(error)}") from error
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise FileError(f"{path}: is not valid YAML: {' '.join(str(error).split())}") from error
+
+
+@lru_cache(16)
+def _parsed(data: bytes, name: str) -> Any:
+    """A command reads each card several times, and parsing one takes 30 ms."""
+    stream = io.BytesIO(data)
+    stream.name = name  # PyYAML names it in its errors.
+    return yaml.load(stream, _TextLoader)
 
 
 def yaml_value(text: str) -> Any:

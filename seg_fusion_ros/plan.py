@@ -21,8 +21,14 @@ from seg_fusion_ros.transport import transport_environment
 
 RESPAWN_DELAY_S = 2.0
 
-# Each process keeps to one core's worth of threads, so that they do not fight.
-_DEFAULT_ENVIRONMENT = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+_DEFAULT_ENVIRONMENT = {
+    # Each process keeps to one core's worth of threads, so that they do not fight.
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    # glibc would hand each frame's memory back to the system, and fault it in again for the next.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
+}
 
 ParameterValue = str | float | bool
 

@@ -8,9 +8,10 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 from seg_fusion_ros.errors import MessageError
-from seg_fusion_ros.experts.heartbeat import read_heartbeat
+from seg_fusion_ros.experts.heartbeat import Heartbeat, read_heartbeat
 from seg_fusion_ros.fusion.coupling import Coupler
 from seg_fusion_ros.fusion.guesses import without_guesses
 from seg_fusion_ros.fusion.job import FusedFrame, Job
@@ -30,6 +31,12 @@ from seg_fusion_ros.sensors.camera import Camera
 from seg_fusion_ros.sensors.clocks import ClockWatch
 from seg_fusion_ros.sensors.decoding import ImageFields
 from seg_fusion_ros.sensors.geometry import Geometry, View
+
+
+@lru_cache(16)
+def _parsed_heartbeat(name: str, pairs: tuple[tuple[str, str], ...]) -> Heartbeat:
+    """An idle expert repeats its heartbeat, and in a replay many engines hear the same one."""
+    return read_heartbeat(name, dict(pairs))
 
 
 class Engine:
@@ -71,7 +78,7 @@ class Engine:
 
     def on_heartbeat(self, name: str, values: Mapping[str, str], now_s: float) -> None:
         try:
-            heartbeat = read_heartbeat(name, values)
+            heartbeat = _parsed_heartbeat(name, tuple(values.items()))
             if anew := self.roster.hear(heartbeat, now_s):
                 self._forget(name)
             if self.roster.members[name].heartbeat is heartbeat:

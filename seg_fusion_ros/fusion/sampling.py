@@ -2,19 +2,18 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from seg_fusion_ros.experts.tensor import (
-    LOG_PROBABILITY,
     STEPS_PER_NAT,
     Tensor,
     has_evidence,
-    quantise,
 )
+from seg_fusion_ros.jit import compiled
+from seg_fusion_ros.lanes import LANES, exp, load, log, registers, spread, store
 from seg_fusion_ros.sensors.picture import Size, size_of
 
 
@@ -54,45 +53,73 @@ def resample(tensor: Tensor, size: Size) -> Tensor:
     if size_of(tensor) == size:
         return tensor
     rows, columns = taps(tensor.shape[0], size[1]), taps(tensor.shape[1], size[0])
-
-    def stretch(values: NDArray[np.float32]) -> NDArray[np.float32]:
-        for axis, tap in enumerate((rows, columns)):
-            weight = tap.after_weight.reshape(-1, *[1] * (2 - axis))
-            before = values.take(tap.before, axis)
-            values = before + weight * (values.take(tap.after, axis) - before)
-        return values
-
-    valid = has_evidence(tensor)
-    support = stretch(valid[:, :, None].astype(np.float32))
-    # A cell without evidence holds zeros, so it adds nothing to the numerator.
-    resampled = _blended(stretch(LOG_PROBABILITY.take(tensor)), support)
-    resampled[~valid[np.ix_(rows.nearest, columns.nearest)]] = 0
-    return resampled
+    x, y = np.meshgrid(
+        *(np.add(t.before, t.after_weight, dtype=np.float32) for t in (columns, rows))
+    )
+    return _sampled(tensor, x, y, rows.nearest[:, None] * tensor.shape[1] + columns.nearest)
 
 
 def sample_at(tensor: Tensor, places: NDArray[np.float32]) -> Tensor:
     """As `resample`, at (2, h, w) fractions of its width and height. NaN gives no evidence."""
-    height, width, classes = tensor.shape
-    seen = ~np.isnan(places[0])
+    seen, sides = ~np.isnan(places[0]), size_of(tensor)
     x, y = (
-        np.clip(plane[seen] * np.float32(side) - np.float32(0.5), 0, side - 1)
-        for plane, side in zip(places, (width, height), strict=True)
+        np.clip(np.where(seen, plane, 0) * side - 0.5, 0, side - 1).astype(np.float32)
+        for plane, side in zip(places, sides, strict=True)
     )
-    cells, valid = tensor.reshape(-1, classes), has_evidence(tensor).ravel()
-    total, support = np.zeros((len(x), classes), np.float32), np.zeros(len(x), np.float32)
-    for row, column in product((np.floor(y), np.floor(y) + 1), (np.floor(x), np.floor(x) + 1)):
-        weight = (1 - np.abs(row - y)) * (1 - np.abs(column - x))
-        at = row.astype(np.intp) * width + column.astype(np.intp)  # Past the edge, it weighs 0.
-        total += weight[:, None] * cells.take(at, axis=0, mode="clip")
-        support += weight * valid.take(at, mode="clip")
-    blend = _blended(total / np.float32(-STEPS_PER_NAT), support[:, None])
-    blend[~valid[np.rint(y).astype(np.intp) * width + np.rint(x).astype(np.intp)]] = 0
-    sampled = np.zeros((*seen.shape, classes), np.uint8)
-    sampled[seen] = blend
-    return sampled
+    own = np.rint(y).astype(np.intp) * sides[0] + np.rint(x).astype(np.intp)
+    return _sampled(tensor, x, y, np.where(seen, own, -1))
 
 
-def _blended(weighted_log_p: NDArray[np.float32], support: NDArray[np.float32]) -> Tensor:
-    log_p = weighted_log_p / np.maximum(support, np.float32(1e-6))
-    total = np.exp(log_p) @ np.ones(log_p.shape[-1], np.float32)
-    return quantise(log_p - np.log(total)[..., None])
+def _sampled(
+    tensor: Tensor, x: NDArray[np.float32], y: NDArray[np.float32], own: NDArray[np.intp]
+) -> Tensor:
+    """At positions counted in cells. It abstains where its `own` cell does, or is -1."""
+    cells, sampled = tensor.ravel(), np.zeros((own.size, tensor.shape[2]), np.uint8)
+    cells.flags.writeable = False  # Some messages are, and each kind of array is compiled anew.
+    valid = has_evidence(tensor).ravel()
+    _interpolate(cells, valid, tensor.shape[1], x.ravel(), y.ravel(), own.ravel(), sampled)
+    return sampled.reshape(*own.shape, -1)
+
+
+@compiled
+def _interpolate(
+    cells: NDArray[Any],
+    valid: NDArray[Any],
+    width: int,
+    x: NDArray[Any],
+    y: NDArray[Any],
+    own: NDArray[Any],
+    sampled: NDArray[Any],
+) -> None:
+    classes = sampled.shape[1]
+    planes, masses = registers(classes), registers(1)
+    for start in range(0, len(own), LANES):
+        count = min(LANES, len(own) - start)
+        for lane in range(count):
+            at = start + lane
+            if own[at] < 0 or not valid[own[at]]:
+                continue
+            left, top = int(x[at]), int(y[at])
+            across, down = x[at] - np.float32(left), y[at] - np.float32(top)
+            # A neighbour past the edge weighs nothing, and is not read.
+            a = top * width + left
+            b, c = a + (across > 0), a + width * (down > 0)
+            d, one = b + c - a, np.float32(1)
+            wa, wb = valid[a] * (one - across) * (one - down), valid[b] * across * (one - down)
+            wc, wd = valid[c] * (one - across) * down, valid[d] * across * down
+            scale = np.float32(-1 / STEPS_PER_NAT) / (wa + wb + wc + wd)
+            for k in range(classes):
+                code = wa * cells[np.uintp(a * classes + k)] + wb * cells[np.uintp(b * classes + k)]
+                code += (
+                    wc * cells[np.uintp(c * classes + k)] + wd * cells[np.uintp(d * classes + k)]
+                )
+                planes[np.uintp(k * LANES + lane)] = scale * code
+        mass = spread(0)
+        for k in range(classes):
+            mass = mass + exp(load(planes, k * LANES))
+        store(masses, 0, log(mass))
+        for lane in range(count):
+            if own[start + lane] >= 0 and valid[own[start + lane]]:
+                for k in range(classes):
+                    nats = masses[lane] - planes[np.uintp(k * LANES + lane)]
+                    sampled[start + lane, k] = min(STEPS_PER_NAT * nats + 0.5, 255)

@@ -12,6 +12,7 @@ from seg_fusion_ros.experts.tensor import Tensor
 from seg_fusion_ros.fusion.methods import average
 from seg_fusion_ros.fusion.reception import sums_to_one
 from seg_fusion_ros.fusion.rule import Factors, Rules
+from seg_fusion_ros.fusion.sampling import resample
 from seg_fusion_ros.sensors.picture import Size
 
 LabelsAndConfidence = tuple[NDArray[np.uint8], NDArray[np.uint8]]
@@ -37,6 +38,7 @@ def open_kernel(device: Device, on_gpu: GpuKernel = "torch") -> Kernel:
 def warm_up(kernel: Kernel) -> None:
     tensor = np.full((1, 1, 2), 11, np.uint8)  # Even odds.
     sums_to_one(tensor)
+    resample(tensor, (2, 1))
     kernel.fuse([tensor], lambda _: average.rule([None], 2), (1, 1))
 
 
