@@ -151,6 +151,11 @@ class Engine:
     def standings(self, now_s: float) -> dict[str, Standing]:
         return self._standings(self._relief(now_s), now_s)
 
+    def may_have_work(self, now_s: float) -> bool:
+        """False when no tensor is recent enough to be fused, so that polling can wait."""
+        newest_s = (record.arrivals_s[-1] for record in self.records.values() if record.arrivals_s)
+        return now_s - max(newest_s, default=-math.inf) <= self.settings.overdue_s
+
     def poll(self, now_s: float) -> Job | float:
         """The next frame to fuse, or the time at which to ask again if no event comes first."""
         self._pass_on(self._coupler.overdue(now_s))

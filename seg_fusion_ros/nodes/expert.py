@@ -2,7 +2,7 @@
 
 import threading
 import time
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from std_msgs.msg import Header, String
 from seg_fusion_ros.errors import MessageError
 from seg_fusion_ros.experts.card import card_to_json
 from seg_fusion_ros.experts.classes import palette_of
-from seg_fusion_ros.experts.heartbeat import HEARTBEAT_PERIOD_S, Level, heartbeat_values
+from seg_fusion_ros.experts.heartbeat import HEARTBEAT_PERIOD_S, Heartbeat, Level, heartbeat_values
 from seg_fusion_ros.experts.inlet import Frame, Inlet
 from seg_fusion_ros.experts.lookout import Lookout
 from seg_fusion_ros.experts.pipeline import Expert
@@ -147,9 +147,13 @@ class ExpertNode(RigNode):
     def _beat(self, tick: bool) -> None:
         with self._vitals_lock:
             if beat := self._vitals.news(time.monotonic(), tick):
-                level, text = _LEVELS.get(beat.state, Level.ERROR), beat.cause or beat.state
-                status = messages.status(beat.name, level, text, heartbeat_values(beat))
-                self._heartbeats.publish(status)
+                self._heartbeats.publish(_status_of(beat))
+
+
+@lru_cache(1)
+def _status_of(beat: Heartbeat) -> DiagnosticStatus:
+    level, text = _LEVELS.get(beat.state, Level.ERROR), beat.cause or beat.state
+    return messages.status(beat.name, level, text, heartbeat_values(beat))
 
 
 def main() -> None:

@@ -5,12 +5,13 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
 from rcl_interfaces.msg import SetParametersResult
 from rclpy.parameter import Parameter
+from rclpy.serialization import deserialize_message
 from sensor_msgs.msg import Image
 from std_msgs.msg import String
 
@@ -57,7 +58,9 @@ class FusionNode(RigNode):
 
         self.set_parameters([Parameter("method", value=settings.method)])
         self.add_on_set_parameters_callback(self._on_parameters)
-        self.create_subscription(DiagnosticStatus, HEARTBEATS, self._on_heartbeat, qos.HEARTBEAT_IN)
+        self.create_subscription(
+            DiagnosticStatus, HEARTBEATS, self._on_heartbeat, qos.HEARTBEAT_IN, raw=True
+        )
         self.every(qos.FOLLOW_PERIOD_S, self._tick)
         self.start_worker(self._work)
         self.start_worker(self._views.work)
@@ -86,11 +89,13 @@ class FusionNode(RigNode):
 
     def _tell(self, event: Callable[..., None], *details: object) -> None:
         with self._engine_changed:
-            event(*details, time.monotonic())
-            self._engine_changed.notify()
+            event(*details, now_s := time.monotonic())
+            if self._engine.may_have_work(now_s):
+                self._engine_changed.notify()
 
-    def _on_heartbeat(self, status: DiagnosticStatus) -> None:
-        self._tell(self._engine.on_heartbeat, status.name, messages.values_of(status))
+    def _on_heartbeat(self, serialised: bytes) -> None:
+        name, values = _unpacked(serialised)
+        self._tell(self._engine.on_heartbeat, name, values)
         self._link_to_experts()
 
     def _on_card(self, name: str, card: String) -> None:
@@ -149,10 +154,10 @@ class FusionNode(RigNode):
         """Once a second, and at once when an expert's state changes."""
         now_s, clock_ns = time.monotonic(), self.clock_ns()
         with self._engine_changed:
+            states = {name: own.state for name, own in self._engine.standings(now_s).items()}
+            if states == self._states and now_s - self._diagnosed_s < _DIAGNOSTICS_PERIOD_S:
+                return
             findings = diagnose(self._engine, now_s, clock_ns)
-        states = {f.expert: f.values["state"] for f in findings if f.expert}
-        if states == self._states and now_s - self._diagnosed_s < _DIAGNOSTICS_PERIOD_S:
-            return
         report = DiagnosticArray(header=messages.header(clock_ns))
         for finding in findings:
             node = expert_node(finding.expert) if finding.expert else self.get_name()
@@ -164,6 +169,13 @@ class FusionNode(RigNode):
                 self.get_logger().info(f"{finding.expert}: {finding.message}")
         self._diagnostics.publish(report)
         self._states, self._diagnosed_s = states, now_s
+
+
+@lru_cache(16)
+def _unpacked(heartbeat: bytes) -> tuple[str, dict[str, str]]:
+    """An idle expert repeats itself."""
+    status = deserialize_message(heartbeat, DiagnosticStatus)
+    return status.name, messages.values_of(status)
 
 
 def main() -> None:

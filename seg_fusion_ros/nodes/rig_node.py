@@ -4,18 +4,18 @@ import signal
 import sys
 import threading
 from collections.abc import Callable
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import cv2
 import rclpy
 from rcl_interfaces.msg import ParameterDescriptor
-from rclpy.clock import Clock, ClockType  # type: ignore[attr-defined] # Its place in Humble.
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 from rclpy.signals import SignalHandlerOptions
 
 from seg_fusion_ros.errors import EXIT_BAD_INPUT, SegFusionError
 from seg_fusion_ros.names import NAMESPACE
+from seg_fusion_ros.nodes.loop import Loop
 from seg_fusion_ros.rig import DEFAULT_RIG, Overrides, load_rig
 
 _JOIN_S = 2.0
@@ -24,6 +24,7 @@ _JOIN_S = 2.0
 class RigNode(Node):
     def __init__(self, name: str, changeable: tuple[str, ...] = ()) -> None:
         """The overrides in `changeable` can be set while the node runs."""
+        self._loop = Loop()  # First, since rclpy may subscribe to /clock.
         super().__init__(name, namespace=NAMESPACE)
         self.stopping = threading.Event()
         self._workers: list[threading.Thread] = []
@@ -44,8 +45,11 @@ class RigNode(Node):
         return int(self.get_clock().now().nanoseconds)
 
     def every(self, period_s: float, callback: Callable[[], None]) -> None:
-        """A timer on the steady clock, so that liveness goes on while simulated time is paused."""
-        self.create_timer(period_s, callback, clock=Clock(clock_type=ClockType.STEADY_TIME))
+        self._loop.every(period_s, callback)
+
+    def create_subscription(self, *arguments: Any, **options: Any) -> Any:
+        options["callback_group"] = self._loop
+        return super().create_subscription(*arguments, **options)
 
     def start_worker(self, work: Callable[[], None]) -> None:
         """Run `work` on a thread. If it raises, the node ends: it must not live on half dead."""
@@ -64,14 +68,21 @@ class RigNode(Node):
         """Called once `stopping` is set, to end whatever the workers wait for."""
 
     def spin_until_stopped(self) -> None:
-        # The multi-threaded executor loses most large messages, and fails as subscriptions change.
-        executor = SingleThreadedExecutor()
+        executor, alarm = SingleThreadedExecutor(), self.create_guard_condition(lambda: None)
         executor.add_node(self)
+
+        def serve_parameters() -> None:
+            while not self.stopping.is_set():
+                executor.spin_once()
+
+        self.start_worker(serve_parameters)
         try:
             while not self.stopping.is_set():
-                executor.spin_once(timeout_sec=0.2)
+                self._loop.spin_once(self)
         finally:
             self.stopping.set()
+            self._loop.close()
+            alarm.trigger()
             self.wake_workers()
             for worker in self._workers:
                 worker.join(_JOIN_S)

@@ -1,5 +1,6 @@
 """What people look at: coloured labels and the overlay, drawn apart from the labels' thread."""
 
+import time
 from collections import deque
 from functools import partial
 from typing import Any
@@ -19,6 +20,8 @@ from seg_fusion_ros.sensors.picture import Picture
 from seg_fusion_ros.sensors.warping import warp_picture
 
 _PICTURES_KEPT = 8
+_HEAD_START_S = 0.002  # For the readers of the labels, which may need this core.
+_REST = 3  # Times the work, so that drawing takes at most a quarter of a core, and skips frames.
 
 
 class Views:
@@ -46,7 +49,10 @@ class Views:
 
     def work(self) -> None:
         for frame in self._frames:
+            time.sleep(_HEAD_START_S)
+            start_s = time.thread_time()
             self._draw(frame)
+            self._node.stopping.wait(_REST * (time.thread_time() - start_s))
 
     def close(self) -> None:
         self._frames.close()

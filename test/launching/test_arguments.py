@@ -35,11 +35,18 @@ def test_the_demo_plays_the_simulator_on_this_machine_only():
 
 
 def test_a_users_own_environment_is_left_alone(monkeypatch):
+    assert {"MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"} <= processes()[
+        "fusion"
+    ].environment.keys()
     monkeypatch.setenv("OMP_NUM_THREADS", "3")
+    monkeypatch.setenv("MALLOC_TRIM_THRESHOLD_", "1")
     ours = [value for value in processes()["fusion"].environment.values() if os.path.isfile(value)]
     assert len(ours) == (os.environ.get("ROS_DISTRO") != "humble")
     monkeypatch.setenv("FASTRTPS_DEFAULT_PROFILES_FILE", "mine.xml")
-    assert processes()["fusion"].environment.keys() <= {"OPENBLAS_NUM_THREADS"}
+    assert processes()["fusion"].environment.keys() <= {
+        "OPENBLAS_NUM_THREADS",
+        "MALLOC_MMAP_THRESHOLD_",
+    }
 
 
 def test_rviz_follows_the_namespace(tmp_path, monkeypatch):

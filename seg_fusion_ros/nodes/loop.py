@@ -1,0 +1,90 @@
+"""Serves a node's subscriptions and timers.
+
+rclpy's executor builds its wait set twice for every event, at about a millisecond in all, which
+was most of an idle graph's load. It keeps the services. This loop makes the calls that
+`rclpy.wait_for_message` makes, which are the same from Humble on.
+"""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from rclpy.callback_groups import CallbackGroup
+from rclpy.exceptions import InvalidHandle
+from rclpy.impl.implementation_singleton import rclpy_implementation
+from rclpy.node import Node
+
+_LONGEST_WAIT_S = 0.2
+
+
+@dataclass
+class _Timer:
+    period_s: float
+    callback: Callable[[], None]
+    due_s: float
+
+
+class Loop(CallbackGroup):
+    """As a callback group, it keeps an executor's hands off its members."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._timers: list[_Timer] = []
+        self._wait_set: Any = None
+        self._room = 0
+
+    def can_execute(self, entity: Any) -> bool:
+        return False
+
+    def every(self, period_s: float, callback: Callable[[], None]) -> None:
+        """On the steady clock, so that liveness goes on while simulated time is paused."""
+        self._timers.append(_Timer(period_s, callback, time.monotonic() + period_s))
+
+    def spin_once(self, node: Node) -> None:
+        waits_s = (timer.due_s - time.monotonic() for timer in self._timers)
+        for subscription in self._ready(node, max(min([_LONGEST_WAIT_S, *waits_s]), 0)):
+            try:
+                with subscription.handle:
+                    taken = subscription.handle.take_message(
+                        subscription.msg_type, subscription.raw
+                    )
+            except InvalidHandle:  # An earlier callback closed it.
+                continue
+            if taken is not None:
+                subscription.callback(taken[0])
+        for timer in self._timers:
+            if timer.due_s <= (now_s := time.monotonic()):
+                # After a stall, go on from now: catching up would come as a burst.
+                timer.due_s = max(timer.due_s, now_s - timer.period_s / 2) + timer.period_s
+                timer.callback()
+
+    def close(self) -> None:
+        self._wait_set = None
+
+    def _ready(self, node: Node, wait_s: float) -> list[Any]:
+        held: list[Any] = []
+        try:
+            # While it is held, a subscription that another thread closes stays alive.
+            for subscription in list(node.subscriptions):
+                try:
+                    subscription.handle.__enter__()
+                except InvalidHandle:
+                    continue
+                held.append(subscription)
+            if not held:
+                time.sleep(wait_s)
+                return []
+            if len(held) > self._room:
+                self._room = len(held)
+                context: Any = node.context.handle
+                self._wait_set = rclpy_implementation.WaitSet(self._room, 0, 0, 0, 0, 0, context)
+            self._wait_set.clear_entities()
+            for subscription in held:
+                self._wait_set.add_subscription(subscription.handle)
+            self._wait_set.wait(int(1e9 * wait_s))
+            ready = self._wait_set.get_ready_entities("subscription")
+            return [one for one in held if one.handle.pointer in ready]
+        finally:
+            for subscription in held:
+                subscription.handle.__exit__(None, None, None)
