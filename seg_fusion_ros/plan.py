@@ -51,6 +51,8 @@ class Plan:
     namespace: str = NAMESPACE
     use_sim_time: bool = False
     respawn: bool = False
+    confined: bool = False
+    """Whether the caller will keep the processes on this machine."""
 
     def graph(self, experts: Sequence[str] | None = None, fusion: bool = True) -> list[Process]:
         """Checks what it can first, so that a wrong rig or card stops before anything starts."""
@@ -94,9 +96,9 @@ class Plan:
             # ROS reads the value as YAML. Quoted, a path or an expert named `on` stays text.
             command += ["-p", f"{key}:={json.dumps(value, ensure_ascii=False)}"]
         unset = {key: value for key, value in _DEFAULT_ENVIRONMENT.items() if key not in os.environ}
-        return Process(
-            name, tuple(command), unset | transport_environment(), essential, self.respawn
-        )
+        local = self.confined or os.environ.get("ROS_AUTOMATIC_DISCOVERY_RANGE") == "LOCALHOST"
+        transport = transport_environment(large_segments=local and module != "expert")
+        return Process(name, tuple(command), unset | transport, essential, self.respawn)
 
 
 def _check_device(device: str) -> None:

@@ -12,7 +12,8 @@ _HUMBLE_RCLPY, _KILTED_RCLPY = 3, 9
 _PROFILES_IN_WORKING_FOLDER = ("DEFAULT_FASTDDS_PROFILES.xml", "DEFAULT_FASTRTPS_PROFILES.xml")
 
 
-def transport_environment() -> dict[str, str]:
+def transport_environment(large_segments: bool = False) -> dict[str, str]:
+    """A killed process leaves its segment behind, so only those that need a large one get it."""
     users_own = any(map(os.environ.get, (*PROFILE_VARIABLES, "FASTDDS_BUILTIN_TRANSPORTS")))
     if users_own or any(Path(name).exists() for name in _PROFILES_IN_WORKING_FOLDER):
         return {}
@@ -24,4 +25,5 @@ def transport_environment() -> dict[str, str]:
     if release <= _HUMBLE_RCLPY:
         return {}
     variable = PROFILE_VARIABLES[0] if release >= _KILTED_RCLPY else PROFILE_VARIABLES[1]
-    return {variable: str(share_folder() / "config" / "fastdds.xml")}
+    profile = "fastdds-pictures.xml" if large_segments else "fastdds.xml"
+    return {variable: str(share_folder() / "config" / profile)}

@@ -1,5 +1,7 @@
 """A graph of real processes between synthetic 640x480 cameras and a reader of its labels."""
 
+import ctypes
+import os
 import tempfile
 import threading
 import time
@@ -7,7 +9,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-import psutil
 from diagnostic_msgs.msg import DiagnosticStatus
 from sensor_msgs.msg import Image
 
@@ -72,13 +73,12 @@ class Stage:
         return Spell(min([len(latencies_s) / due, *shares]), latencies_s, cores)
 
     def load(self, seconds: float) -> dict[str, float]:
-        watched = {name: psutil.Process(c.pid) for name, c in self.supervisor.children.items()}
-        watched["cameras"] = psutil.Process()
-        before = {name: sum(process.cpu_times()[:2]) for name, process in watched.items()}
+        watched = {name: c.pid for name, c in self.supervisor.children.items()}
+        watched["cameras"] = os.getpid()
+        before = {name: _used_s(pid) for name, pid in watched.items()}
         self._node.observe(seconds)
         return {
-            name: round((sum(process.cpu_times()[:2]) - before[name]) / seconds, 4)
-            for name, process in watched.items()
+            name: round((_used_s(pid) - before[name]) / seconds, 4) for name, pid in watched.items()
         }
 
     def _shoot(self, rate_hz: float, frames: int, stamps_ns: list[int]) -> None:
@@ -98,6 +98,13 @@ class Stage:
 
     def _on_heartbeat(self, status: DiagnosticStatus) -> None:
         self._sent[status.name] = int(messages.values_of(status)["sent_tensors"])
+
+
+def _used_s(pid: int) -> float:
+    """From the process's CPU clock, since /proc counts only in steps of 10 ms."""
+    clock = ctypes.c_int()
+    ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock))
+    return time.clock_gettime(clock.value)
 
 
 @contextmanager

@@ -64,6 +64,7 @@ class Engine:
         """The newest."""
         self._synchroniser = synchroniser or DeadlineSynchroniser(settings)
         self._coupler = Coupler(settings.max_wait_s)
+        self._fresh_until_s = -math.inf
 
     def set_method(self, name: str, now_s: float) -> None:
         """Raises ValueError with the reason, and then changes nothing."""
@@ -128,6 +129,7 @@ class Engine:
         delay_s = camera.delay_s if (camera := self.camera_of(name)) else 0.0
         answer = Answer(name, stamp_ns, now_s, tensor, age_s, member.work_s, delay_s=delay_s)
         record.arrivals_s.append(now_s)
+        self._fresh_until_s = now_s + self.settings.overdue_s
         record.stamp_ns, record.untimed = stamp_ns, answer
         self._pass_on(self._coupler.add_tensor(answer) if self.wants_variance(name) else [answer])
 
@@ -153,8 +155,7 @@ class Engine:
 
     def may_have_work(self, now_s: float) -> bool:
         """False when no tensor is recent enough to be fused, so that polling can wait."""
-        newest_s = (record.arrivals_s[-1] for record in self.records.values() if record.arrivals_s)
-        return now_s - max(newest_s, default=-math.inf) <= self.settings.overdue_s
+        return now_s <= self._fresh_until_s
 
     def poll(self, now_s: float) -> Job | float:
         """The next frame to fuse, or the time at which to ask again if no event comes first."""

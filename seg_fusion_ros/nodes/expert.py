@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from diagnostic_msgs.msg import DiagnosticStatus
+from rclpy.serialization import serialize_message
 from sensor_msgs.msg import Image
 from std_msgs.msg import Header, String
 
@@ -72,7 +73,7 @@ class ExpertNode(RigNode):
             qos.Follower(self, [CAMERA_INFO], topic, partial(self._inlet.geometry.hear_info, topic))
             for topic in self._inlet.info_topics()
         ]
-        self.every(HEARTBEAT_PERIOD_S, self._tick)
+        self.loop.every(HEARTBEAT_PERIOD_S, self._tick)
         self.start_worker(self._work)
 
     def wake_workers(self) -> None:
@@ -151,9 +152,10 @@ class ExpertNode(RigNode):
 
 
 @lru_cache(1)
-def _status_of(beat: Heartbeat) -> DiagnosticStatus:
+def _status_of(beat: Heartbeat) -> bytes:
+    """An idle expert repeats itself."""
     level, text = _LEVELS.get(beat.state, Level.ERROR), beat.cause or beat.state
-    return messages.status(beat.name, level, text, heartbeat_values(beat))
+    return bytes(serialize_message(messages.status(beat.name, level, text, heartbeat_values(beat))))
 
 
 def main() -> None:

@@ -58,10 +58,11 @@ class FusionNode(RigNode):
 
         self.set_parameters([Parameter("method", value=settings.method)])
         self.add_on_set_parameters_callback(self._on_parameters)
-        self.create_subscription(
+        heartbeats = self.create_subscription(
             DiagnosticStatus, HEARTBEATS, self._on_heartbeat, qos.HEARTBEAT_IN, raw=True
         )
-        self.every(qos.FOLLOW_PERIOD_S, self._tick)
+        self.loop.defer(heartbeats, when=lambda: not self._engine.may_have_work(time.monotonic()))
+        self.loop.every(qos.FOLLOW_PERIOD_S, self._tick)
         self.start_worker(self._work)
         self.start_worker(self._views.work)
         self.get_logger().info(f"method {settings.method} on {self._engine.kernel.device}")

@@ -31,6 +31,7 @@ class Loop(CallbackGroup):
     def __init__(self) -> None:
         super().__init__()
         self._timers: list[_Timer] = []
+        self._deferrals: list[tuple[Any, Callable[[], bool]]] = []
         self._wait_set: Any = None
         self._room = 0
 
@@ -41,18 +42,20 @@ class Loop(CallbackGroup):
         """On the steady clock, so that liveness goes on while simulated time is paused."""
         self._timers.append(_Timer(period_s, callback, time.monotonic() + period_s))
 
+    def defer(self, subscription: Any, when: Callable[[], bool]) -> None:
+        """While that holds, its messages wake nobody. They come first once something else does."""
+        self._deferrals.append((subscription, when))
+
     def spin_once(self, node: Node) -> None:
         waits_s = (timer.due_s - time.monotonic() for timer in self._timers)
-        for subscription in self._ready(node, max(min([_LONGEST_WAIT_S, *waits_s]), 0)):
-            try:
-                with subscription.handle:
-                    taken = subscription.handle.take_message(
-                        subscription.msg_type, subscription.raw
-                    )
-            except InvalidHandle:  # An earlier callback closed it.
-                continue
-            if taken is not None:
-                subscription.callback(taken[0])
+        deferred = [subscription for subscription, when in self._deferrals if when()]
+        ready = self._ready(node, deferred, max(min([_LONGEST_WAIT_S, *waits_s]), 0))
+        for subscription in deferred:
+            for _ in range(subscription.qos_profile.depth):
+                if not _serve(subscription):
+                    break
+        for subscription in ready:
+            _serve(subscription)
         for timer in self._timers:
             if timer.due_s <= (now_s := time.monotonic()):
                 # After a stall, go on from now: catching up would come as a burst.
@@ -62,11 +65,11 @@ class Loop(CallbackGroup):
     def close(self) -> None:
         self._wait_set = None
 
-    def _ready(self, node: Node, wait_s: float) -> list[Any]:
+    def _ready(self, node: Node, deferred: list[Any], wait_s: float) -> list[Any]:
         held: list[Any] = []
         try:
             # While it is held, a subscription that another thread closes stays alive.
-            for subscription in list(node.subscriptions):
+            for subscription in [one for one in node.subscriptions if one not in deferred]:
                 try:
                     subscription.handle.__enter__()
                 except InvalidHandle:
@@ -88,3 +91,15 @@ class Loop(CallbackGroup):
         finally:
             for subscription in held:
                 subscription.handle.__exit__(None, None, None)
+
+
+def _serve(subscription: Any) -> bool:
+    """Returns whether there was a message."""
+    try:
+        with subscription.handle:
+            taken = subscription.handle.take_message(subscription.msg_type, subscription.raw)
+    except InvalidHandle:  # An earlier callback closed it.
+        return False
+    if taken is not None:
+        subscription.callback(taken[0])
+    return taken is not None

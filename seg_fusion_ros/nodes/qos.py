@@ -1,5 +1,6 @@
 """Quality of service: our own profiles, and following someone else's."""
 
+import math
 import time
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
@@ -25,7 +26,7 @@ HEARTBEAT_IN = QoSProfile(depth=64, reliability=ReliabilityPolicy.BEST_EFFORT)
 """All experts share this queue. A lost heartbeat is soon replaced, and not worth a resend."""
 
 FOLLOW_PERIOD_S = 0.1
-_ASK_PERIOD_S = 1.0
+_COUNT_PERIOD_S, _ASK_PERIOD_S = 0.25, 2.0
 
 
 class Follower:
@@ -50,12 +51,14 @@ class Follower:
         self._topic, self._resolved_topic = topic, node.resolve_topic_name(topic)
         self._subscription: Any = None
         self._terms: tuple[str, bool, bool] | None = None
-        self._publishers, self._asked_s = -1, 0.0
+        self._publishers, self._counted_s, self._asked_s = -1, -math.inf, -math.inf
         self.follow()
 
     def follow(self) -> None:
+        if (now_s := time.monotonic()) < self._counted_s + _COUNT_PERIOD_S:
+            return
         # Counting is far cheaper than asking, and misses only a publisher swapped at once.
-        count, now_s = self._node.count_publishers(self._resolved_topic), time.monotonic()
+        count, self._counted_s = self._node.count_publishers(self._resolved_topic), now_s
         if count == self._publishers and now_s < self._asked_s + _ASK_PERIOD_S:
             return
         self._publishers, self._asked_s = count, now_s

@@ -24,7 +24,7 @@ _JOIN_S = 2.0
 class RigNode(Node):
     def __init__(self, name: str, changeable: tuple[str, ...] = ()) -> None:
         """The overrides in `changeable` can be set while the node runs."""
-        self._loop = Loop()  # First, since rclpy may subscribe to /clock.
+        self.loop = Loop()  # First, since rclpy may subscribe to /clock.
         super().__init__(name, namespace=NAMESPACE)
         self.stopping = threading.Event()
         self._workers: list[threading.Thread] = []
@@ -44,11 +44,8 @@ class RigNode(Node):
         """On the stamps' clock."""
         return int(self.get_clock().now().nanoseconds)
 
-    def every(self, period_s: float, callback: Callable[[], None]) -> None:
-        self._loop.every(period_s, callback)
-
     def create_subscription(self, *arguments: Any, **options: Any) -> Any:
-        options["callback_group"] = self._loop
+        options["callback_group"] = self.loop
         return super().create_subscription(*arguments, **options)
 
     def start_worker(self, work: Callable[[], None]) -> None:
@@ -78,10 +75,10 @@ class RigNode(Node):
         self.start_worker(serve_parameters)
         try:
             while not self.stopping.is_set():
-                self._loop.spin_once(self)
+                self.loop.spin_once(self)
         finally:
             self.stopping.set()
-            self._loop.close()
+            self.loop.close()
             alarm.trigger()
             self.wake_workers()
             for worker in self._workers:
