@@ -52,7 +52,9 @@ def launch_processes(arguments: Mapping[str, str]) -> list[Process]:
     overrides = Overrides(**{name: arguments[name] for name in Overrides.model_fields})
     rig = "sim" if on.demo and arguments["rig"] == DEFAULT_RIG else arguments["rig"]
     namespace = arguments["namespace"]
-    plan = Plan(load_rig(rig, overrides), overrides, namespace, on.use_sim_time, on.respawn, on.demo)
+    plan = Plan(
+        load_rig(rig, overrides), overrides, namespace, on.use_sim_time, on.respawn, on.demo
+    )
 
     processes = plan.graph()
     if source := SIMULATOR if on.demo else arguments["bag"]:

@@ -6,6 +6,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from itertools import combinations
 from typing import IO
@@ -91,8 +92,9 @@ class Comparison:
         kernel = open_kernel(run.rig.file.fusion.device, run.rig.file.fusion.gpu_kernel)
         self.replay = Replay(run, self.calibrated, setups, kernel, trial.latency_s, trial.faults)
         self.engine = self.replay.engines[default]
-        for scene in self.replay.scenes():
-            self._add(scene)
+        with closing(self.replay.scenes()) as scenes:
+            for scene in scenes:
+                self._add(scene)
 
     def calibration_at(self, moment: Moment) -> Calibrated:
         return self._fold_at(moment).calibrated if self._folds else self.calibrated
@@ -102,14 +104,15 @@ class Comparison:
         return self._folds[max(after - 1, 0)]
 
     def _add(self, scene: Scene) -> None:
-        labels = scene.moment.labels
-        size = labels.size if labels else _AGREEMENT_SIZE
-        frames = {c.name: self._fuse(c, scene, size) for c in self.trial.contenders}
-        self.available.update(name for name, frame in frames.items() if frame)
-        shown = {c.name: frames[c.name] for c in self.trial.contenders if c.kind != "subset"}
-        self._compare({name: frame.labels for name, frame in shown.items() if frame})
-        mious = self._score(scene, frames) if labels else {}
-        self.journal.add(scene, {name: mious.get(name) for name in shown})
+        labels, everyone = scene.moment.labels, self.trial.contenders
+        self.available.update(c.name for c in everyone if scene.outputs[c.setup])
+        shown = [c for c in everyone if c.kind != "subset"]
+        if labels:
+            frames, mious = self._score(scene)
+        else:
+            frames, mious = {c.name: self._fuse(c, scene, _AGREEMENT_SIZE) for c in shown}, {}
+        self._compare({c.name: frame.labels for c in shown if (frame := frames[c.name])})
+        self.journal.add(scene, {c.name: mious.get(c.name) for c in shown})
 
     def _fuse(self, contender: Contender, scene: Scene, size: Size) -> FusedFrame | None:
         if (output := scene.outputs[contender.setup]) is None:
@@ -130,23 +133,26 @@ class Comparison:
             self.comparable[one, other] += int(np.count_nonzero(known))
             self.agreeing[one, other] += int(np.count_nonzero(known & (small[one] == small[other])))
 
-    def _score(self, scene: Scene, frames: dict[str, FusedFrame | None]) -> dict[str, float]:
+    def _score(self, scene: Scene) -> tuple[dict[str, FusedFrame | None], dict[str, float]]:
         moment = scene.moment
         assert moment.labels is not None
         truth = self.run.survey.truth.read(moment.labels)
         groups = {str(fault) for fault in self.trial.faults if fault.is_on(moment.time_s)}
         groups.update(filter(None, [condition_of(moment.labels.name)]))
         block, self._scored = block_of(self._scored, self._frames), self._scored + 1
-        mious = {}
-        for name, frame in frames.items():
+        frames, mious, wrong_share = {}, {}, None
+        for contender in self.trial.contenders:
+            name = contender.name
+            frames[name] = frame = self._fuse(contender, scene, moment.labels.size)
             score = score_frame(frame, truth, self._classes)
             self.cards[name].add(score, block, groups)
             if not math.isnan(miou := mean_iou(score.counts)):
                 mious[name] = miou
                 if name == AUTO:
-                    wrong_share = 1 - np.trace(score.counts) / score.counts.sum()
-                    self._keep_if_worst(float(wrong_share), scene, truth, frames)
-        return mious
+                    wrong_share = float(1 - np.trace(score.counts) / score.counts.sum())
+        if wrong_share is not None:
+            self._keep_if_worst(wrong_share, scene, truth, frames)
+        return frames, mious
 
     def _keep_if_worst(
         self,

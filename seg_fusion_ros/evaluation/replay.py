@@ -6,7 +6,7 @@ form and order. A tensor arrives a declared latency after its picture, so a run 
 
 import math
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
@@ -103,7 +103,7 @@ class Replay:
             min(last_ns / 1e9, settings.max_skew_s, *periods_s) + latency_s
         )
 
-    def scenes(self) -> Iterator[Scene]:
+    def scenes(self) -> Generator[Scene, None, None]:
         now_s = 0.0
         for step in self._viewing.steps():
             yield from self._pass_time(now_s, step.time_s)

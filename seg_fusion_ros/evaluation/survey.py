@@ -5,10 +5,12 @@ It runs no network, so wrong topics and labels are refused before the long work 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
 from seg_fusion_ros.data.recording import Recording, SampleRecording
 from seg_fusion_ros.errors import FileError, MessageError
+from seg_fusion_ros.evaluation.background import in_background
 from seg_fusion_ros.evaluation.feed import Feed, Shot, joined, nearest_shot
 from seg_fusion_ros.evaluation.labelled_view import labelled_view
 from seg_fusion_ros.evaluation.truth import Labels, Truth
@@ -130,16 +132,18 @@ def _read(
     everything = recording.kinds_for(list(rig.cameras.values()))
     unused = {camera.topic for camera in rig.cameras.values()} - {c.topic for c in feeds}
     kinds = {topic: kind for topic, kind in everything.items() if topic not in unused} | truth.kinds
-    for recorded in tracked(recording.messages(kinds), progress, "reading", recording.count(kinds)):
-        if recorded.topic in truth.kinds:
-            truth.hear(recorded)
-        elif recorded.kind == CAMERA_INFO:
-            geometry.hear_info(recorded.topic, recorded.message)
-        elif recorded.kind == TF_MESSAGE:
-            geometry.hear_transforms(recorded.message)
-        for camera, feed in feeds.items():
-            if recorded.topic == camera.topic:
-                feed.hear(recorded)
+    messages = tracked(recording.messages(kinds), progress, "reading", recording.count(kinds))
+    with in_background() as later:
+        for recorded in messages:
+            if recorded.topic in truth.kinds:
+                truth.hear(recorded)
+            elif recorded.kind == CAMERA_INFO:
+                geometry.hear_info(recorded.topic, recorded.message)
+            elif recorded.kind == TF_MESSAGE:
+                geometry.hear_transforms(recorded.message)
+            for camera, feed in feeds.items():
+                if recorded.topic == camera.topic:
+                    later(partial(feed.hear, recorded))
     return {c: feed for c, feed in feeds.items() if c in used or feed.shots}, geometry
 
 

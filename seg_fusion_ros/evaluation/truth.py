@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -49,7 +50,7 @@ class Truth:
             self._read_folder(origin)
 
     def read(self, labels: Labels) -> NDArray[np.uint8]:
-        return self._table.take(self._shelf.get(("ground truth", labels.stamp_ns)))
+        return np.asarray(cv2.LUT(self._shelf.get(("ground truth", labels.stamp_ns)), self._table))
 
     def hear(self, recorded: Recorded) -> None:
         if recorded.topic == GROUND_TRUTH_NAME:

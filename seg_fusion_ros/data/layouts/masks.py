@@ -29,6 +29,13 @@ class Legend:
     ignore_label: int = UNKNOWN
 
     def checked(self, ids: NDArray[Any], place: str) -> NDArray[np.uint8]:
+        # The usual case. Adding 1 takes the ignored 255 to 0.
+        if (
+            ids.dtype == np.uint8
+            and self.ignore_label == UNKNOWN
+            and (ids + 1).max() <= self.classes
+        ):
+            return ids.copy()
         ids = ids.astype(np.int32)
         ignored = ids == self.ignore_label
         if (outside := ids[~ignored & ((ids < 0) | (ids >= self.classes))]).size:
