@@ -1,10 +1,12 @@
 """The package's one way to compile a loop."""
 
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.extending import is_jitted
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
@@ -16,21 +18,33 @@ _OPTIONS: dict[str, Any] = {
 
 
 def compiled(function: Function) -> Function:
-    """Compile on first use, cache the result on disk, and run it without the GIL.
-
-    The cache notices a change to the function's own file only.
-    """
+    """Compile on first use, cache the result on disk, and run it without the GIL."""
+    # numba's cache notices a change to the function's own file only. Its name covers the others.
+    files = sorted({Path(__file__).with_name("lanes.py"), *_files_of_parts(function)})
+    function.__qualname__ += f"_{zlib.crc32(b''.join(map(Path.read_bytes, files))):08x}"
     return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
 
 
 def inlined(function: Function) -> Function:
-    """A part of compiled functions, which Python cannot call."""
-    options: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    """A part of compiled functions, which Python cannot call. It cannot make an array either.
+
+    In return, passing it one counts no references, which would cost more than its work.
+    """
+    private = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+    options: dict[str, Any] = _OPTIONS | private
     return cast(Function, numba.njit(forceinline=True, **options)(function))
 
 
 def is_cached(function: Any) -> bool:
     """Whether a compiled function has been stored on disk since its file last changed."""
     changed_s = Path(function.py_func.__code__.co_filename).stat().st_mtime
-    stored = Path(function.stats.cache_path).glob(f"*.{function.__name__}-*.nbi")
+    stored = Path(function.stats.cache_path).glob(f"*.{function.py_func.__qualname__}-*.nbi")
     return any(path.stat().st_mtime >= changed_s for path in stored)
+
+
+def _files_of_parts(function: Any) -> Iterator[Path]:
+    """Of the compiled functions that its module imports."""
+    for value in function.__globals__.values():
+        if is_jitted(value) and value.py_func.__globals__ is not function.__globals__:
+            yield Path(value.py_func.__code__.co_filename)
+            yield from _files_of_parts(value.py_func)

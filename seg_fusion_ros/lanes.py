@@ -7,7 +7,7 @@ a number. An array is indexed as if flat, and nothing checks its bounds.
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from numba.core.registry import cpu_target
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 from numpy.typing import NDArray
 
-from seg_fusion_ros.jit import inlined
+from seg_fusion_ros.jit import compiled, inlined
 
 _FEATURES = cpu_target.target_context.codegen().magic_tuple()[2]
 LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx2" in _FEATURES else 4
@@ -34,8 +34,8 @@ class _Vector(types.Type):
         self.in_llvm = ir.VectorType(element, LANES)
 
 
-_FLOATS, _WORDS = _Vector("floats", ir.FloatType()), _Vector("words", _INT)
-_FLAGS = _Vector("flags", ir.IntType(1))
+_FLOATS, _FLAGS = _Vector("floats", ir.FloatType()), _Vector("flags", ir.IntType(1))
+_WORDS = ir.VectorType(_INT, LANES)
 register_model(_Vector)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.in_llvm))
 
 
@@ -61,10 +61,11 @@ class _Emitter:
             vector = self.builder.insert_element(vector, element, _INT(lane))
         return vector
 
-    def address(self, index: Any, pointee: Any) -> Any:
-        """In the array that is the first argument."""
-        assert self.kinds[0].layout == "C"
-        array = self.context.make_array(self.kinds[0])(self.context, self.builder, self.values[0])
+    def address(self, index: Any, pointee: Any, place: int = 0) -> Any:
+        """In the array that is the argument at this place."""
+        kind = self.kinds[place]
+        assert kind.layout == "C"
+        array = self.context.make_array(kind)(self.context, self.builder, self.values[place])
         return self.builder.bitcast(self.builder.gep(array.data, [index]), pointee.as_pointer())
 
     def call(self, name: str, *values: Any) -> Any:
@@ -79,7 +80,7 @@ class _Emitter:
 
 
 def _words(value: int) -> Any:
-    return _WORDS.in_llvm([_INT(value)] * LANES)
+    return _WORDS([_INT(value)] * LANES)
 
 
 def _operation(result: Any, count: int) -> Callable[[Callable[[_Emitter], Any]], Any]:
@@ -90,12 +91,13 @@ def _operation(result: Any, count: int) -> Callable[[Callable[[_Emitter], Any]],
             return result(*kinds), lambda *call: emit(_Emitter(*call))
 
         # numba reads the number of arguments from the signature.
-        signatures = (
-            lambda _, a: typed(a),
-            lambda _, a, b: typed(a, b),
-            lambda _, a, b, c: typed(a, b, c),
-        )
-        return intrinsic(signatures[count - 1])
+        signatures = {
+            1: lambda _, a: typed(a),
+            2: lambda _, a, b: typed(a, b),
+            3: lambda _, a, b, c: typed(a, b, c),
+            5: lambda _, a, b, c, d, e: typed(a, b, c, d, e),
+        }
+        return intrinsic(signatures[count])
 
     return define
 
@@ -149,33 +151,52 @@ def store(e: _Emitter) -> Any:
     """(array, index, lanes): uint8 is rounded down, and must be in range."""
     value = e.floats(2)
     if e.holds_bytes:
-        value = e.builder.trunc(e.builder.fptosi(value, _WORDS.in_llvm), _BYTES)
+        value = e.builder.trunc(e.builder.fptosi(value, _WORDS), _BYTES)
     e.builder.store(value, e.address(e.integer(1), value.type), align=1)
     return e.context.get_dummy_value()
 
 
-@_operation(_WORDS, 3)
-def load_words(e: _Emitter) -> Any:
-    """(bytes, index, stride): four bytes for each lane, to take apart with `byte_of`."""
-    index, words = e.integer(1), []
-    for _ in range(LANES):
-        words.append(e.builder.load(e.address(index, _INT), align=1))
-        index = e.builder.add(index, e.integer(2))
-    return e.vector(words)
+@_operation(types.none, 5)
+def transpose(e: _Emitter) -> Any:
+    """(bytes, index, stride, target, index): from 16 bytes of each lane to 16 runs of LANES."""
 
+    assert e.holds_bytes
 
-@_operation(_FLOATS, 2)
-def byte_of(e: _Emitter) -> Any:
-    """(words, place), on a little-endian CPU."""
-    bits = e.builder.mul(e.builder.trunc(e.integer(1), _INT), _INT(8))
-    shifted = e.builder.lshr(e.values[0], e.vector([bits] * LANES))
-    return e.builder.sitofp(e.builder.and_(shifted, _words(255)), _FLOATS.in_llvm)
+    def shuffled(a: Any, b: Any, order: Iterable[int]) -> Any:
+        places = list(map(_INT, order))
+        return e.builder.shuffle_vector(a, b, ir.VectorType(_INT, len(places))(places))
+
+    def lane(number: int) -> Any:
+        index = e.builder.add(e.integer(1), e.builder.mul(e.integer(2), e.integer(2).type(number)))
+        return e.builder.load(e.address(index, ir.VectorType(_INT, 4)), align=1)
+
+    def joined(parts: list[Any]) -> Any:
+        if len(parts) == 1:
+            return parts[0]
+        a, b = joined(parts[: len(parts) // 2]), joined(parts[len(parts) // 2 :])
+        return shuffled(a, b, range(2 * a.type.count))
+
+    def mixed(a: Any, b: Any, pattern: tuple[int, ...]) -> Any:
+        return shuffled(a, b, (first + place for first in range(0, LANES, 4) for place in pattern))
+
+    # First as 4x4 blocks of words, which every CPU shuffles cheaply, and then each word's bytes.
+    rows = [joined([lane(number) for number in range(first, LANES, 4)]) for first in range(4)]
+    for word in range(4):
+        low, half = word & 2, 2 * (word & 1)
+        pattern = (low, LANES + low, low + 1, LANES + low + 1)
+        a, b = mixed(rows[0], rows[1], pattern), mixed(rows[2], rows[3], pattern)
+        words = mixed(a, b, (half, half + 1, LANES + half, LANES + half + 1))
+        packed = e.builder.bitcast(words, ir.VectorType(ir.IntType(8), 4 * LANES))
+        runs = shuffled(packed, packed, (4 * n + byte for byte in range(4) for n in range(LANES)))
+        index = e.builder.add(e.integer(4), e.integer(4).type(4 * LANES * word))
+        e.builder.store(runs, e.address(index, runs.type, 3), align=1)
+    return e.context.get_dummy_value()
 
 
 @_operation(_FLOATS, 2)
 def pick(e: _Emitter) -> Any:
     """(lanes, places): each lane takes the one at its place, modulo LANES."""
-    places = e.builder.fptosi(e.values[1], _WORDS.in_llvm)
+    places = e.builder.fptosi(e.values[1], _WORDS)
     if LANES in _PERMUTES:  # LLVM does not reliably find these by itself.
         return e.call(_PERMUTES[LANES], e.values[0], places)
     places = e.builder.and_(places, _words(LANES - 1))
@@ -201,19 +222,26 @@ def _rounded(e: _Emitter) -> Any:
     return e.call(f"llvm.rint.v{LANES}f32", *e.values)
 
 
+@_operation(_FLOATS, 2)
+def _doubled(e: _Emitter) -> Any:
+    """(lanes, a whole number of times)"""
+    exponents = e.builder.shl(e.builder.fptosi(e.values[1], _WORDS), _words(23))
+    bits = e.builder.add(e.builder.bitcast(e.values[0], _WORDS), exponents)
+    return e.builder.bitcast(bits, _FLOATS.in_llvm)
+
+
 @_operation(_FLOATS, 1)
-def _power_of_two(e: _Emitter) -> Any:
-    biased = e.builder.add(e.builder.fptosi(e.values[0], _WORDS.in_llvm), _words(127))
-    return e.builder.bitcast(e.builder.shl(biased, _words(23)), _FLOATS.in_llvm)
+def _with_bits(e: _Emitter) -> Any:
+    return e.builder.bitcast(e.builder.fptosi(e.values[0], _WORDS), _FLOATS.in_llvm)
 
 
 @_operation(_FLOATS, 1)
 def _exponent(e: _Emitter) -> Any:
-    biased = e.builder.lshr(e.builder.bitcast(e.values[0], _WORDS.in_llvm), _words(23))
+    biased = e.builder.lshr(e.builder.bitcast(e.values[0], _WORDS), _words(23))
     return e.builder.sitofp(e.builder.sub(biased, _words(127)), _FLOATS.in_llvm)
 
 
-@inlined
+@compiled
 def registers(count: int) -> NDArray[np.float32]:
     """Zeros, aligned so that no register's place straddles two cache lines."""
     spare = np.zeros((count + 1) * LANES, np.float32)
@@ -232,28 +260,26 @@ def minimum(a: Lanes, b: Lanes) -> Lanes:
 
 
 @inlined
-def exp(x: Lanes) -> Lanes:
-    """For x up to 80, within 5 parts in a million. Below -40 it gives exp(-40)."""
-    x = maximum(x, -40)
-    halvings = _rounded(x * (1 / math.log(2)))
-    r = x - halvings * math.log(2)
-    series = 1 + r * (1 + r * (1 / 2 + r * (1 / 6 + r * (1 / 24 + r * (1 / 120)))))
-    return series * _power_of_two(halvings)
+def exp2(x: Lanes) -> Lanes:
+    """For x from -120 to 120, within 4 parts in a million."""
+    whole = _rounded(x)
+    r = x - whole
+    return _doubled(
+        1 + r * (0.69312198 + r * (0.24023719 + r * (0.05591698 + r * 0.00960041))), whole
+    )
 
 
 @inlined
 def rough_exp2(x: Lanes) -> Lanes:
-    """2 ** x from -126 to 127, within 0.3%, and exact at whole numbers."""
-    whole = _rounded(x)
-    r = x - whole
-    return (1 + r * (0.703 + r * 0.24)) * _power_of_two(whole)
+    """As `exp2`, within 3.1%: a float's bits are nearly its logarithm (Schraudolph 1999)."""
+    return _with_bits(x * 2**23 + (127 - 0.0437) * 2**23)
 
 
 @inlined
 def log(x: Lanes) -> Lanes:
     """For x from 1e-37 to 1e37, within a millionth and float32's rounding."""
     doublings = _exponent(x * math.sqrt(2))
-    near_one = x * _power_of_two(0 - doublings)
+    near_one = _doubled(x, 0 - doublings)
     r = (near_one - 1) / (near_one + 1)
     square = r * r
     return doublings * math.log(2) + r * (

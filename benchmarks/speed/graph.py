@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+from pathlib import Path
 from typing import Any
 
 from benchmarks.speed.stage import Spell, Stage, staged
@@ -10,7 +11,8 @@ from benchmarks.speed.timing import Timing
 from benchmarks.viewer import VIEWER, viewer_of
 from seg_fusion_ros.confinement import private_domain
 from seg_fusion_ros.plan import Plan, Process
-from seg_fusion_ros.rig import load_rig
+from seg_fusion_ros.rig import Rig, load_rig
+from seg_fusion_ros.transport import PROFILE_VARIABLES
 
 _SUSTAINED = 0.95
 _CAMERA_HZ = 30
@@ -19,14 +21,12 @@ _CAMERA_HZ = 30
 def measure(rounds: int) -> dict[str, Any]:
     """Latencies are taken over `rounds` seconds, and each rate is tried for a quarter of that."""
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
-    rig, plain = load_rig("sim"), (sys.executable, "-m", "benchmarks.speed.plain_nodes", "sim")
-    one_thread = {"OMP_NUM_THREADS": "1"}
-    nodes = [Process(name, (*plain, name), one_thread) for name in rig.expert_names]
-    with staged(rig, [*nodes, Process("fusion", plain, one_thread)]) as stage:
-        plain_hz = _sustained_hz(stage, 3, rounds / 4)
-        baseline = stage.spell(plain_hz, rounds)
+    rig = load_rig("sim")
     with private_domain():  # So that the plan does not find the user's DDS profile.
         graph = Plan(rig).graph()
+    plain_hz, baseline = _baseline(rig, {"OMP_NUM_THREADS": "1"}, rounds)
+    segments = dict.fromkeys(PROFILE_VARIABLES, str(Path(__file__).with_name("large_segments.xml")))
+    tuned_hz, tuned = _baseline(rig, graph[0].environment | segments, rounds)
     with staged(rig, graph) as stage:
         slow, usual = stage.spell(plain_hz, rounds), stage.spell(_CAMERA_HZ, rounds)
         stage.supervisor.start(viewer_of("overlay", "labels/color"))
@@ -34,20 +34,35 @@ def measure(rounds: int) -> dict[str, Any]:
         watched = stage.spell(_CAMERA_HZ, rounds)
         stage.supervisor.stop([VIEWER])
         ours_hz = _sustained_hz(stage, _CAMERA_HZ, rounds / 4)
+        stage.stop_listening()
         stage.load(2)
         idle = {name: load for name, load in stage.load(rounds).items() if name != "cameras"}
     return {
         "speedup": round(ours_hz / plain_hz, 2),
-        "sustained_hz": {"ours": round(ours_hz, 1), "baseline": round(plain_hz, 1)},
+        "sustained_hz": {
+            "ours": round(ours_hz, 1),
+            "baseline": round(plain_hz, 1),
+            "tuned_baseline": round(tuned_hz, 1),
+        },
         "latency_speedup": Timing.of(slow.latencies_s).speedup_over(
             Timing.of(baseline.latencies_s)
         ),
         "baseline": _figures(baseline),
+        "tuned_baseline": _figures(tuned),
+        "speedup_over_the_tuned_baseline": round(ours_hz / tuned_hz, 2),
         "at_the_baseline's_rate": _figures(slow),
         "at_30_hz": _figures(usual),
         "at_30_hz_with_the_overlay": _figures(watched),
         "idle_cores": {"all": round(sum(idle.values()), 4), **idle},
     }
+
+
+def _baseline(rig: Rig, environment: dict[str, str], rounds: int) -> tuple[float, Spell]:
+    command = (sys.executable, "-m", "benchmarks.speed.plain_nodes", str(rig.path))
+    nodes = [Process(name, (*command, name), environment) for name in rig.expert_names]
+    with staged(rig, [*nodes, Process("fusion", command, environment)]) as stage:
+        rate_hz = _sustained_hz(stage, 3, rounds / 4)
+        return rate_hz, stage.spell(rate_hz, rounds)
 
 
 def _sustained_hz(stage: Stage, start_hz: float, seconds: float) -> float:

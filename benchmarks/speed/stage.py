@@ -48,7 +48,13 @@ class Stage:
         self._latencies_s: dict[int, float] = {}
         self._sent: dict[str, int] = {}
         node.create_subscription(Image, "labels", self._on_labels, 16)
-        node.create_subscription(DiagnosticStatus, HEARTBEATS, self._on_heartbeat, qos.HEARTBEAT_IN)
+        self._heartbeats = node.create_subscription(
+            DiagnosticStatus, HEARTBEATS, self._on_heartbeat, qos.HEARTBEAT_IN
+        )
+
+    def stop_listening(self) -> None:
+        """To the heartbeats, which nobody outside a graph usually reads."""
+        self._node.destroy_subscription(self._heartbeats)
 
     def warm_up(self) -> None:
         end_s = time.monotonic() + _TIMEOUT_S

@@ -34,13 +34,13 @@ def score_frame(frame: FusedFrame | None, truth: NDArray[np.uint8], classes: int
         counts, log_loss = confusion(truth, np.full_like(truth, UNKNOWN), classes), 0.0
     else:
         tensors, factors = frame.job.cells()
-        cells = fused_cells(tensors, frame.job.recipe.rules, factors)
+        p, best = fused_cells(tensors, frame.job.recipe.rules, factors)
         counts = np.zeros((classes, classes + 1), np.int64)
         scored = np.empty(truth.size + LANES, np.uint8)
         labels, confidence = frame.labels.ravel(), frame.confidence.ravel()
         count_pixels(truth.ravel(), labels, confidence, counts, by_confidence, scored)
         tiles = tiling(size_of(tensors[0]), size_of(truth))
-        log_loss = summed_log_loss(scored, truth.shape[1], cells.p, cells.best, *tiles)
+        log_loss = summed_log_loss(scored, truth.shape[1], p, best, *tiles)
     return FrameScore(counts, by_confidence, log_loss + counts[:, -1].sum() * math.log(classes))
 
 

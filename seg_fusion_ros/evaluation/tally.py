@@ -74,16 +74,18 @@ def summed_log_loss(
 ) -> float:
     """The true class's probability is upsampled as the kernels upsample confidence."""
     lanes, sums, total = np.arange(LANES).astype(np.float32), registers(1), 0.0
-    stride = p.shape[1]
+    _, classes, pitch = p.shape
     for band in range(len(bands)):
         gained = spread(0)
         for strip in range(len(strips)):
             column, at = strips[strip, 0], 4 * LANES * strip
             count = (strips[strip + 1, 0] if strip + 1 < len(strips) else width) - column
-            above, below = bands[band, 2] + strips[strip, 1], bands[band, 3] + strips[strip, 1]
+            cell, upper_row, lower_row = strips[strip, 1], bands[band, 2], bands[band, 3]
+            above, below = upper_row * classes * pitch + cell, lower_row * classes * pitch + cell
             left, right = load(places, at), load(places, at + LANES)
             across = load(places, at + 2 * LANES)
-            best_above, best_below = load(best, above), load(best, below)
+            best_above = load(best, upper_row * pitch + cell)
+            best_below = load(best, lower_row * pitch + cell)
             over = weights_of(pick(best_above, left), pick(best_above, right), across)
             under = weights_of(pick(best_below, left), pick(best_below, right), across)
             for row in range(bands[band, 0], bands[band, 1]):
@@ -95,8 +97,8 @@ def summed_log_loss(
                     true = int(scored[np.uintp(first + lane)])
                     if true in (last, UNKNOWN):
                         continue
-                    upper = blend(p, true * stride + above, left, right, over)
-                    lower = blend(p, true * stride + below, left, right, under)
+                    upper = blend(p, true * pitch + above, left, right, over)
+                    lower = blend(p, true * pitch + below, left, right, under)
                     own = ((1 - down) * upper + down * lower) / support
                     chance, last = where(waiting == true, own, chance), true
                     waiting = where(waiting == true, UNKNOWN, waiting)

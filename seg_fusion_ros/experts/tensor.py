@@ -4,10 +4,13 @@
 "no evidence here", which no distribution over two or more classes encodes to.
 """
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
 STEPS_PER_NAT = 16
+DOUBLINGS_PER_STEP = -1 / (STEPS_PER_NAT * math.log(2))
 MAX_TENSOR_VALUES = 2**27
 
 Tensor = NDArray[np.uint8]

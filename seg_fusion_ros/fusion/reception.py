@@ -1,6 +1,5 @@
 """Checks the tensors and variances that experts send."""
 
-import math
 import re
 from typing import Any
 
@@ -9,19 +8,19 @@ from numpy.typing import NDArray
 
 from seg_fusion_ros.errors import MessageError
 from seg_fusion_ros.experts.tensor import (
+    DOUBLINGS_PER_STEP,
     MAX_TENSOR_VALUES,
-    STEPS_PER_NAT,
     VARIANCE_ENCODING,
     Tensor,
     Variance,
     from_probabilities,
 )
-from seg_fusion_ros.jit import compiled, inlined
-from seg_fusion_ros.lanes import LANES, anywhere, byte_of, load_words, rough_exp2, spread, where
+from seg_fusion_ros.fusion.stacking import flat, room_to_unpack, unpack_register
+from seg_fusion_ros.jit import compiled
+from seg_fusion_ros.lanes import LANES, anywhere, load, rough_exp2, spread, where
 from seg_fusion_ros.sensors.decoding import ImageFields, unpack
 
-_SUM_TOLERANCE = 0.1  # Rounding to 8 bits moves a sum by up to 3.2%.
-_DOUBLINGS_PER_STEP = -1 / (STEPS_PER_NAT * math.log(2))
+_SUM_TOLERANCE = 0.135  # The format allows 0.1, and the check is good to 3.1%.
 
 
 def read_tensor(image: ImageFields, classes: int) -> Tensor:
@@ -37,7 +36,7 @@ def read_tensor(image: ImageFields, classes: int) -> Tensor:
         tensor: Tensor = unpack(image, np.uint8, classes)
     else:
         p = unpack(image, np.float32, classes)
-        if not (p.min() >= 0 and p.max() <= 1 + _SUM_TOLERANCE):
+        if not (p.min() >= 0 and p.max() <= 1.1):
             raise MessageError("it holds NaN or values outside 0 to 1; send the softmax")
         tensor = from_probabilities(p)
     if not sums_to_one(tensor):
@@ -56,32 +55,19 @@ def read_variance(image: ImageFields) -> Variance:
 
 def sums_to_one(tensor: Tensor) -> bool:
     """In every cell that has evidence."""
-    codes = tensor.ravel()
-    codes.flags.writeable = False  # Some messages are, and each kind of array is compiled anew.
-    return _sums_to_one(codes, tensor.shape[-1])
+    return _sums_to_one(flat(tensor), tensor.shape[-1])
 
 
 @compiled
-def _sums_to_one(codes: NDArray[Any], classes: int) -> bool:
-    # The last cells are read from a copy with zeros after them, since a word may run past a cell.
-    step = LANES * classes
-    whole = max(len(codes) - 3, 0) // step * step
-    tail = np.zeros(2 * step + 3, np.uint8)
-    for place in range(whole, len(codes)):
-        tail[place - whole] = codes[place]
-    return _whole_sums(codes, whole, classes) and _whole_sums(tail, 2 * step, classes)
-
-
-@inlined
-def _whole_sums(codes: NDArray[Any], end: int, classes: int) -> bool:
-    for start in range(0, end, LANES * classes):
+def _sums_to_one(tensor: NDArray[Any], classes: int) -> bool:
+    spare, codes = room_to_unpack(classes), room_to_unpack(classes)
+    all_zeros = classes * rough_exp2(spread(0)) - 0.02  # Any other code takes off twice that.
+    for cell in range(0, len(tensor) // classes, LANES):
+        unpack_register(tensor, cell, classes, spare, codes, 0)
         total = spread(0)
-        for j in range(0, classes, 4):
-            words = load_words(codes, start + j, classes)
-            for place in range(4):
-                if j + place < classes:
-                    total = total + rough_exp2(byte_of(words, place) * _DOUBLINGS_PER_STEP)
-        error = where(total == classes, 0, total - 1)  # All zeros read as all ones.
+        for k in range(classes):
+            total = total + rough_exp2(load(codes, k * LANES) * DOUBLINGS_PER_STEP)
+        error = where(total > all_zeros, 0, total - 1)
         if anywhere(error * error > _SUM_TOLERANCE**2):
             return False
     return True

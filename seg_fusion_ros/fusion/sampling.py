@@ -1,5 +1,6 @@
 """Reads a tensor between its cells: on a grid of another size, or wherever a warp looks."""
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -12,8 +13,9 @@ from seg_fusion_ros.experts.tensor import (
     Tensor,
     has_evidence,
 )
+from seg_fusion_ros.fusion.stacking import flat
 from seg_fusion_ros.jit import compiled
-from seg_fusion_ros.lanes import LANES, exp, load, log, registers, spread, store
+from seg_fusion_ros.lanes import LANES, exp2, load, log, registers, spread, store
 from seg_fusion_ros.sensors.picture import Size, size_of
 
 
@@ -74,8 +76,7 @@ def _sampled(
     tensor: Tensor, x: NDArray[np.float32], y: NDArray[np.float32], own: NDArray[np.intp]
 ) -> Tensor:
     """At positions counted in cells. It abstains where its `own` cell does, or is -1."""
-    cells, sampled = tensor.ravel(), np.zeros((own.size, tensor.shape[2]), np.uint8)
-    cells.flags.writeable = False  # Some messages are, and each kind of array is compiled anew.
+    cells, sampled = flat(tensor), np.zeros((own.size, tensor.shape[2]), np.uint8)
     valid = has_evidence(tensor).ravel()
     _interpolate(cells, valid, tensor.shape[1], x.ravel(), y.ravel(), own.ravel(), sampled)
     return sampled.reshape(*own.shape, -1)
@@ -116,7 +117,7 @@ def _interpolate(
                 planes[np.uintp(k * LANES + lane)] = scale * code
         mass = spread(0)
         for k in range(classes):
-            mass = mass + exp(load(planes, k * LANES))
+            mass = mass + exp2(load(planes, k * LANES) * (1 / math.log(2)))
         store(masses, 0, log(mass))
         for lane in range(count):
             if own[start + lane] >= 0 and valid[own[start + lane]]:

@@ -18,8 +18,13 @@ from seg_fusion_ros.fusion.stream import Answer
 from seg_fusion_ros.metrics import confusion, mean_iou, overlaps
 
 
-@given(st.integers(0, 999), st.sampled_from([0, 0.4]))
-def test_a_frames_score_agrees_with_its_labels_and_confidence(seed, holes):
+@given(
+    st.integers(0, 999),
+    st.sampled_from([0, 0.4]),
+    st.sampled_from([(17, 11), (90, 7), (4, 3)]),
+    st.sampled_from([1, 40]),
+)
+def test_a_frames_score_agrees_with_its_labels_and_confidence(seed, holes, size, run):
     random = np.random.default_rng(seed)
     p = random.dirichlet(np.ones(3), (2, 4, 5)) * (random.random((2, 4, 5, 1)) >= holes)
     answers = tuple(Answer("", 0, 0, from_probabilities(one)) for one in p)
@@ -28,13 +33,17 @@ def test_a_frames_score_agrees_with_its_labels_and_confidence(seed, holes):
         rule = average.rule([None] * len(members), 3)
         return replace(rule, temperature=0.7, confidence_bias=np.array([0.5, 0, -0.5]))
 
-    labels, confidence = reference.fuse([a.tensor for a in answers], rules, (17, 11))
+    labels, confidence = reference.fuse([a.tensor for a in answers], rules, size)
     frame = FusedFrame(
         Job(0, None, None, answers, Recipe("", "", "", rules), Registration((None, None), None, 5)),
         labels,
         confidence,
     )
-    truth = random.choice(np.uint8([0, 1, 2, 255]), labels.shape)
+    truth = (
+        random.choice(np.uint8([0, 1, 2, 255]), labels.size)
+        .repeat(run)[: labels.size]
+        .reshape(labels.shape)
+    )
     score = score_frame(frame, truth, 3)
     assert np.array_equal(score.counts, confusion(truth, labels, 3))
     right = (truth == labels) & (truth != 255)

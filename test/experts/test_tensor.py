@@ -51,3 +51,16 @@ def test_any_bytes_give_distributions_or_our_error(payload, form):
     with contextlib.suppress(MessageError):
         tensor = read_tensor(image_fields(payload, form[0]), form[1])
         assert np.allclose(PROBABILITY[tensor].sum(axis=2)[tensor.any(axis=2)], 1, atol=0.1)
+
+
+@given(st.integers(2, 255), st.integers(1, 70), st.integers(0, 999))
+def test_one_bad_cell_is_found_wherever_it_lies(classes, cells, seed):
+    random = np.random.default_rng(seed)
+    tensor = from_probabilities(random.dirichlet(np.ones(classes), (1, cells)))
+    tensor[0, random.random(cells) < 0.2] = 0
+    assert (read_tensor(image_fields(tensor, f"8UC{classes}"), classes) == tensor).all()
+    for bad in (np.full(classes, 255), np.eye(classes)[-1]):
+        broken = tensor.copy()
+        broken[0, random.integers(cells)] = bad
+        with pytest.raises(MessageError, match="do not sum to 1"):
+            read_tensor(image_fields(broken, f"8UC{classes}"), classes)

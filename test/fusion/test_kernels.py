@@ -11,13 +11,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from seg_fusion_ros.data.simulator import SimulatedSplit
 from seg_fusion_ros.devices import has_cuda_driver
+from seg_fusion_ros.experts.pipeline import Expert
 from seg_fusion_ros.experts.tensor import from_probabilities, has_evidence
 from seg_fusion_ros.fusion.kernels import open_kernel, reference
 from seg_fusion_ros.fusion.methods import METHODS
 from seg_fusion_ros.fusion.methods.variance import certainties
+from seg_fusion_ros.fusion.rulebook import Rulebook, Voter
 from seg_fusion_ros.fusion.sampling import resample
 from seg_fusion_ros.fusion.statistics import Statistics
+from seg_fusion_ros.rig import load_rig
 from support.builders import uniform_tensor
 
 
@@ -118,7 +122,7 @@ def test_certainties_weight_the_average_as_in_equation_3(kernel, seed, experts, 
 def test_the_first_start_leaves_compiling_to_a_child(tmp_path):
     script = (
         "from seg_fusion_ros.fusion.kernels import cpu, open_kernel; open_kernel('cpu');"
-        "print(len(cpu.fuse_cells.stats.cache_hits), len(cpu.fuse_cells.stats.cache_misses))"
+        "print(len(cpu.sweep.stats.cache_hits), len(cpu.sweep.stats.cache_misses))"
     )
     cold = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
     assert subprocess.check_output([sys.executable, "-c", script], env=cold).split() == [b"1", b"0"]
@@ -158,3 +162,32 @@ def test_a_resampled_tensor_says_what_the_reference_would_upsample(seed, size):
     assert (has_evidence(resampled) == known).all()
     chosen = np.take_along_axis(resampled[known], labels[known][:, None].astype(int), 1)[:, 0]
     assert (chosen == resampled[known].min(axis=1)).all()
+
+
+@cache
+def real_tensors():
+    rig, pictures = load_rig("sim"), SimulatedSplit("val").read(1).pictures
+    names, cards = rig.expert_names, [rig.card_of(name) for name in rig.expert_names]
+    voters = [
+        Voter.of(n, card, rig.scope_of(n), (n,)) for n, card in zip(names, cards, strict=True)
+    ]
+    tensors = [
+        Expert(rig.folder_of(name), card).infer([pictures[name]]).tensor[16:32, 16:48]
+        for name, card in zip(names, cards, strict=True)
+    ]
+    return Rulebook(rig.class_names(), rig.joint_calibration()), tuple(voters), tensors
+
+
+@pytest.mark.parametrize("experts", [1, 3])
+@pytest.mark.parametrize("method", [*METHODS, "pooled"])
+def test_it_agrees_on_real_tensors_and_calibrations(kernel, method, experts):
+    book, voters, tensors = real_tensors()
+    case = (tensors[:experts], book.recipe(method, voters[:experts]).rules, (128, 64))
+    assert (kernel.fuse(*case)[0] == reference.fuse(*case)[0]).mean() >= 0.999
+
+
+def test_a_frame_without_any_evidence_is_unknown(kernel):
+    tensors, rules = random_case(0, "average", 2, 3, (20, 2), 1)
+    labels, confidence = kernel.fuse(tensors, rules, (40, 4))
+    assert (labels == 255).all()
+    assert not confidence.any()

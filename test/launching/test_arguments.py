@@ -1,6 +1,7 @@
 """What the launch arguments start. These tests need no `launch` package."""
 
 import os
+from pathlib import Path
 
 import pytest
 
@@ -75,3 +76,19 @@ def test_rviz_follows_the_namespace(tmp_path, monkeypatch):
 def test_a_bad_argument_stops_before_anything_starts(arguments, message):
     with pytest.raises(SetupError, match=message):
         processes(**arguments)
+
+
+@pytest.mark.skipif(os.environ.get("ROS_DISTRO") == "humble", reason="Humble gets no profile")
+def test_only_picture_senders_on_one_machine_get_shared_memory(monkeypatch):
+    def with_segments(**arguments):
+        return {
+            name
+            for name, process in processes(**arguments).items()
+            for value in process.environment.values()
+            if value.endswith(".xml") and "segment_size" in Path(value).read_text()
+        }
+
+    assert with_segments() == {"fusion"}
+    monkeypatch.setenv("ROS_AUTOMATIC_DISCOVERY_RANGE", "SUBNET")  # Nothing is started.
+    assert with_segments() == set()
+    assert with_segments(demo="true") == {"fusion", "player"}

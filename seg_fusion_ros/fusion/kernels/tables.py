@@ -20,8 +20,7 @@ class Tables(NamedTuple):
     weights: NDArray[np.float32]
     """(experts, K scored, K read). Those of a log-probability apply to the 8-bit code."""
     vectors: NDArray[np.float32]
-    """(2, K): the bias, and the odds that the confidence bias stands for."""
-    sharpness: float
+    """(3, K): the bias, the odds that the confidence bias stands for, and 1 / temperature."""
 
     @staticmethod
     def of(rule: Rule) -> "Tables":
@@ -34,5 +33,5 @@ class Tables(NamedTuple):
             dense = np.count_nonzero(table) > np.count_nonzero(table.diagonal())
             forms.append((feature, DENSE if dense else DIAGONAL if table.any() else UNUSED))
         shift = 0 * rule.bias if rule.confidence_bias is None else rule.confidence_bias
-        vectors = np.array([rule.bias, np.exp(shift - shift.max())], np.float32)
-        return Tables(np.array(forms, np.int64), weights, vectors, 1 / float(rule.temperature))
+        vectors = [rule.bias, np.exp(shift - shift.max()), np.full(classes, 1 / rule.temperature)]
+        return Tables(np.array(forms, np.int64), weights, np.array(vectors, np.float32))

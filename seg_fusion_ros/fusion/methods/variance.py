@@ -6,12 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seg_fusion_ros.experts.tensor import Variance
-from seg_fusion_ros.sensors.picture import Size, resize_nearest
+from seg_fusion_ros.sensors.picture import Size, resize_nearest, size_of
 
 _FLOOR = np.float32(1e-20)
 
 
 def certainties(variances: Sequence[Variance], grid: Size) -> NDArray[np.float32]:
     """(experts, h, w) factors for the average's rule. The kernel divides by their sum."""
-    stack: NDArray[np.float32] = np.stack([resize_nearest(one, grid) for one in variances])
-    return np.reciprocal(np.maximum(stack, _FLOOR))
+    planes = [one if size_of(one) == grid else resize_nearest(one, grid) for one in variances]
+    stack: NDArray[np.float32] = np.maximum(planes, _FLOOR)
+    return np.reciprocal(stack, out=stack)

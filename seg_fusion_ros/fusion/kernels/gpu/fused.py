@@ -13,10 +13,10 @@ import torch
 from seg_fusion_ros.experts.tensor import Tensor
 from seg_fusion_ros.fusion.kernels import LabelsAndConfidence
 from seg_fusion_ros.fusion.kernels.gpu import programs
-from seg_fusion_ros.fusion.kernels.stacking import stack_tensors, stride_for
 from seg_fusion_ros.fusion.kernels.tables import Tables
 from seg_fusion_ros.fusion.rule import Factors, Rule, Rules, members_of
 from seg_fusion_ros.fusion.sampling import taps
+from seg_fusion_ros.fusion.stacking import SPARE, pitch_of, stack_tensors
 from seg_fusion_ros.sensors.picture import Size
 
 
@@ -47,26 +47,19 @@ class TritonKernel:
     def compute(self, buffers: "Buffers", rules: Rules) -> None:
         """Only queues work: nothing here waits for the device."""
         subsets, factors, stack = buffers.on_device
-        _, stride, classes = stack.shape
+        stride, classes = buffers.scores.shape
         width, height = buffers.size
         for subset in buffers.present:
             rule = rules(members_of(subset))
             forms, weights, vectors = self._tables_of(rule, subset)
             programs.fuse_cells[(-(-stride // programs.CELLS),)](
                 *(stack, factors, subsets, forms, weights, vectors, buffers.scores, buffers.p),
-                *(
-                    1 / float(rule.temperature),
-                    subset,
-                    len(forms),
-                    classes,
-                    weights.shape[1],
-                    stride,
-                ),
+                *(subset, len(forms), classes, weights.shape[1], stride),
                 rule.mixture + 2 * buffers.has_factors,
             )
         programs.upsample[(-(-width * height // programs.PIXELS),)](
             *(buffers.scores, buffers.p, subsets, buffers.taps, buffers.images),
-            *(classes, buffers.grid_width, width, height),
+            *(classes, buffers.pitch, width, height),
         )
 
     def _tables_of(self, rule: Rule, subset: int) -> list[torch.Tensor]:
@@ -85,16 +78,21 @@ class Buffers:
     def __init__(
         self, device: torch.device, shape: tuple[int, ...], size: Size, has_factors: bool
     ) -> None:
-        experts, grid_height, self.grid_width, classes = shape
+        experts, grid_height, grid_width, classes = shape
+        self.pitch = pitch_of(grid_width)
         self.size, self.has_factors = size, has_factors
         self.present: list[int] = []
-        stride, pinned = stride_for(grid_height * self.grid_width), device.type == "cuda"
-        lengths = [4 * stride, 4 * stride * experts * has_factors, experts * stride * classes]
+        stride, pinned = grid_height * self.pitch, device.type == "cuda"
+        lengths = [
+            4 * stride,
+            4 * stride * experts * has_factors,
+            experts * stride * classes + SPARE,
+        ]
 
         def parts(block: torch.Tensor) -> list[torch.Tensor]:
             subsets, factors, stack = block.split_with_sizes(lengths)
             floats = (subsets, factors if has_factors else subsets)  # A pointer cannot be empty.
-            return [*(part.view(torch.float32) for part in floats), stack.view(experts, stride, -1)]
+            return [*(part.view(torch.float32) for part in floats), stack]
 
         self._sent = torch.zeros(sum(lengths), dtype=torch.uint8, pin_memory=pinned)
         self._received = torch.empty((2, *size[::-1]), dtype=torch.uint8, pin_memory=pinned)
@@ -103,14 +101,14 @@ class Buffers:
         self.on_device = parts(self._block)
         self.images = torch.empty((2, *size[::-1]), dtype=torch.uint8, device=device)
         self.scores, self.p = torch.empty((2, stride, classes), device=device)
-        axes = [taps(grid_height, size[1]), taps(self.grid_width, size[0])]
+        axes = [taps(grid_height, size[1]), taps(grid_width, size[0])]
         self.taps = torch.from_numpy(np.hstack(axes).T.astype(np.float32, order="C")).to(device)
 
     def upload(self, tensors: Sequence[Tensor], factors: Factors | None) -> None:
         subsets, scale, stack = self._on_host
-        self.present = stack_tensors(tensors, stack, subsets)
+        self.present = stack_tensors(tensors, stack, subsets.reshape(-1, self.pitch))
         if factors is not None:
-            scale.reshape(len(stack), -1)[:, : factors[0].size] = factors.reshape(len(stack), -1)
+            scale.reshape(len(tensors), -1, self.pitch)[:, :, : factors.shape[2]] = factors
         self._block.copy_(self._sent, non_blocking=True)
 
     def download(self) -> LabelsAndConfidence:

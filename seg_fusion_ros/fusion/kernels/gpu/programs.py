@@ -1,13 +1,12 @@
 """The Triton programs. Sizes are arguments, not constants, so that no frame needs the compiler."""
 
-from typing import Any
-
 import triton
 import triton.language as tl
 
 from seg_fusion_ros.experts.tensor import STEPS_PER_NAT
 from seg_fusion_ros.fusion.kernels import tables
 from seg_fusion_ros.fusion.rule import Feature
+from seg_fusion_ros.lanes import LANES
 from seg_fusion_ros.metrics import UNKNOWN
 
 CELLS, PIXELS = 128, 512
@@ -17,26 +16,25 @@ _CELLS, _PIXELS, _CLASSES = tl.constexpr(CELLS), tl.constexpr(PIXELS), tl.conste
 _VOTE, _PROBABILITY = tl.constexpr(int(Feature.VOTE)), tl.constexpr(int(Feature.PROBABILITY))
 _DIAGONAL, _DENSE = tl.constexpr(tables.DIAGONAL), tl.constexpr(tables.DENSE)
 _NATS_PER_STEP, _UNKNOWN = tl.constexpr(-1 / STEPS_PER_NAT), tl.constexpr(UNKNOWN)
-_LOWEST = tl.constexpr(-1e30)
+_LOWEST, _LANES = tl.constexpr(-1e30), tl.constexpr(LANES)
 
 
 @triton.jit(do_not_specialize=["subset", "members", "classes", "padded", "stride", "flags"])  # type: ignore[untyped-decorator]
 def fuse_cells(
-    stack: Any,
-    factors: Any,
-    subsets: Any,
-    forms: Any,
-    weights: Any,
-    vectors: Any,
-    scores: Any,
-    p: Any,
-    sharpness: Any,
-    subset: Any,
-    members: Any,
-    classes: Any,
-    padded: Any,
-    stride: Any,
-    flags: Any,
+    stack: tl.tensor,
+    factors: tl.tensor,
+    subsets: tl.tensor,
+    forms: tl.tensor,
+    weights: tl.tensor,
+    vectors: tl.tensor,
+    scores: tl.tensor,
+    p: tl.tensor,
+    subset: tl.tensor,
+    members: tl.tensor,
+    classes: tl.tensor,
+    padded: tl.tensor,
+    stride: tl.tensor,
+    flags: tl.tensor,
 ) -> None:
     """Writes (stride, K) scores and p for one subset. Flag 1 is a mixture, and 2 has factors.
 
@@ -44,7 +42,7 @@ def fuse_cells(
     """
     cell = tl.program_id(0) * _CELLS + tl.arange(0, _CELLS)
     chosen = tl.load(subsets + cell, mask=cell < stride, other=0) == subset
-    top = tl.full((_CELLS,), _LOWEST, tl.float32)
+    top, lane = tl.full((_CELLS,), _LOWEST, tl.float32), cell % _LANES
     for first in range(0, classes, _CLASSES):
         k = first + tl.arange(0, _CLASSES)
         real = k < classes
@@ -54,23 +52,28 @@ def fuse_cells(
         for i in range(members):
             feature, form = tl.load(forms + 3 * i), tl.load(forms + 3 * i + 1)
             place = tl.load(forms + 3 * i + 2) * stride + cell
-            codes, rows = stack + place * classes, weights + (i * padded + k) * padded
+            codes, rows = (
+                stack + (place - lane) * classes + lane,
+                weights + (i * padded + k) * padded,
+            )
             term = tl.zeros((_CELLS, _CLASSES), tl.float32)
             if feature == _VOTE:
                 lowest, vote = tl.full((_CELLS,), 256, tl.int32), tl.zeros((_CELLS,), tl.int32)
                 for j in range(classes):
-                    code = tl.load(codes + j, mask=chosen, other=0).to(tl.int32)
+                    code = tl.load(codes + j * _LANES, mask=chosen, other=0).to(tl.int32)
                     vote, lowest = tl.where(code < lowest, j, vote), tl.minimum(code, lowest)
                 term = tl.load(rows[None, :] + vote[:, None], mask=both, other=0)
             elif form == _DENSE:
                 for j in range(classes):
-                    column = tl.load(codes + j, mask=chosen, other=0).to(tl.float32)
+                    column = tl.load(codes + j * _LANES, mask=chosen, other=0).to(tl.float32)
                     column = tl.where(
                         feature == _PROBABILITY, tl.exp(column * _NATS_PER_STEP), column
                     )
                     term += column[:, None] * tl.load(rows + j, mask=real, other=0)[None, :]
             elif form == _DIAGONAL:
-                read = tl.load(codes[:, None] + k[None, :], mask=both, other=0).to(tl.float32)
+                read = tl.load(codes[:, None] + k[None, :] * _LANES, mask=both, other=0).to(
+                    tl.float32
+                )
                 read = tl.where(feature == _PROBABILITY, tl.exp(read * _NATS_PER_STEP), read)
                 term = read * tl.load(rows + k, mask=real, other=0)[None, :]
             if feature == _PROBABILITY:
@@ -83,7 +86,7 @@ def fuse_cells(
         top = tl.maximum(top, tl.max(tl.where(both, total, _LOWEST), axis=1))
 
     tl.debug_barrier()  # From here on, a thread reads what others stored.
-    mass = tl.zeros((_CELLS,), tl.float32)
+    mass, sharpness = tl.zeros((_CELLS,), tl.float32), tl.load(vectors + 2 * classes)
     for j in range(classes):
         at = cell * classes + j
         score = sharpness * tl.where(chosen, tl.load(scores + at, mask=chosen, other=0) - top, 0)
@@ -96,17 +99,17 @@ def fuse_cells(
         tl.store(own, tl.load(own, mask=chosen, other=0) / mass, mask=chosen)
 
 
-@triton.jit(do_not_specialize=["classes", "grid_width", "width", "height"])  # type: ignore[untyped-decorator]
+@triton.jit(do_not_specialize=["classes", "pitch", "width", "height"])  # type: ignore[untyped-decorator]
 def upsample(
-    scores: Any,
-    p: Any,
-    subsets: Any,
-    taps: Any,
-    images: Any,
-    classes: Any,
-    grid_width: Any,
-    width: Any,
-    height: Any,
+    scores: tl.tensor,
+    p: tl.tensor,
+    subsets: tl.tensor,
+    taps: tl.tensor,
+    images: tl.tensor,
+    classes: tl.tensor,
+    pitch: tl.tensor,
+    width: tl.tensor,
+    height: tl.tensor,
 ) -> None:
     """Writes (2, H, W) labels and confidence. `taps` is (H + W, 4), the rows' first."""
     pixel = tl.program_id(0) * _PIXELS + tl.arange(0, _PIXELS)
@@ -114,12 +117,12 @@ def upsample(
     row = taps + 4 * tl.minimum(pixel // width, height - 1)
     column = taps + 4 * (height + pixel % width)
     above, below = (
-        tl.load(row).to(tl.int32) * grid_width,
-        tl.load(row + 1).to(tl.int32) * grid_width,
+        tl.load(row).to(tl.int32) * pitch,
+        tl.load(row + 1).to(tl.int32) * pitch,
     )
     left, right = tl.load(column).to(tl.int32), tl.load(column + 1).to(tl.int32)
     down, across = tl.load(row + 2), tl.load(column + 2)
-    own = tl.load(row + 3).to(tl.int32) * grid_width + tl.load(column + 3).to(tl.int32)
+    own = tl.load(row + 3).to(tl.int32) * pitch + tl.load(column + 3).to(tl.int32)
 
     a, b, c, d = above + left, above + right, below + left, below + right
     wa = tl.where(tl.load(subsets + a) > 0, (1 - down) * (1 - across), 0)
@@ -142,6 +145,6 @@ def upsample(
 
 
 @triton.jit  # type: ignore[untyped-decorator]
-def _share(values: Any, weight: Any) -> Any:
+def _share(values: tl.tensor, weight: tl.tensor) -> tl.tensor:
     """A cell without evidence holds anything, so it is not read."""
     return weight * tl.load(values, mask=weight > 0, other=0)
