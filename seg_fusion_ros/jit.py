@@ -19,9 +19,10 @@ _OPTIONS: dict[str, Any] = {
 
 def compiled(function: Function) -> Function:
     """Compile on first use, cache the result on disk, and run it without the GIL."""
-    # numba's cache notices a change to the function's own file only. Its name covers the others.
-    files = sorted({Path(__file__).with_name("lanes.py"), *_files_of_parts(function)})
-    function.__qualname__ += f"_{zlib.crc32(b''.join(map(Path.read_bytes, files))):08x}"
+    # numba's cache notices a change to the function's own file only. Its name covers the rest.
+    basis = [Path(__file__).with_name(name).read_bytes() for name in ("jit.py", "lanes.py")]
+    digest = zlib.crc32(b"".join([*basis, *sorted(set(_ingredients(function)))]))
+    function.__qualname__ += f"_{digest:08x}"
     return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
 
 
@@ -42,9 +43,11 @@ def is_cached(function: Any) -> bool:
     return any(path.stat().st_mtime >= changed_s for path in stored)
 
 
-def _files_of_parts(function: Any) -> Iterator[Path]:
-    """Of the compiled functions that its module imports."""
-    for value in function.__globals__.values():
-        if is_jitted(value) and value.py_func.__globals__ is not function.__globals__:
-            yield Path(value.py_func.__code__.co_filename)
-            yield from _files_of_parts(value.py_func)
+def _ingredients(function: Any) -> Iterator[bytes]:
+    """The numbers that its module imports or defines, and the source of the parts it imports."""
+    for name, value in function.__globals__.items():
+        if isinstance(value, int | float):
+            yield f"{name}={value}".encode()
+        elif is_jitted(value) and value.py_func.__globals__ is not function.__globals__:
+            yield Path(value.py_func.__code__.co_filename).read_bytes()
+            yield from _ingredients(value.py_func)

@@ -34,6 +34,7 @@ def measure_on(device: str, size: Size, rounds: int) -> dict[str, Any]:
             "speedup_without_transfers": times["triton resident"].speedup_over(
                 times["baseline resident"]
             ),
+            "speedup_over_torch_at_tensor_size": times["triton"].speedup_over(times["small"]),
             "speedup_of_the_default": times["default"].speedup_over(times["baseline"]),
             "agreement": agreement(kernel, method, rules_of(method, EXPERTS, CLASSES), frame),
         }
@@ -44,22 +45,34 @@ def measure_on(device: str, size: Size, rounds: int) -> dict[str, Any]:
 def _works(kernel: TritonKernel, device: str, method: str, frame: Frame) -> dict[str, Work]:
     rules = rules_of(method, EXPERTS, CLASSES)
     scores = plain.scorer(method, rules(EVERYONE), "torch", device)
-    softmaxes, variances = floats_of(frame, frame.size, "chw")
-    on_host = (softmaxes, variances if method == VARIANCE else [])
 
-    def uploaded() -> list[list[torch.Tensor]]:
-        return [[one.to(device) for one in part] for part in on_host]
+    def pinned(size: Size) -> list[list[torch.Tensor]]:
+        softmaxes, variances = floats_of(frame, size, "chw")
+        parts = [softmaxes, variances if method == VARIANCE else []]
+        return parts if device == "cpu" else [[one.pin_memory() for one in p] for p in parts]
+
+    def uploaded(on_host: list[list[torch.Tensor]]) -> list[list[torch.Tensor]]:
+        return [[one.to(device, non_blocking=True) for one in part] for part in on_host]
+
+    def baseline(_: int) -> object:
+        return [one.cpu() for one in plain.decided(method, scores(*uploaded(full)))]
+
+    def at_tensor_size(_: int) -> object:
+        images = plain.upsampled(method, scores(*uploaded(small)), frame.grid, frame.size)
+        return [one.cpu() for one in images]
 
     def finished(work: Callable[[], object]) -> Work:
         return lambda _: (work(), torch.get_device_module(device).synchronize())
 
     factors = certainties(frame.variances, frame.grid) if method == VARIANCE else None
-    resident, buffers = uploaded(), kernel.upload(frame.tensors, frame.size, factors)
+    full, small = pinned(frame.size), pinned(frame.grid)
+    resident, buffers = uploaded(full), kernel.upload(frame.tensors, frame.size, factors)
     fused = partial(Frame.fused, method=method, rules=rules)
     return {
         "triton": cycling([frame], partial(fused, kernel=kernel)),
         "default": cycling([frame], partial(fused, kernel=TorchKernel(device))),
-        "baseline": lambda _: [one.cpu() for one in plain.decided(method, scores(*uploaded()))],
+        "baseline": baseline,
+        "small": at_tensor_size,
         "triton resident": finished(lambda: kernel.compute(buffers, rules)),
         "baseline resident": finished(lambda: plain.decided(method, scores(*resident))),
     }

@@ -34,7 +34,6 @@ def measure(rounds: int) -> dict[str, Any]:
         watched = stage.spell(_CAMERA_HZ, rounds)
         stage.supervisor.stop([VIEWER])
         ours_hz = _sustained_hz(stage, _CAMERA_HZ, rounds / 4)
-        stage.stop_listening()
         stage.load(2)
         idle = {name: load for name, load in stage.load(rounds).items() if name != "cameras"}
     return {

@@ -9,13 +9,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from diagnostic_msgs.msg import DiagnosticStatus
 from sensor_msgs.msg import Image
 
 from benchmarks.frames import camera_messages, flicker
 from seg_fusion_ros.confinement import private_domain
 from seg_fusion_ros.errors import SetupError
-from seg_fusion_ros.names import HEARTBEATS
 from seg_fusion_ros.nodes import messages, qos
 from seg_fusion_ros.nodes.monitor import Monitor, monitoring
 from seg_fusion_ros.plan import Process
@@ -23,7 +21,7 @@ from seg_fusion_ros.rig import Rig
 from seg_fusion_ros.sensors.camera import header_stamp_ns
 from seg_fusion_ros.supervisor import Supervisor
 
-_SETTLE_S, _DRAIN_S, _TIMEOUT_S = 1.0, 0.7, 90.0
+_SETTLE_S, _DRAIN_S, _TIMEOUT_S = 1.0, 1.2, 90.0
 
 
 @dataclass(frozen=True)
@@ -31,7 +29,7 @@ class Spell:
     """Some seconds at one frame rate."""
 
     served: float
-    """The share of the frames due that got labels, and a tensor from each expert."""
+    """The share of the frames due that got labels from every expert's tensor of that frame."""
     latencies_s: list[float]
     cores: dict[str, float]
     """The load of each process."""
@@ -46,15 +44,9 @@ class Stage:
             for camera in rig.cameras.values()
         ]
         self._latencies_s: dict[int, float] = {}
-        self._sent: dict[str, int] = {}
+        self._partial: set[int] = set()
+        self._experts = ",".join(sorted(rig.expert_names))
         node.create_subscription(Image, "labels", self._on_labels, 16)
-        self._heartbeats = node.create_subscription(
-            DiagnosticStatus, HEARTBEATS, self._on_heartbeat, qos.HEARTBEAT_IN
-        )
-
-    def stop_listening(self) -> None:
-        """To the heartbeats, which nobody outside a graph usually reads."""
-        self._node.destroy_subscription(self._heartbeats)
 
     def warm_up(self) -> None:
         end_s = time.monotonic() + _TIMEOUT_S
@@ -67,22 +59,20 @@ class Stage:
         due, stamps_ns = round(rate_hz * seconds), list[int]()
         lead = round(rate_hz * _SETTLE_S)
         shutter = threading.Thread(target=self._shoot, args=(rate_hz, lead + due, stamps_ns))
-        sent = dict(self._sent)
         shutter.start()
-        self._node.observe(_SETTLE_S)
+        self._partial.clear()
+        self._listen(_SETTLE_S)
         cores = self.load(seconds)
         shutter.join()
-        self._node.observe(_DRAIN_S)
-        latencies_s = [self._latencies_s[s] for s in stamps_ns[lead:] if s in self._latencies_s]
-        # Labels may rest on an older tensor, so each expert's own count is taken too.
-        shares = [(count - sent.get(name, 0)) / (lead + due) for name, count in self._sent.items()]
-        return Spell(min([len(latencies_s) / due, *shares]), latencies_s, cores)
+        self._listen(_DRAIN_S)
+        served = [s for s in stamps_ns[lead:] if s in self._latencies_s and s not in self._partial]
+        return Spell(len(served) / due, [self._latencies_s[stamp] for stamp in served], cores)
 
     def load(self, seconds: float) -> dict[str, float]:
         watched = {name: c.pid for name, c in self.supervisor.children.items()}
         watched["cameras"] = os.getpid()
         before = {name: _used_s(pid) for name, pid in watched.items()}
-        self._node.observe(seconds)
+        self._listen(seconds)
         return {
             name: round((_used_s(pid) - before[name]) / seconds, 4) for name, pid in watched.items()
         }
@@ -102,8 +92,11 @@ class Stage:
         stamp_ns = header_stamp_ns(labels)
         self._latencies_s[stamp_ns] = (time.time_ns() - stamp_ns) / 1e9
 
-    def _on_heartbeat(self, status: DiagnosticStatus) -> None:
-        self._sent[status.name] = int(messages.values_of(status)["sent_tensors"])
+    def _listen(self, seconds: float) -> None:
+        """The baseline has no status, since it fuses only whole sets of one stamp."""
+        for frame in self._node.observe(seconds):
+            if (frame.status["experts"], float(frame.status["skew_ms"])) != (self._experts, 0):
+                self._partial.add(frame.stamp_ns)
 
 
 def _used_s(pid: int) -> float:

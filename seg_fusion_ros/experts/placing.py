@@ -5,6 +5,7 @@ minutes to build, while the node goes on sending its heartbeat.
 """
 
 import fcntl
+import os
 import shutil
 import subprocess
 import sys
@@ -25,6 +26,8 @@ from seg_fusion_ros.orphans import end_with_parent
 from seg_fusion_ros.sensors.picture import Picture
 
 _MAX_MOVED = 0.01  # The share of the probability that may lie on other classes than on the CPU.
+_TRIAL_S = 1800  # An engine takes minutes to build, but a hung driver must not hold us for good.
+_EXIT_DIFFERS = 3
 
 
 def open_expert(
@@ -38,7 +41,8 @@ def open_expert(
         offered = onnxruntime.get_available_providers()
         backends = gpu_backends(offered, placement.precision, card.weights.sha256)
         backends = backends if backends and has_cuda_driver() else []
-    for backend in backends:
+    # A variance of small probabilities lies below what 16 bits can hold.
+    for backend in (one for one in backends if not (one.half and card.dropout)):
         if not (problem := _problem_in_child(folder, card, backend)):
             expert = Expert(folder, card, backend, placement.threads)
             expert.passed_over = on_cpu.passed_over
@@ -55,39 +59,52 @@ def open_expert(
 
 def _problem_in_child(folder: Path, card: Card, backend: Backend) -> str:
     if backend.cache is None:
-        return _run_child(folder, card, backend)
+        return _run_child(folder, card, backend)[1]
     try:
         backend.cache.mkdir(parents=True, exist_ok=True)
         with backend.cache.with_suffix(".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)  # Two experts may have the same weights.
             stored = any(backend.cache.iterdir())
-            if (problem := _run_child(folder, card, backend)) and stored:
+            status, problem = _run_child(folder, card, backend)
+            if stored and status not in (0, _EXIT_DIFFERS):
                 # The engine may be cut off, or from another TensorRT.
                 shutil.rmtree(backend.cache)
                 backend.cache.mkdir()
-                return _run_child(folder, card, backend)
+                return _run_child(folder, card, backend)[1]
             return problem
     except OSError as error:
         return f"{backend.cache}: {error.strerror}; set XDG_CACHE_HOME to a writable folder"
 
 
-def _run_child(folder: Path, card: Card, backend: Backend) -> str:
-    command = [sys.executable, "-m", __name__, str(folder), backend.model_dump_json()]
-    card_json = card.model_dump_json().encode()
-    child = subprocess.run(command, input=card_json, capture_output=True, check=False)
-    if not child.returncode:
-        return ""
+def _run_child(folder: Path, card: Card, backend: Backend) -> tuple[int, str]:
+    """Its exit status, and the problem if that is not zero."""
+    arguments = [str(os.getpid()), str(folder), backend.model_dump_json()]
+    try:
+        child = subprocess.run(
+            [sys.executable, "-m", __name__, *arguments],
+            input=card.model_dump_json().encode(),
+            capture_output=True,
+            timeout=_TRIAL_S,
+            check=False,
+        )
+    except subprocess.TimeoutExpired:
+        return 1, f"it gave no answer in {_TRIAL_S} s"
+    if (status := child.returncode) <= 0:
+        return status, f"it crashed (signal {-status})" if status else ""
     last_words = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-    return last_words[:300] if child.returncode > 0 else f"it crashed (signal {-child.returncode})"
+    return status, last_words[:300] or f"it ended with status {status}"
 
 
 def _try(folder: Path, card: Card, backend: Backend) -> None:
     pictures = list(map(_test_picture, card.inputs))
     experts = Expert(folder, card), Expert(folder, card, backend)
-    # With sampling too, since TensorRT builds again for another batch size.
-    expected, found = (PROBABILITY[one.infer(pictures, sample=True).tensor] for one in experts)
-    if (moved := np.abs(found - expected).sum(axis=2).mean() / 2) > _MAX_MOVED:
-        raise SetupError(f"its probabilities differ from the CPU's by {moved:.1%}")
+    for sample in {False, bool(card.dropout)}:  # TensorRT builds again for another batch size.
+        expected, found = (
+            PROBABILITY[one.infer(pictures, sample=sample).tensor] for one in experts
+        )
+        if (moved := np.abs(found - expected).sum(axis=2).mean() / 2) > _MAX_MOVED:
+            print(f"its probabilities differ from the CPU's by {moved:.1%}", file=sys.stderr)
+            sys.exit(_EXIT_DIFFERS)
 
 
 def _test_picture(spec: Input) -> Picture:
@@ -105,8 +122,10 @@ def _test_picture(spec: Input) -> Picture:
 
 if __name__ == "__main__":
     end_with_parent()
+    if os.getppid() != int(sys.argv[1]):
+        sys.exit("the node ended while this trial was starting")
     try:
         given = Card.model_validate_json(sys.stdin.buffer.read())
-        _try(Path(sys.argv[1]), given, Backend.model_validate_json(sys.argv[2]))
+        _try(Path(sys.argv[2]), given, Backend.model_validate_json(sys.argv[3]))
     except SegFusionError as refusal:
         sys.exit(str(refusal))

@@ -33,6 +33,12 @@ class Job:
     """The place of the answer that gave the stamp. Its camera is sure to be live."""
     lead_camera: Camera | None = None
 
+    @property
+    def skew_s(self) -> float:
+        """Between the oldest and the newest of its tensors."""
+        stamps_ns = [answer.stamp_ns for answer in self.answers]
+        return (max(stamps_ns) - min(stamps_ns)) / 1e9
+
     def tensors(self) -> list[Tensor]:
         return self.registration.tensors([answer.tensor for answer in self.answers])
 

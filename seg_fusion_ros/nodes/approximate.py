@@ -36,27 +36,38 @@ class ApproximateSynchroniser:
         self._streams: dict[str, Stream] = {}
         self._inputs: dict[str, Any] = {}
         self._ready: Match | None = None
+        self._early: dict[str, Answer] = {}
+        """Since the last poll, from experts that the filter does not know yet."""
 
     def add(self, answer: Answer) -> bool:
         stream = self._streams.setdefault(answer.expert, Stream())
         opening, in_order = stream.opening, stream.add(answer)
         if stream.opening is not opening:
             self._connect(list(self._inputs))  # Its queues would keep the stamps before the jump.
-        if answer.expert in self._inputs and not stream.held:
-            stamped = _Stamped(messages.header(max(answer.stamp_ns, 0)), answer)
-            self._inputs[answer.expert].signalMessage(stamped)
+        if not stream.held:
+            self._signal(answer)
         return in_order
 
     def forget(self, expert: str) -> None:
         self._streams.pop(expert, None)
+        self._early.pop(expert, None)
         if expert in self._inputs:
             self._connect(list(self._inputs))
 
     def poll(self, live: Sequence[str], now_s: float) -> Match | float:
         if list(live) != list(self._inputs):
             self._connect(live)
-        match, self._ready = self._ready, None
+            for answer in list(self._early.values()):
+                self._signal(answer)
+        match, self._ready, self._early = self._ready, None, {}
         return match or math.inf
+
+    def _signal(self, answer: Answer) -> None:
+        if answer.expert in self._inputs:
+            stamped = _Stamped(messages.header(max(answer.stamp_ns, 0)), answer)
+            self._inputs[answer.expert].signalMessage(stamped)
+        else:
+            self._early[answer.expert] = answer
 
     def _connect(self, live: Sequence[str]) -> None:
         self._inputs, self._ready = {name: self._library.SimpleFilter() for name in live}, None

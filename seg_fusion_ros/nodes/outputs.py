@@ -32,6 +32,7 @@ class Outputs:
             "experts": ",".join(frame.experts),
             "setting": job.recipe.method,
             "registration": job.registration.title,
+            "skew_ms": f"{1000 * job.skew_s:.1f}",
         }
         status = messages.status(self._node.get_fully_qualified_name(), Level.OK, "ok", values)
         self._status.publish(DiagnosticArray(header=header, status=[status]))

@@ -1,6 +1,8 @@
 """The choice of a backend. Without a GPU, half precision runs on ONNX Runtime's CPU provider."""
 
 import hashlib
+import shutil
+import sys
 
 import numpy as np
 import onnx
@@ -57,7 +59,20 @@ def test_a_shipped_expert_passes_its_trial_in_half_precision(name):
     assert (half.argmin(axis=2) == full.argmin(axis=2)).mean() > 0.99
 
 
-def test_a_model_that_half_precision_spoils_runs_in_full(tmp_path):
+def test_an_expert_with_variance_never_runs_in_half_precision(tmp_path):
+    card = write_expert(tmp_path, "rgb", dropout=True)
+    expert = open_expert(tmp_path, card, AUTO, [HALF, Backend()])
+    assert (expert.network.device, expert.passed_over) == ("cpu", [])
+
+
+def test_a_trial_that_fails_without_a_word_is_no_success(tmp_path, monkeypatch):
+    card = write_expert(tmp_path, "rgb")
+    monkeypatch.setattr(sys, "executable", shutil.which("false"))
+    expert = open_expert(tmp_path, card, AUTO, [HALF])
+    assert expert.passed_over == ["not using cpu, half precision: it ended with status 1"]
+
+
+def test_a_model_that_half_precision_spoils_runs_in_full_and_keeps_its_engine(tmp_path):
     card = write_expert(tmp_path, "rgb")
     model = onnx.load(tmp_path / "model.onnx")
     graph, last = model.graph, model.graph.node[-1]
@@ -72,7 +87,10 @@ def test_a_model_that_half_precision_spoils_runs_in_full(tmp_path):
     digest = hashlib.sha256((tmp_path / "model.onnx").read_bytes()).hexdigest()
     card = card.model_copy(update={"weights": card.weights.model_copy(update={"sha256": digest})})
 
-    expert = open_expert(tmp_path, card, AUTO, [HALF, Backend()])
+    (cache := tmp_path / "engines").mkdir()
+    (cache / "built.engine").touch()
+    expert = open_expert(tmp_path, card, AUTO, [Backend(half=True, cache=cache), Backend()])
+    assert (cache / "built.engine").exists()
     assert expert.network.device == "cpu"
     (remark,) = expert.passed_over
     assert "not using cpu, half precision: its probabilities differ" in remark
