@@ -14,7 +14,8 @@ from seg_fusion_ros.plan import Plan, Process
 from seg_fusion_ros.rig import Rig, load_rig
 from seg_fusion_ros.transport import PROFILE_VARIABLES
 
-_SUSTAINED = 0.95
+_STEP, _PATIENCE = 1.15, 4
+"""The rate rises by this factor, until that many rises in a row have gained nothing."""
 _CAMERA_HZ = 30
 
 
@@ -33,7 +34,7 @@ def measure(rounds: int) -> dict[str, Any]:
         time.sleep(2)
         watched = stage.spell(_CAMERA_HZ, rounds)
         stage.supervisor.stop([VIEWER])
-        ours_hz = _sustained_hz(stage, _CAMERA_HZ, rounds / 4)
+        ours_hz = _sustained_hz(stage, _CAMERA_HZ, rounds)
         stage.load(2)
         idle = {name: load for name, load in stage.load(rounds).items() if name != "cameras"}
     return {
@@ -60,24 +61,22 @@ def _baseline(rig: Rig, environment: dict[str, str], rounds: int) -> tuple[float
     command = (sys.executable, "-m", "benchmarks.speed.plain_nodes", str(rig.path))
     nodes = [Process(name, (*command, name), environment) for name in rig.expert_names]
     with staged(rig, [*nodes, Process("fusion", command, environment)]) as stage:
-        rate_hz = _sustained_hz(stage, 3, rounds / 4)
+        rate_hz = _sustained_hz(stage, 6, rounds)
         return rate_hz, stage.spell(rate_hz, rounds)
 
 
-def _sustained_hz(stage: Stage, start_hz: float, seconds: float) -> float:
-    """The highest rate at which 95% of the frames are served, to within 5%."""
+def _sustained_hz(stage: Stage, camera_hz: float, seconds: float) -> float:
+    """The most frames a second that are served, whatever the cameras' rate.
 
-    def holds(rate_hz: float) -> bool:
-        return any(stage.spell(rate_hz, seconds).served >= _SUSTAINED for _ in range(2))
-
-    rate_hz = start_hz
-    while not holds(rate_hz):
-        rate_hz /= 2
-    while holds(1.5 * rate_hz):
-        rate_hz *= 1.5
-    for step in (1.5**0.5, 1.5**0.25, 1.5**0.125):
-        rate_hz *= step if holds(step * rate_hz) else 1
-    return rate_hz
+    A limit on the share lost would not do: the baseline's transport loses some at any rate.
+    """
+    served_hz: dict[float, float] = {}
+    reach = _STEP ** (_PATIENCE + 0.5)
+    while max(served_hz, key=served_hz.__getitem__, default=camera_hz) > camera_hz / reach:
+        served_hz[camera_hz] = camera_hz * stage.spell(camera_hz, seconds / 4).served
+        camera_hz *= _STEP
+    camera_hz = max(served_hz, key=served_hz.__getitem__)
+    return camera_hz * stage.spell(camera_hz, seconds).served  # Anew: the best try was lucky.
 
 
 def _figures(spell: Spell) -> dict[str, Any]:
