@@ -1,4 +1,4 @@
-"""The experts' side of a replay. They work on other threads, some messages ahead."""
+"""The experts' side of a replay. Each works on its own thread, some messages ahead."""
 
 from collections import deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -6,12 +6,10 @@ from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import cycle
 from typing import NamedTuple
 
 from seg_fusion_ros.data.faults import Fault, Injector
 from seg_fusion_ros.data.messages import image_message
-from seg_fusion_ros.devices import spare_threads
 from seg_fusion_ros.errors import MessageError
 from seg_fusion_ros.evaluation.run import Run
 from seg_fusion_ros.experts.inlet import Frame
@@ -73,11 +71,9 @@ class Viewing:
 
     def steps(self) -> Iterator[Step]:
         with ExitStack() as stack:
-            # One core is left to the caller. More threads than cores only fight for the GIL.
-            spare = [ThreadPoolExecutor(1) for _ in range(max(spare_threads() - 1, 1))]
-            for thread in spare:
+            threads = {name: ThreadPoolExecutor(1) for name in self._readers}
+            for thread in threads.values():
                 stack.callback(thread.shutdown, cancel_futures=True)
-            threads = dict(zip(self._readers, cycle(spare)))
             started: deque[Step] = deque()
             for step in self._start(threads):
                 started.append(step)
