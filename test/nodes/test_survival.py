@@ -73,8 +73,10 @@ def test_an_expert_outside_the_rig_joins_and_a_slow_camera_does_not_set_the_pace
     graph.next("experts/thermal/probabilities")
     graph.received["status"].clear()
     graph.next("experts/thermal/probabilities", count=10)
-    named = [messages.values_of(report.status[0])["experts"] for report in graph.received["status"]]
-    assert named.count("rgb,thermal") > 15
+    reports = [messages.values_of(report.status[0]) for report in graph.received["status"]]
+    skews_ms = [float(one["skew_ms"]) for one in reports if one["experts"] == "rgb,thermal"]
+    assert len(skews_ms) > 15
+    assert min(skews_ms) == 0 < max(skews_ms)  # Thermal's last tensor serves between its frames.
 
 
 def test_with_no_live_expert_there_are_no_labels_and_the_diagnostics_say_why(graph, tmp_path):
