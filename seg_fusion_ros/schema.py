@@ -70,6 +70,7 @@ def explain(error: ValidationError) -> str:
             cause = "should be a block of 'key: value' lines"
         else:
             found = item["input"]
-            cause = item["msg"] + (f", not {found!r:.60}" if isinstance(found, str) else "")
+            cause = item["msg"].removeprefix("Tuple ").replace(" after validation", "")
+            cause += f", not {found!r:.60}" if isinstance(found, str) else ""
         clauses.append(f"{key}: {cause}" if key else cause)
     return "; ".join(clauses)
