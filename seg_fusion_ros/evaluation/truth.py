@@ -85,7 +85,8 @@ class Truth:
         with open_labels(folder, self._rig_classes) as files:
             self._table = label_table(str(folder), files.classes, self._rig_classes, "the rig")
             for stamp_ns, path, ids in files:
-                self._keep(stamp_ns, path.name, f"{folder}: {path.name}", ids)
+                place = str(path) if path.is_relative_to(folder) else f"{folder}: {path.name}"
+                self._keep(stamp_ns, path.name, place, ids)
         self.notes += files.notes
 
     def _keep(

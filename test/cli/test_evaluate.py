@@ -227,7 +227,7 @@ def test_a_few_labels_named_by_stamp_are_scored_and_strays_are_said(bench):
     [
         (f"{FIRST_NS}.png", bands()["labels"] + 5, "holds the id 5, but the rig lists 3"),
         (f"{FIRST_NS}.png", bands(size=(32, 24))["labels"], "32x24 is another shape"),
-        (f"{FIRST_NS}.png", bands()["rgb"], "must be class ids"),
+        (f"{FIRST_NS}.png", bands()["rgb"] & np.uint8([255, 0, 0]), "is no class's; repaint it"),
         ("12.png", bands()["labels"], f"no label has a picture's stamp.*from {FIRST_NS}"),
     ],
 )
