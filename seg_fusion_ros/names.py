@@ -10,6 +10,7 @@ NAMESPACE = "/seg_fusion"
 FUSION_NODE = "fusion"
 PLAYER_NODE = "player"
 HEARTBEATS = "heartbeats"
+RELOADS = "calibration_reloads"
 GROUND_TRUTH = "/ground_truth/labels"
 GROUND_TRUTH_CLASSES = "/ground_truth/classes"
 GROUND_TRUTH_NAME = "/ground_truth/name"
@@ -19,6 +20,7 @@ IMAGE, COMPRESSED_IMAGE = "sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedIm
 DISPARITY_IMAGE = "stereo_msgs/msg/DisparityImage"
 PICTURE_KINDS = (IMAGE, COMPRESSED_IMAGE, DISPARITY_IMAGE)
 CAMERA_INFO, TF_MESSAGE = "sensor_msgs/msg/CameraInfo", "tf2_msgs/msg/TFMessage"
+LABEL_INFO, VISION_CLASS = "vision_msgs/msg/LabelInfo", "vision_msgs/msg/VisionClass"
 
 _PART = "[A-Za-z_][A-Za-z0-9_]*"
 

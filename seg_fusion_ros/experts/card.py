@@ -178,6 +178,10 @@ class Card(Schema):
         mapping = json.dumps([channels, [name.casefold() for name in self.class_names]])
         return hashlib.sha256((self.weights.sha256 + mapping).encode()).hexdigest()
 
+    def recalibrates(self, other: "Card") -> bool:
+        """Whether the two differ in nothing but their calibration."""
+        return self.model_copy(update={"calibration": other.calibration}) == other
+
     @property
     def valid_calibration(self) -> Calibration | None:
         """None if it was made for other weights, or with their classes mapped otherwise."""

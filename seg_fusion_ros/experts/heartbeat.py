@@ -16,7 +16,7 @@ from seg_fusion_ros.sensors.picture import MAX_SIDE, Size
 HEARTBEAT_PERIOD_S = 0.1
 _MAX_CAMERA_CHARACTERS = 4096
 
-State = Literal["warming up", "ok", "no input", "blind", "stuck"]
+State = Literal["warming up", "ok", "no input", "blind", "stuck", "off"]
 Text = Annotated[str, BeforeValidator(lambda text: text[:500])]
 Count = Annotated[int, Field(ge=0, lt=2**63)]
 SideOrZero = Annotated[int, Field(ge=0, le=MAX_SIDE)]

@@ -70,6 +70,11 @@ class Lookout:
         """The next pictures are inferred, even if they are a repeat."""
         self._inference = None
 
+    def recalibrate(self, card: Card) -> None:
+        """Takes the card's limits, and keeps what it knows of the last pictures."""
+        for watch, new in zip(self._watches, watches_of(card, ()), strict=True):
+            watch.limits = new.limits
+
     def judge(self, pictures: Sequence[Picture], stamp_ns: int) -> Verdict:
         """An expert with several cameras sees as well as the worst of them."""
         pairs = zip(self._watches, pictures, strict=True)
@@ -103,7 +108,7 @@ def watches_of(
 
 class CameraWatch:
     def __init__(self, spec: Input, tolerate: Collection[Blindness], limits: PictureLimits) -> None:
-        self._spec, self._tolerate, self._limits = spec, tolerate, limits
+        self._spec, self._tolerate, self.limits = spec, tolerate, limits
         self._repeats, self._recovery = _Repeats(), _Recovery()
         self._measures = Measures()
         self._stamp_ns: int | None = None
@@ -115,7 +120,7 @@ class CameraWatch:
         if not repeat:
             self._measures = self._measure(picture)
         found = [
-            blindness(self._measures, picture.modality, self._limits),
+            blindness(self._measures, picture.modality, self.limits),
             "frozen" if self._repeats.frozen else None,
         ]
         kind = next((kind for kind in found if kind and kind not in self._tolerate), None)

@@ -18,6 +18,7 @@ FIRST_INFERENCE_S = 10.0
 _PATIENCE = 3  # A slow camera or network gets this many of its usual intervals instead.
 _REPORT_BAD_FRAME_S = 5.0
 _UNMATCHED_FRAMES = 4
+_CARD_LEAD_S = 1.0
 
 
 class Vitals:
@@ -43,12 +44,23 @@ class Vitals:
         self._judged_at_s = -float("inf")
         self._bad_frame_at_s = -float("inf")
         self._blind_cause = ""
+        self._next_card: tuple[float, str] | None = None
+        self.enabled = True
         self.obstacles: dict[str, str] = {}
         """By camera topic, why no frame can come."""
 
     def loaded(self, device: str) -> None:
         self._loaded = True
         self._update(device=device)
+
+    def switch(self, enabled: bool) -> None:
+        if enabled and not self.enabled:  # What it last saw no longer tells.
+            self._answered, self._blind_cause = False, ""
+        self.enabled = enabled
+
+    def card_published(self, card_json: str, now_s: float) -> None:
+        """A recalibrated card is named only once it has had time to arrive, so fusing goes on."""
+        self._next_card = (now_s + _CARD_LEAD_S, card_hash(card_json))
 
     def frame_arrived(self, now_s: float, camera: int = 0, matched: bool = True) -> None:
         """It is `matched` if it completes a set with one frame of each camera."""
@@ -91,6 +103,9 @@ class Vitals:
     def heartbeat(self, now_s: float) -> Heartbeat:
         if now_s - self._bad_frame_at_s > _REPORT_BAD_FRAME_S:
             self._update(bad_frame_cause="")
+        if self._next_card and now_s >= self._next_card[0]:
+            self._update(card_hash=self._next_card[1])
+            self._next_card = None
         state, cause = self._judge(now_s)
         return self._heartbeat.model_copy(update={"state": state, "cause": cause})
 
@@ -103,6 +118,8 @@ class Vitals:
         return beat
 
     def _judge(self, now_s: float) -> tuple[State, str]:
+        if not self.enabled:
+            return "off", "its parameter enabled is false"
         if not self._loaded:
             return "warming up", "loading the model; on a GPU, the first start builds an engine"
         camera = ", ".join(self._heartbeat.cameras)

@@ -1,4 +1,4 @@
-"""The recent pictures of the depth cameras, as registration needs them."""
+"""The recent pictures of the depth cameras, as registration and the cloud need them."""
 
 from collections import defaultdict, deque
 from collections.abc import Collection
@@ -29,7 +29,9 @@ class DepthShot:
     metres: NDArray[np.float32]
 
 
-def depth_shot(camera: Camera, message: Any, arrival_ns: int) -> DepthShot | None:
+def depth_shot(
+    camera: Camera, message: Any, arrival_ns: int, whole: bool = False
+) -> DepthShot | None:
     """None for a malformed or blind picture, which would put evidence in the wrong place."""
     try:
         picture = camera.decode(message)
@@ -39,13 +41,13 @@ def depth_shot(camera: Camera, message: Any, arrival_ns: int) -> DepthShot | Non
         return None
     view = View(camera.topic, picture.size, message.header.frame_id)
     stamp_ns = camera.stamp_ns(message, arrival_ns)
-    return DepthShot(view, stamp_ns, stamp_ns, thinned(picture.pixels))
+    return DepthShot(view, stamp_ns, stamp_ns, picture.pixels if whole else thinned(picture.pixels))
 
 
 class Depths:
-    def __init__(self, geometry: Geometry, max_age_s: float) -> None:
+    def __init__(self, geometry: Geometry, max_age_s: float, kept: int = _KEPT) -> None:
         self._geometry, self._max_age_ns = geometry, 1e9 * max_age_s
-        self._shots: defaultdict[str, deque[DepthShot]] = defaultdict(lambda: deque(maxlen=_KEPT))
+        self._shots: defaultdict[str, deque[DepthShot]] = defaultdict(lambda: deque(maxlen=kept))
 
     def add(self, shot: DepthShot) -> None:
         shots = self._shots[shot.view.topic]
@@ -70,6 +72,15 @@ class Depths:
                 except GeometryError:
                     continue
         return None
+
+    def obstacle(self, target: View) -> str:
+        """Why a camera that has been heard cannot be registered into this view."""
+        try:
+            for shots in self._shots.values():
+                self._geometry.relate(shots[-1].view, target)
+        except GeometryError as error:
+            return f"depth cannot be registered: {error}"
+        return ""
 
 
 @lru_cache(8)

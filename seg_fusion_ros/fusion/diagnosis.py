@@ -24,14 +24,14 @@ class Finding:
     values: dict[str, str]
 
 
-def diagnose(engine: Engine, now_s: float, clock_ns: int) -> list[Finding]:
-    """The fusion node's finding, then one per expert. `clock_ns` is on the stamps' clock."""
+def diagnose(engine: Engine, now_s: float, clock_ns: int, remark: str = "") -> list[Finding]:
+    """The node's finding, with its `remark`, then each expert's. `clock_ns` is the stamps'."""
     standings = engine.standings(now_s)
     experts = [_of_expert(engine, name, s, now_s, clock_ns) for name, s in standings.items()]
     live = sorted(name for name, standing in standings.items() if standing.state == "ok")
     rate_hz, sent_s = engine.output.rate_hz(now_s), engine.output.arrivals_s
     remarks = [f"{f.expert}: {f.message}" for f in experts if f.level != Level.OK]
-    remarks += filter(None, [engine.output.recent_fault(now_s)])
+    remarks += filter(None, [engine.output.recent_fault(now_s), remark])
     job, home = engine.job, engine.registrar.home
     if job and job.recipe.method == VARIANCE != job.recipe.title:
         remarks.append("no expert supplies variance now, so the live ones are averaged")
@@ -112,9 +112,10 @@ def _of_expert(
 
     cause = "; ".join(dict.fromkeys(filter(None, causes)))
     level = Level.ERROR
-    if standing.state in ("ok", "warming up", "left out", "no card"):
+    if standing.state in ("ok", "warming up", "off", "left out", "no card"):
         level = Level.WARN if cause or standing.state != "ok" else Level.OK
-    if standing.stands_by and not standing.unsteady and cause == standing.cause:
+    by_design = standing.state == "off" or (standing.stands_by and not standing.unsteady)
+    if by_design and cause == standing.cause:
         level = Level.OK  # The rig works as it was meant to.
     message = f"{standing.state}: {cause}" if cause else standing.state
     return Finding(name, level, message, {"state": standing.state, "cause": cause, **values})

@@ -52,7 +52,7 @@ class Engine:
         view: View | None = None,
     ) -> None:
         """`expected` names the rig's experts, the reference first. `view` fixes the labels'."""
-        self.settings, self.method = settings, settings.method
+        self.settings, self.method, self._classes = settings, settings.method, classes
         self.roster = Roster(classes, expected, settings)
         self.records: defaultdict[str, Record] = defaultdict(Record)
         self.output = Record()
@@ -66,13 +66,16 @@ class Engine:
         self._coupler = Coupler(settings.max_wait_s)
         self._fresh_until_s = -math.inf
 
-    def set_method(self, name: str, now_s: float) -> None:
-        """Raises ValueError with the reason, and then changes nothing."""
+    def usable_method(self, name: str, now_s: float) -> str:
+        """As `method` takes it. Raises ValueError with the reason."""
         method = known_method(name)
         live = (n for n, s in self.standings(now_s).items() if s.state in ("ok", "left out"))
         if method == VARIANCE and not any(self.roster.members[n].samples_dropout for n in live):
             raise ValueError(f"no live expert {SUPPLY_VARIANCE}")
-        self.method = method
+        return method
+
+    def recalibrate(self, joint: JointCalibration | None) -> None:
+        self.rulebook = Rulebook(self._classes, joint)
 
     def wants_variance(self, name: str) -> bool:
         return self.method == VARIANCE and self.roster.members[name].samples_dropout
@@ -111,7 +114,7 @@ class Engine:
         """`clock_ns` is now on the stamps' clock."""
         member = self.roster.members.get(name) or Member()
         profile, heartbeat = member.profile, member.heartbeat
-        if not (profile and heartbeat and profile.card_hash == heartbeat.card_hash):
+        if not (profile and heartbeat and heartbeat.card_hash in profile.card_hashes):
             return  # Without its card, the tensor's channels have no names.
         record = self.records[name]
         record.received_tensors += 1
@@ -233,12 +236,12 @@ class Engine:
         names, stamp_ns = [answer.expert for answer in answers], match.lead.stamp_ns
         view = self.registrar.target
         assert view is not None
-        healthy_topics = {topic for name in live for topic in self.roster.members[name].cameras}
-        registration = self.registrar.register(names, view, stamp_ns, healthy_topics)
+        healthy = frozenset(t for name in live for t in self.roster.members[name].cameras)
+        registration = self.registrar.register(names, view, stamp_ns, healthy)
         lens = self.registrar.geometry.known_lens(view)
         lead = names.index(match.lead.expert) if match.lead.expert in names else 0
         camera = self.camera_of(names[lead])
-        return Job(stamp_ns, view, lens, answers, recipe, registration, lead, camera)
+        return Job(stamp_ns, view, lens, answers, recipe, registration, lead, camera, healthy)
 
     def _keep_records(
         self, lead: Answer, answers: Sequence[Answer], live: list[str], now_s: float

@@ -1,5 +1,6 @@
 """One frame on its way through the kernel."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +13,7 @@ from seg_fusion_ros.fusion.registration import Registration
 from seg_fusion_ros.fusion.rule import Factors
 from seg_fusion_ros.fusion.rulebook import Recipe
 from seg_fusion_ros.fusion.stream import Answer
+from seg_fusion_ros.metrics import UNKNOWN
 from seg_fusion_ros.sensors.camera import Camera
 from seg_fusion_ros.sensors.geometry import View
 from seg_fusion_ros.sensors.picture import Intrinsics, size_of
@@ -32,6 +34,8 @@ class Job:
     lead: int = 0
     """The place of the answer that gave the stamp. Its camera is sure to be live."""
     lead_camera: Camera | None = None
+    healthy_topics: frozenset[str] = frozenset()
+    """The cameras that a live expert reads."""
 
     @property
     def skew_s(self) -> float:
@@ -61,3 +65,11 @@ class FusedFrame:
     @property
     def experts(self) -> list[str]:
         return [answer.expert for answer in self.job.answers]
+
+
+def forget_weak(labels: NDArray[np.uint8], confidence: NDArray[np.uint8], least: float) -> None:
+    """Makes the pixels under this probability unknown, in place."""
+    if least:
+        weak = confidence < math.ceil(255 * least)
+        np.copyto(labels, UNKNOWN, where=weak)
+        np.copyto(confidence, 0, where=weak)

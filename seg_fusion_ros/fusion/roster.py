@@ -15,6 +15,7 @@ from seg_fusion_ros.fusion.rulebook import Voter
 from seg_fusion_ros.fusion.settings import FusionSettings
 
 MAX_KNOWN = 64
+_CARDS_KEPT = 16
 _FORGET_AFTER_S = 60.0
 _CALIBRATE = "run seg-fusion calibrate"
 
@@ -24,7 +25,8 @@ class Profile:
     """An accepted card, and how its classes lie on the rig's."""
 
     card: Card
-    card_hash: str
+    card_hashes: tuple[str, ...]
+    """Its own, then those of the cards before it that differ only in their calibration."""
     scope: Scope
     voter: Voter
 
@@ -98,9 +100,9 @@ class Roster:
         return new
 
     def read_card(self, name: str, text: str) -> bool:
-        """Returns True if the card differs from the one held. A bad one changes nothing else."""
+        """Returns True if more than the calibration is new. A bad card changes nothing else."""
         member, digest = self.members[name], card_hash(text)
-        if member.profile and member.profile.card_hash == digest:
+        if (held := member.profile) and held.card_hashes[0] == digest:
             return False
         try:
             card = card_from_json(text)
@@ -111,9 +113,10 @@ class Roster:
         except ValueError as error:
             member.card_problem = f"has other classes: it {error}; map them onto the rig's"
             raise MessageError(member.card_problem) from error
-        member.profile = Profile(card, digest, scope, Voter.of(name, card, scope, member.cameras))
-        member.card_problem = ""
-        return True
+        former = held.card_hashes[:_CARDS_KEPT] if held and card.recalibrates(held.card) else ()
+        voter = Voter.of(name, card, scope, member.cameras)
+        member.profile, member.card_problem = Profile(card, (digest, *former), scope, voter), ""
+        return not former
 
     def prune(self, now_s: float) -> list[str]:
         """Forget, and return, the experts outside the rig that have long been dead."""
@@ -197,7 +200,7 @@ class Roster:
             return Standing("dead", f"no heartbeat for {silent_s:.0f} s; restart this expert")
         if self._is_heard(member.twin_heard_s, now_s):
             return Standing("duplicate", "two experts use this name; rename or stop one")
-        if member.profile is None or member.profile.card_hash != heartbeat.card_hash:
+        if member.profile is None or heartbeat.card_hash not in member.profile.card_hashes:
             if member.card_problem:
                 return Standing("refused", member.card_problem)
             return Standing("no card", "the card that its heartbeat names has not arrived")

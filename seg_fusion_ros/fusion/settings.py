@@ -10,6 +10,18 @@ from seg_fusion_ros.names import Name
 from seg_fusion_ros.schema import AnyCase, Schema
 
 Seconds = Annotated[float, Field(gt=0, le=10)]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class GroundPlane(Schema):
+    """How the reference camera stands over level ground."""
+
+    height_m: Annotated[float, Field(ge=0.01, le=1000)]
+    pitch_deg: Annotated[float, Field(ge=-90, le=90)]
+    """Positive if it looks down."""
+    roll_deg: Annotated[float, Field(ge=-180, le=180)] = 0.0
+    """Positive if its right side is lower."""
+    range_m: Annotated[float, Field(gt=0, le=1e4)] = 20.0
 
 
 class FusionSettings(Schema):
@@ -26,6 +38,8 @@ class FusionSettings(Schema):
     """How far ahead of the reference the scene is taken to be, where no depth tells."""
     heartbeat_timeout_s: Annotated[float, Field(ge=0.2, le=60)] = 0.5
     trust_uncalibrated: tuple[Name, ...] = ()
+    min_confidence: Share = 0.0
+    ground_plane: GroundPlane | None = None
 
     @property
     def overdue_s(self) -> float:

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any
 
@@ -9,9 +10,9 @@ import numpy as np
 from diagnostic_msgs.msg import DiagnosticStatus
 from rclpy.serialization import serialize_message
 from sensor_msgs.msg import Image
-from std_msgs.msg import Header, String
+from std_msgs.msg import Empty, Header, String
 
-from seg_fusion_ros.errors import MessageError
+from seg_fusion_ros.errors import FileError, MessageError
 from seg_fusion_ros.experts.card import card_to_json
 from seg_fusion_ros.experts.classes import palette_of
 from seg_fusion_ros.experts.heartbeat import HEARTBEAT_PERIOD_S, Heartbeat, Level, heartbeat_values
@@ -22,14 +23,14 @@ from seg_fusion_ros.experts.placing import open_expert
 from seg_fusion_ros.experts.tensor import VARIANCE_ENCODING, Tensor, has_evidence, tensor_encoding
 from seg_fusion_ros.experts.vitals import Vitals
 from seg_fusion_ros.metrics import UNKNOWN
-from seg_fusion_ros.names import CAMERA_INFO, HEARTBEATS, expert_topic
+from seg_fusion_ros.names import CAMERA_INFO, HEARTBEATS, RELOADS, expert_topic
 from seg_fusion_ros.nodes import messages, qos
 from seg_fusion_ros.nodes.newest import Newest
-from seg_fusion_ros.nodes.rig_node import RigNode, run
+from seg_fusion_ros.nodes.rig_node import RigNode, boolean, run
 from seg_fusion_ros.sensors.camera import header_stamp_ns
 from seg_fusion_ros.sensors.picture import Size, resize_nearest
 
-_LEVELS = {"ok": Level.OK, "warming up": Level.WARN}
+_LEVELS = {"ok": Level.OK, "off": Level.OK, "warming up": Level.WARN}
 
 
 class ExpertNode(RigNode):
@@ -63,8 +64,10 @@ class ExpertNode(RigNode):
         )
         self._colors = self.create_publisher(Image, expert_topic(name, "color"), qos.FRAMES)
         self._heartbeats = self.create_publisher(DiagnosticStatus, HEARTBEATS, qos.HEARTBEAT_OUT)
-        cards = self.create_publisher(String, expert_topic(name, "card"), qos.LATCHED)
-        cards.publish(String(data=card_json))
+        self._cards = self.create_publisher(String, expert_topic(name, "card"), qos.LATCHED)
+        self._cards.publish(String(data=card_json))
+        self.create_subscription(Empty, RELOADS, lambda _: self._reload(), 1)
+        self.control("enabled", self._new_enabled, True, "Whether it runs its network.")
         self._inputs = [
             qos.follow_pictures(self, camera.topic, partial(self._on_frame, number))
             for number, camera in enumerate(self._cameras)
@@ -89,8 +92,32 @@ class ExpertNode(RigNode):
             if frames:
                 stamped = all(header_stamp_ns(frame.message) for frame in frames)
                 self._vitals.frames_matched(frames[0].frame_id, stamped)
-                if self._frames.put(frames):
+                if self._vitals.enabled and self._frames.put(frames):
                     self._vitals.frame_skipped()
+
+    def _new_enabled(self, value: object) -> Callable[[], None]:
+        enabled = boolean("enabled", value)
+
+        def change() -> None:
+            with self._vitals_lock:
+                self._vitals.switch(enabled)
+            self._beat(tick=False)
+
+        return change
+
+    def _reload(self) -> None:
+        try:
+            card = self.rig.card_of(self._name)
+            if not card.recalibrates(self._card):
+                raise FileError("more than its calibration has changed; restart this expert")
+        except FileError as error:
+            self.get_logger().error(f"keeps its calibration: {error}")
+            return
+        self._lookout.recalibrate(card)
+        self._cards.publish(String(data=(card_json := card_to_json(card))))
+        with self._vitals_lock:
+            self._vitals.card_published(card_json, time.monotonic())
+        self.get_logger().info("reloaded its calibration")
 
     def _tick(self) -> None:
         self._beat(tick=True)

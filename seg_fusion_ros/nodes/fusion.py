@@ -9,22 +9,21 @@ from functools import lru_cache, partial
 from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
-from rcl_interfaces.msg import SetParametersResult
-from rclpy.parameter import Parameter
 from rclpy.serialization import deserialize_message
 from sensor_msgs.msg import Image
-from std_msgs.msg import String
+from std_msgs.msg import Empty, String
 
 from seg_fusion_ros.experts.classes import palette_of
 from seg_fusion_ros.fusion.diagnosis import diagnose
 from seg_fusion_ros.fusion.engine import Engine
-from seg_fusion_ros.fusion.job import Job
+from seg_fusion_ros.fusion.job import Job, forget_weak
 from seg_fusion_ros.fusion.kernels import open_kernel
-from seg_fusion_ros.names import FUSION_NODE, HEARTBEATS, IMAGE, expert_node, expert_topic
+from seg_fusion_ros.names import FUSION_NODE, HEARTBEATS, IMAGE, RELOADS, expert_node, expert_topic
 from seg_fusion_ros.nodes import messages, qos
 from seg_fusion_ros.nodes.approximate import ApproximateSynchroniser
 from seg_fusion_ros.nodes.outputs import Outputs
-from seg_fusion_ros.nodes.rig_node import RigNode, run
+from seg_fusion_ros.nodes.points import Points
+from seg_fusion_ros.nodes.rig_node import RigNode, boolean, run
 from seg_fusion_ros.nodes.surroundings import Surroundings
 from seg_fusion_ros.nodes.views import Views
 from seg_fusion_ros.sensors.camera import header_stamp_ns
@@ -51,13 +50,20 @@ class FusionNode(RigNode):
         self._variances: dict[str, qos.Follower] = {}
         self._states: dict[str, str] = {}
         self._diagnosed_s = -math.inf
-        self._surroundings = Surroundings(self, self._engine.registrar, self._engine_changed)
-        self._outputs = Outputs(self, self._engine.registrar.geometry)
-        self._views = Views(self, palette_of(classes))
+        self._min_confidence = settings.min_confidence
+        registrar, palette, lock = self._engine.registrar, palette_of(classes), self._engine_changed
+        self._points = Points(self, registrar.geometry, palette, lock)
+        self._surroundings = Surroundings(self, registrar, self._points, lock)
+        self._outputs = Outputs(self, registrar.geometry)
+        self._views = Views(self, palette)
         self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", 10)
+        self._reloads = self.create_publisher(Empty, RELOADS, 1)
 
-        self.set_parameters([Parameter("method", value=settings.method)])
-        self.add_on_set_parameters_callback(self._on_parameters)
+        self.control("method", self._new_method, settings.method)
+        weak = "Pixels under this probability become unknown."
+        self.control("min_confidence", self._new_min_confidence, settings.min_confidence, weak)
+        reload = "Each time it is set to true, all nodes read their calibration again."
+        self.control("reload_calibration", self._new_calibration, False, reload)
         heartbeats = self.create_subscription(
             DiagnosticStatus, HEARTBEATS, self._on_heartbeat, qos.HEARTBEAT_IN, raw=True
         )
@@ -65,17 +71,21 @@ class FusionNode(RigNode):
         self.loop.every(qos.FOLLOW_PERIOD_S, self._tick)
         self.start_worker(self._work)
         self.start_worker(self._views.work)
+        self.start_worker(self._points.work)
         self.get_logger().info(f"method {settings.method} on {self._engine.kernel.device}")
 
     def wake_workers(self) -> None:
         self._views.close()
+        self._points.close()
         with self._engine_changed:
             self._engine_changed.notify()
 
     def _work(self) -> None:
         while (job := self._next_job()) is not None:
-            frame = self._engine.fuse(job)
-            self._outputs.publish(frame)
+            frame, source = self._engine.fuse(job), self._points.source
+            forget_weak(frame.labels, frame.confidence, self._min_confidence)
+            self._outputs.publish(frame, source)
+            self._points.offer(frame, source)
             self._views.offer(frame)
 
     def _next_job(self) -> Job | None:
@@ -110,22 +120,43 @@ class FusionNode(RigNode):
     def _on_variance(self, name: str, image: Image) -> None:
         self._tell(self._engine.on_variance, name, image, header_stamp_ns(image))
 
-    def _on_parameters(self, parameters: "list[Parameter[Any]]") -> SetParametersResult:
-        if any(p.name == "method" and not isinstance(p.value, str) for p in parameters):
-            return SetParametersResult(successful=False, reason="method must be a method's name")
-        # rclpy has checked types and read-only flags for the whole change before it calls us.
-        try:
-            if method := {p.name: p for p in parameters}.get("method"):
-                self._tell(self._engine.set_method, method.value)
-        except ValueError as error:
-            return SetParametersResult(successful=False, reason=str(error))
-        return SetParametersResult(successful=True)
+    def _new_method(self, name: object) -> Callable[[], None]:
+        if not isinstance(name, str):
+            raise ValueError("method must be a method's name")
+        with self._engine_changed:
+            # At the start it is the rig's, and no expert is live yet.
+            same = name == self._engine.method
+            method = name if same else self._engine.usable_method(name, time.monotonic())
+        return partial(self._tell, lambda _: setattr(self._engine, "method", method))
+
+    def _new_min_confidence(self, value: Any) -> Callable[[], None]:
+        if type(value) not in (int, float) or not 0 <= value <= 1:
+            raise ValueError("min_confidence must be a probability from 0 to 1")
+
+        def change() -> None:
+            self._min_confidence = float(value)
+            self._outputs.announce_classes(self._min_confidence)
+
+        return change
+
+    def _new_calibration(self, wanted: object) -> Callable[[], None]:
+        if not boolean("reload_calibration", wanted):
+            return lambda: None
+        joint = self.rig.joint_calibration()
+
+        def change() -> None:
+            self._tell(lambda _: self._engine.recalibrate(joint))
+            self._reloads.publish(Empty())
+            self.get_logger().info("reloaded the joint calibration")
+
+        return change
 
     def _tick(self) -> None:
         self._tell(self._engine.prune)
         self._link_to_experts()
         for follower in (*(link[1] for link in self._links.values()), *self._variances.values()):
             follower.follow()
+        self._points.follow()
         self._surroundings.follow()
         self._views.follow()
         self._diagnose()
@@ -158,7 +189,7 @@ class FusionNode(RigNode):
             states = {name: own.state for name, own in self._engine.standings(now_s).items()}
             if states == self._states and now_s - self._diagnosed_s < _DIAGNOSTICS_PERIOD_S:
                 return
-            findings = diagnose(self._engine, now_s, clock_ns)
+            findings = diagnose(self._engine, now_s, clock_ns, self._points.remark)
         report = DiagnosticArray(header=messages.header(clock_ns))
         for finding in findings:
             node = expert_node(finding.expert) if finding.expert else self.get_name()

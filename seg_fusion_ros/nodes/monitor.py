@@ -67,7 +67,7 @@ class Monitor(Node):
         settled = [stamp for stamp, o in self._open.items() if now_s - o.first_seen_s > _SETTLE_S]
         return [self._open.pop(stamp) for stamp in sorted(settled)]
 
-    def set_parameter_of(self, node: str, name: str, value: str) -> None:
+    def set_parameter_of(self, node: str, name: str, value: str | float) -> None:
         client: Any = self.create_client(SetParameters, f"{node}/set_parameters")
         request = SetParameters.Request(
             parameters=[Parameter(name, value=value).to_parameter_msg()]

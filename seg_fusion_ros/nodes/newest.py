@@ -1,10 +1,12 @@
 """A queue of one between two threads, so that a slow consumer adds neither delay nor memory."""
 
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Iterable, Iterator
 from typing import Generic, TypeVar
 
 Item = TypeVar("Item")
+_HEAD_START_S = 0.002  # For the readers of the labels, which may need this core.
 
 
 class Newest(Generic[Item]):
@@ -33,3 +35,12 @@ class Newest(Generic[Item]):
             if self._closed or item is None:
                 return
             yield item
+
+
+def rationed(items: Iterable[Item], core_share: float, stopping: threading.Event) -> Iterator[Item]:
+    """Rests after each item, so that the caller's work on them takes at most this share."""
+    for item in items:
+        time.sleep(_HEAD_START_S)
+        start_s = time.thread_time()
+        yield item
+        stopping.wait((1 / core_share - 1) * (time.thread_time() - start_s))

@@ -8,17 +8,27 @@ from typing import Any, NoReturn
 
 import cv2
 import rclpy
-from rcl_interfaces.msg import ParameterDescriptor
+from rcl_interfaces.msg import ParameterDescriptor, SetParametersResult
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
+from rclpy.parameter import Parameter
 from rclpy.signals import SignalHandlerOptions
 
-from seg_fusion_ros.errors import EXIT_BAD_INPUT, SegFusionError
+from seg_fusion_ros.errors import EXIT_BAD_INPUT, SegFusionError, SetupError
 from seg_fusion_ros.names import NAMESPACE
 from seg_fusion_ros.nodes.loop import Loop
 from seg_fusion_ros.rig import DEFAULT_RIG, Overrides, load_rig
 
 _JOIN_S = 2.0
+
+Control = Callable[[Any], Callable[[], object]]
+"""Checks a parameter's new value and returns the change, or raises ValueError with the reason."""
+
+
+def boolean(name: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError(f"{name} must be true or false")
+    return value
 
 
 class RigNode(Node):
@@ -29,6 +39,7 @@ class RigNode(Node):
         self.stopping = threading.Event()
         self._workers: list[threading.Thread] = []
         self._failure: Exception | None = None
+        self._controls: dict[str, Control] = {}
         overrides = {
             key: self.text_parameter(key, "", field.description or "", key not in changeable)
             for key, field in Overrides.model_fields.items()
@@ -39,6 +50,29 @@ class RigNode(Node):
     def text_parameter(self, name: str, default: str, meaning: str, read_only: bool = True) -> str:
         descriptor = ParameterDescriptor(description=meaning, read_only=read_only)
         return str(self.declare_parameter(name, default, descriptor).value)
+
+    def control(self, name: str, control: Control, value: Any, meaning: str = "") -> None:
+        """A parameter that changes while the node runs. `value` is its default."""
+        if not self._controls:
+            self.add_on_set_parameters_callback(self._on_parameters)
+        if not self.has_parameter(name):
+            # Any type, since people type 1 for 1.0, and rclpy's own refusal names no cure.
+            descriptor = ParameterDescriptor(description=meaning, dynamic_typing=True)
+            value = self.declare_parameter(name, value, descriptor).value
+        self._controls[name] = control
+        if not (result := self.set_parameters([Parameter(name, value=value)])[0]).successful:
+            raise SetupError(result.reason)
+
+    def _on_parameters(self, parameters: "list[Parameter[Any]]") -> SetParametersResult:
+        try:
+            changes = [
+                self._controls[p.name](p.value) for p in parameters if p.name in self._controls
+            ]
+        except (ValueError, SegFusionError) as error:
+            return SetParametersResult(successful=False, reason=str(error))
+        for change in changes:
+            change()
+        return SetParametersResult(successful=True)
 
     def clock_ns(self) -> int:
         """On the stamps' clock."""

@@ -1,4 +1,4 @@
-"""What the fusion node needs to register the experts: CameraInfo, /tf_static and depth."""
+"""What registration and the cloud need: CameraInfo, /tf_static and depth."""
 
 import threading
 from functools import partial
@@ -10,14 +10,18 @@ from seg_fusion_ros.fusion.registrar import Registrar
 from seg_fusion_ros.names import CAMERA_INFO, TF_MESSAGE, TF_STATIC
 from seg_fusion_ros.nodes import qos
 from seg_fusion_ros.nodes.kinds import message_class
+from seg_fusion_ros.nodes.points import Points
 from seg_fusion_ros.nodes.rig_node import RigNode
 
 
 class Surroundings:
-    def __init__(self, node: RigNode, registrar: Registrar, lock: threading.Condition) -> None:
+    def __init__(
+        self, node: RigNode, registrar: Registrar, points: Points, lock: threading.Condition
+    ) -> None:
         """`lock` guards the registrar."""
         self._node, self._registrar, self._lock = node, registrar, lock
-        self._geometry = registrar.geometry
+        self._geometry, self._points = registrar.geometry, points
+        self._parallax_topics: list[str] = []
         self._infos: dict[str, qos.Follower] = {}
         self._depths: dict[str, qos.Follower] = {}
         try:
@@ -29,7 +33,8 @@ class Surroundings:
     def follow(self) -> None:
         with self._lock:
             infos = {camera.info_topic for camera in self._geometry.cameras.values()}
-            depths = self._registrar.depth_topics()
+            self._parallax_topics = self._registrar.depth_topics()
+            depths = {*self._parallax_topics, *self._points.depth_topics()}
         qos.follow_all(self._infos, infos, self._subscribe_info)
         qos.follow_all(self._depths, depths, self._subscribe_depth)
 
@@ -48,6 +53,8 @@ class Surroundings:
             self._geometry.hear_transforms(message)
 
     def _on_depth(self, topic: str, message: Any) -> None:
-        if shot := depth_shot(self._geometry.cameras[topic], message, self._node.clock_ns()):
+        camera, arrival_ns = self._geometry.cameras[topic], self._node.clock_ns()
+        self._points.hear_depth(camera, message, arrival_ns)
+        if topic in self._parallax_topics and (shot := depth_shot(camera, message, arrival_ns)):
             with self._lock:
                 self._registrar.depths.add(shot)

@@ -1,6 +1,5 @@
-"""What people look at: coloured labels and the overlay, drawn apart from the labels' thread."""
+"""What people look at: coloured labels, overlay and disagreement, on a thread of their own."""
 
-import time
 from collections import deque
 from functools import partial
 from typing import Any
@@ -9,10 +8,11 @@ import cv2
 from sensor_msgs.msg import CompressedImage, Image
 
 from seg_fusion_ros.errors import MessageError
+from seg_fusion_ros.fusion.disagreement import disagreement
 from seg_fusion_ros.fusion.job import FusedFrame, Job
 from seg_fusion_ros.fusion.sampling import finest_grid
 from seg_fusion_ros.nodes import messages, qos
-from seg_fusion_ros.nodes.newest import Newest
+from seg_fusion_ros.nodes.newest import Newest, rationed
 from seg_fusion_ros.nodes.rig_node import RigNode
 from seg_fusion_ros.sensors.camera import Camera
 from seg_fusion_ros.sensors.drawing import Palette, displayable
@@ -20,8 +20,7 @@ from seg_fusion_ros.sensors.picture import Picture
 from seg_fusion_ros.sensors.warping import warp_picture
 
 _PICTURES_KEPT = 8
-_HEAD_START_S = 0.002  # For the readers of the labels, which may need this core.
-_REST = 3  # Times the work, so that drawing takes at most a quarter of a core, and skips frames.
+_CORE_SHARE = 0.25
 
 
 class Views:
@@ -30,6 +29,7 @@ class Views:
     def __init__(self, node: RigNode, palette: Palette) -> None:
         self._node, self._palette = node, palette
         self._colors = node.create_publisher(Image, "labels/color", qos.FRAMES)
+        self._doubts = node.create_publisher(Image, "disagreement", qos.FRAMES)
         self._overlays = node.create_publisher(Image, "overlay", qos.FRAMES)
         self._jpegs = node.create_publisher(CompressedImage, "overlay/compressed", qos.FRAMES)
         self._frames: Newest[FusedFrame] = Newest()
@@ -40,7 +40,8 @@ class Views:
 
     def offer(self, frame: FusedFrame) -> None:
         self._lead = frame.job.lead_camera
-        if self._overlay_is_watched() or self._colors.get_subscription_count():
+        outlets = (self._colors, self._doubts, self._overlays, self._jpegs)
+        if any(outlet.get_subscription_count() for outlet in outlets):
             self._frames.put(frame)
 
     def follow(self) -> None:
@@ -48,11 +49,8 @@ class Views:
         qos.follow_all(self._cameras, topics, self._subscribe)
 
     def work(self) -> None:
-        for frame in self._frames:
-            time.sleep(_HEAD_START_S)
-            start_s = time.thread_time()
+        for frame in rationed(self._frames, _CORE_SHARE, self._node.stopping):
             self._draw(frame)
-            self._node.stopping.wait(_REST * (time.thread_time() - start_s))
 
     def close(self) -> None:
         self._frames.close()
@@ -62,6 +60,8 @@ class Views:
         if self._colors.get_subscription_count():
             colors = self._palette.colorize(frame.labels)
             self._colors.publish(messages.image(colors, "rgb8", header))
+        if self._doubts.get_subscription_count():
+            self._doubts.publish(messages.image(disagreement(frame), "mono8", header))
         if not self._overlay_is_watched():
             return
         title = f"{frame.job.recipe.title}: {' + '.join(frame.experts)}"

@@ -142,6 +142,11 @@ class Geometry:
             raise GeometryError(relation)
         return relation
 
+    def pose_of(self, topic: str, target: View) -> Pose:
+        """Of a camera in the target's axes. With a mount, it need never have sent a picture."""
+        view = self._views.get(topic) or View(topic, target.size, f"of {topic}")
+        return Pose() if topic == target.topic else self._pose(view, target)[0]
+
     def name_of(self, topic: str) -> str:
         camera = self.cameras.get(topic)
         return camera.name if camera else "NAME"

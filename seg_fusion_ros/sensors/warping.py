@@ -78,17 +78,30 @@ def nearness_in(depth: Depth, lens: Intrinsics, grid: Size) -> Floats:
     return _surface(depth, lens, grid)[1]
 
 
-@lru_cache(4)
-def _surface(depth: Depth, lens: Intrinsics, grid: Size) -> tuple[Floats, Floats]:
-    """(3, N) measured points in the target's axes, and their inverse depth on the grid."""
+def measured_metres(depth: Depth, lens: Intrinsics, size: Size) -> NDArray[np.float32]:
+    """(h, w) depth in the target's view. No hole is filled: it stays 0."""
+    if depth.sight is None:
+        return resize_nearest(depth.metres, size)
+    nearness = _nearest_per_cell(lens, _measured_points(depth, lens), _no_finer_than(size, depth))
+    return resize_nearest((nearness > 0) / np.maximum(nearness, np.float32(1e-6)), size)
+
+
+def _measured_points(depth: Depth, lens: Intrinsics) -> Floats:
+    """(3, N) in the target's axes."""
     own = depth.sight.lens if depth.sight else lens
     cloud = (rays(own, size_of(depth.metres)) * depth.metres).reshape(3, -1)
     cloud = cloud.compress(depth.metres.ravel() > 0, axis=1)
+    return depth.sight.pose.apply(cloud) if depth.sight else cloud
+
+
+@lru_cache(4)
+def _surface(depth: Depth, lens: Intrinsics, grid: Size) -> tuple[Floats, Floats]:
+    """(3, N) measured points in the target's axes, and their inverse depth on the grid."""
+    cloud = _measured_points(depth, lens)
     if depth.sight is None:
         metres = resize_nearest(depth.metres, grid)
         nearness = (metres > 0) / np.maximum(metres, np.float32(1e-3))
     else:
-        cloud = depth.sight.pose.apply(cloud)
         nearness = resize_nearest(_nearest_per_cell(lens, cloud, _no_finer_than(grid, depth)), grid)
     return cloud, _without_shadows(nearness)
 

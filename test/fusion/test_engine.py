@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from seg_fusion_ros.experts.calibration import Calibration
-from seg_fusion_ros.experts.card import Provenance
+from seg_fusion_ros.experts.card import Provenance, card_to_json
 from seg_fusion_ros.experts.heartbeat import Level
 from seg_fusion_ros.fusion.roster import MAX_KNOWN
 from support.bench import WALL, Bench, joint_for
@@ -84,9 +84,9 @@ def test_tensors_of_different_sizes_are_fused_on_the_finer_grid():
 def test_a_frame_keeps_the_method_that_it_was_matched_under():
     bench = Bench().join("rgb")
     before = bench.frame()
-    bench.engine.set_method("Average", 0)
+    bench.engine.method = bench.engine.usable_method("Average", 0)
     with pytest.raises(ValueError, match="choose one of"):
-        bench.engine.set_method("best", 0)
+        bench.engine.usable_method("best", 0)
     assert np.array_equal(bench.engine.fuse(before.job).confidence, before.confidence)
     after = bench.frame(1)
     assert (after.job.recipe.title, after.confidence[0, 0]) == ("average", 203)
@@ -136,3 +136,13 @@ def test_an_uncalibrated_student_stands_by_until_its_teacher_is_gone():
     assert "left out: uncalibrated; run seg-fusion calibrate" in bench.says("student").message
     del bench.experts["rgb"]
     assert bench.frame(8).experts == ["student"]
+
+
+def test_a_recalibrated_card_serves_at_once_and_any_other_waits_for_its_heartbeat():
+    bench = Bench().join("rgb", card(calibrated=False))
+    assert "uncalibrated" in bench.says("rgb").message
+    bench.engine.on_card("rgb", card_to_json(card()), bench.now_s)
+    assert bench.frame(ticks=1).experts == ["rgb"]
+    assert bench.says("rgb").message == "ok"
+    bench.engine.on_card("rgb", card_to_json(card(classes=CLASSES[::-1])), bench.now_s)
+    assert bench.frame() is None

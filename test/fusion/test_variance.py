@@ -15,7 +15,7 @@ CHAIR = uniform_tensor([0.2, 0.2, 0.6])
 def bench():
     made = Bench().join("rgb", card(dropout=True)).join("ir", card(dropout=True), CHAIR)
     made.frame()
-    made.engine.set_method("variance", made.now_s)
+    made.engine.method = made.engine.usable_method("variance", made.now_s)
     return made
 
 
@@ -31,9 +31,11 @@ def test_the_more_certain_expert_wins(rgb, ir, label):
 def test_it_is_refused_until_an_expert_that_samples_is_live():
     rig = Bench().join("rgb").join("ir", card(dropout=True), state="blind")
     with pytest.raises(ValueError, match=r"no live expert supplies variance.*--network fcn"):
-        rig.engine.set_method("variance", rig.now_s)
+        rig.engine.usable_method("variance", rig.now_s)
     assert rig.frame().job.recipe.method == "auto"
-    rig.join("ir", card(dropout=True)).engine.set_method("variance", rig.now_s)
+    rig.engine.method = rig.join("ir", card(dropout=True)).engine.usable_method(
+        "variance", rig.now_s
+    )
     assert [rig.engine.wants_variance(name) for name in ("rgb", "ir")] == [False, True]
 
 

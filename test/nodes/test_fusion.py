@@ -8,7 +8,7 @@ import pytest
 import yaml
 from diagnostic_msgs.msg import DiagnosticStatus
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
-from sensor_msgs.msg import CameraInfo, CompressedImage, Image
+from sensor_msgs.msg import CameraInfo, CompressedImage, Image, PointCloud2
 from std_msgs.msg import String
 
 from seg_fusion_ros.devices import has_cuda_driver
@@ -19,7 +19,7 @@ from seg_fusion_ros.plan import Plan
 from seg_fusion_ros.resources import share_folder
 from seg_fusion_ros.rig import load_rig
 from seg_fusion_ros.sensors.camera import header_stamp_ns
-from support.builders import card, heartbeat_of, write_rig
+from support.builders import card, edit_rig, heartbeat_of, write_rig
 from support.graph import camera_info, pixels_of
 
 
@@ -105,25 +105,32 @@ def test_diagnostics_give_each_experts_figures_and_the_chosen_device(fusing):
     assert has_cuda_driver() or device == "cpu (auto: no NVIDIA GPU answers)"
 
 
-def test_rviz_displays_match_what_is_published_and_cost_nothing_until_then(fusing):
+def test_rviz_displays_match_what_is_published_and_cost_nothing_until_then(graph, tmp_path):
     config = yaml.safe_load((share_folder() / "config" / "fusion.rviz").read_text())
     displays = config["Visualization Manager"]["Displays"]
     assert any(d["Enabled"] and d["Topic"]["Value"] == "/seg_fusion/overlay" for d in displays)
-    assert fusing.node.count_subscribers("/rgb/image") == 1
+    rig = write_rig(tmp_path, ("rgb", "depth", "thermal"))
+    edit_rig(rig, rgb={"lens": {"fov_deg": 60}})
+    graph.add_cameras("rgb", "depth", "thermal")
+    graph.start(rig)
+    graph.fuses("depth,rgb,thermal")
+    assert [graph.node.count_subscribers(f"/{name}/image") for name in ("rgb", "depth")] == [1, 1]
+    kinds = {"rviz_default_plugins/Image": Image, "rviz_default_plugins/PointCloud2": PointCloud2}
     for display in displays:
-        assert display["Class"] == "rviz_default_plugins/Image"
         topic = display["Topic"]
         profile = QoSProfile(
             depth=topic["Depth"],
             reliability=ReliabilityPolicy[topic["Reliability Policy"].upper().replace(" ", "_")],
             durability=DurabilityPolicy[topic["Durability Policy"].upper().replace(" ", "_")],
         )
-        (offered,) = fusing.node.get_publishers_info_by_topic(topic["Value"])
+        (offered,) = graph.node.get_publishers_info_by_topic(topic["Value"])
         assert offered.qos_profile.reliability == profile.reliability
         assert offered.qos_profile.durability == profile.durability
-        fusing.listen(topic["Value"], profile=profile)
-        assert fusing.next(topic["Value"]).encoding == "rgb8"
-    fusing.until(lambda: fusing.node.count_subscribers("/rgb/image") == 2, "the overlay's camera")
+        graph.listen(topic["Value"], kinds[display["Class"]], profile)
+        shown = graph.next(topic["Value"])
+        assert (shown.width, shown.height) == (64, 48)
+        assert isinstance(shown, PointCloud2) or shown.encoding in ("rgb8", "mono8")
+    graph.until(lambda: graph.node.count_subscribers("/rgb/image") == 2, "the overlay's camera")
 
 
 def test_bad_messages_are_dropped_and_named_while_fusion_goes_on(fusing):

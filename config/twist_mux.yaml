@@ -1,0 +1,12 @@
+# Stops the robot while the costmap gets nothing new. Merge this into your twist_mux parameters.
+twist_mux:
+  ros__parameters:
+    locks:
+      no_labels:
+        topic: /seg_fusion/blind
+        timeout: 0.5  # The lock also closes if the fusion node itself falls silent.
+        priority: 50  # Above your navigation input's, and below your joystick's.
+      no_points:
+        topic: /seg_fusion/points/blind
+        timeout: 0.5
+        priority: 50

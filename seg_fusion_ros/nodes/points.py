@@ -1,0 +1,127 @@
+"""The organised cloud, made apart from the labels' thread."""
+
+import threading
+import time
+from collections import deque
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sensor_msgs.msg import PointCloud2, PointField
+from std_msgs.msg import Header
+
+from seg_fusion_ros.fusion.cloud import POINT, cloud_of
+from seg_fusion_ros.fusion.depths import depth_shot
+from seg_fusion_ros.fusion.job import FusedFrame
+from seg_fusion_ros.fusion.ranging import Ranging, Source
+from seg_fusion_ros.nodes import messages, qos
+from seg_fusion_ros.nodes.alarm import Alarm
+from seg_fusion_ros.nodes.newest import Newest, rationed
+from seg_fusion_ros.nodes.rig_node import RigNode
+from seg_fusion_ros.sensors.camera import Camera
+from seg_fusion_ros.sensors.drawing import Palette
+from seg_fusion_ros.sensors.geometry import Geometry
+
+_UNREAD_KEPT = 4
+_CORE_SHARE = 0.5
+_SAME_MOMENT_NS = 10**7
+_FIELDS = [
+    PointField(
+        name=name,
+        offset=offset,
+        datatype=PointField.UINT8 if kind == np.uint8 else PointField.FLOAT32,
+        count=1,
+    )
+    for name, (kind, offset, *_) in (POINT.fields or {}).items()
+]
+
+
+class Points:
+    """Makes nothing, and asks for no depth, while nobody subscribes."""
+
+    def __init__(
+        self, node: RigNode, geometry: Geometry, palette: Palette, lock: threading.Condition
+    ) -> None:
+        """`lock` guards the geometry."""
+        self._node, self._palette, self._lock = node, palette, lock
+        self._settings = node.rig.file.fusion
+        self._ranging = Ranging(geometry, node.rig.reference_camera.topic, self._settings)
+        self._clouds = node.create_publisher(PointCloud2, "points", qos.FRAMES)
+        self._blind = Alarm(node, "points/blind")
+        self._frames: Newest[tuple[FusedFrame, Source]] = Newest()
+        self._unread: deque[tuple[Camera, Any, int]] = deque(maxlen=_UNREAD_KEPT)
+        self._arrived = threading.Condition()
+        self._depth_ns, self._depth_s = 0, 0.0
+        """The stamp and the arrival of the newest depth picture."""
+        self._watched = False
+
+    @property
+    def source(self) -> Source | None:
+        return self._ranging.source if self._watched else None
+
+    @property
+    def remark(self) -> str:
+        """For the diagnostics. A rig without depth is on its ground plane by choice."""
+        ranging = self._ranging
+        if not (self._watched and ranging.problem):
+            return ""
+        if ranging.source == "none":
+            return f"no points: {ranging.problem}"
+        return f"points lie on the ground plane: {ranging.problem}" if self.depth_topics() else ""
+
+    def depth_topics(self) -> list[str]:
+        return self._ranging.depth_topics() if self._watched else []
+
+    def follow(self) -> None:
+        watched = bool(self._clouds.get_subscription_count())
+        with self._lock:
+            if watched and not self._watched:
+                self._ranging.start(time.monotonic())
+            self._watched = watched
+
+    def hear_depth(self, camera: Camera, message: Any, arrival_ns: int) -> None:
+        if self._watched:
+            with self._arrived:
+                self._unread.append((camera, message, arrival_ns))
+                self._depth_ns = camera.stamp_ns(message, arrival_ns)
+                self._depth_s = time.monotonic()
+                self._arrived.notify()
+
+    def offer(self, frame: FusedFrame, source: Source | None) -> None:
+        if source:
+            self._frames.put((frame, source))
+
+    def work(self) -> None:
+        for frame, source in rationed(self._frames, _CORE_SHARE, self._node.stopping):
+            job = frame.job
+            for camera, message, arrival_ns in self._depth_up_to(job.stamp_ns):
+                if shot := depth_shot(camera, message, arrival_ns, whole=True):
+                    with self._lock:
+                        self._ranging.depths.add(shot)
+            with self._lock:
+                distances = self._ranging.distances(job, source, time.monotonic())
+            if distances and job.lens:
+                points = cloud_of(frame, job.lens, distances(), self._palette)
+                header = messages.header(job.stamp_ns, job.view.frame_id)
+                self._clouds.publish(_message(points, header))
+                self._blind.calm()
+
+    def close(self) -> None:
+        self._frames.close()
+
+    def _depth_up_to(self, stamp_ns: int) -> list[tuple[Camera, Any, int]]:
+        """Depth that no expert reads may come after the labels. A silent camera is not awaited."""
+        with self._arrived:
+            if time.monotonic() - self._depth_s < self._settings.max_age_s:
+                self._arrived.wait_for(
+                    lambda: self._depth_ns >= stamp_ns - _SAME_MOMENT_NS, self._settings.max_wait_s
+                )
+            return [self._unread.popleft() for _ in range(len(self._unread))]
+
+
+def _message(points: NDArray[np.void], header: Header) -> PointCloud2:
+    height, width = points.shape
+    cloud = PointCloud2(header=header, height=height, width=width, fields=_FIELDS, is_dense=False)
+    cloud.point_step, cloud.row_step = POINT.itemsize, POINT.itemsize * width
+    cloud.data.frombytes(points.view(np.uint8).data.cast("B"))
+    return cloud

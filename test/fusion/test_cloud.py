@@ -1,0 +1,131 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from seg_fusion_ros.fusion.cloud import ground_metres
+from seg_fusion_ros.fusion.depths import DepthShot
+from seg_fusion_ros.fusion.disagreement import disagreement
+from seg_fusion_ros.fusion.job import forget_weak
+from seg_fusion_ros.fusion.ranging import Ranging
+from seg_fusion_ros.fusion.settings import FusionSettings, GroundPlane
+from seg_fusion_ros.sensors.camera import Camera
+from seg_fusion_ros.sensors.geometry import Geometry, Sight, View
+from seg_fusion_ros.sensors.lens import rays
+from seg_fusion_ros.sensors.picture import Intrinsics
+from seg_fusion_ros.sensors.poses import Pose
+from seg_fusion_ros.sensors.warping import Depth, measured_metres
+from support.bench import Bench
+from support.builders import CLASSES, card, uniform_tensor
+
+LENS, SIZE = Intrinsics.centred(0.5, (64, 48)), (64, 48)
+RGB = Camera(name="rgb", modality="rgb", topic="/rgb/image", lens={"fov_deg": 90})
+DEPTH = Camera(name="depth", modality="depth", topic="/depth/image", aligned_with="/rgb/image")
+
+
+@given(st.floats(0.2, 3), st.floats(0, 80), st.floats(-30, 30), st.floats(-0.15, 0.15))
+def test_ground_points_lie_on_the_ground_and_within_range(height_m, pitch, roll, shift_m):
+    ground = GroundPlane(height_m=height_m, pitch_deg=pitch, roll_deg=roll)
+    in_level = Pose.of_angles((0, 0, 0), (-pitch, 0, 0)) @ Pose.of_angles((0, 0, 0), (0, 0, roll))
+    mount = Pose.of_angles((shift_m, shift_m, 0), (3, -5, 2))
+    metres = ground_metres(ground, mount, LENS, SIZE)
+    points = (rays(LENS, SIZE) * metres)[:, metres > 0]
+    assert points.size
+    assert np.linalg.norm(points, axis=0).max() <= ground.range_m + 1e-3
+    np.testing.assert_allclose((in_level @ mount.inverse()).apply(points)[1], height_m, atol=1e-3)
+
+
+def test_a_positive_pitch_looks_down_and_a_positive_roll_lowers_the_right():
+    metres = ground_metres(GroundPlane(height_m=1, pitch_deg=45, roll_deg=10), Pose(), LENS, SIZE)
+    assert metres[23:25, 31:33].mean() == pytest.approx(2**0.5, abs=0.01)
+    assert metres[24, 60] < metres[24, 3]
+
+
+def test_depth_from_beside_lands_where_the_target_sees_it_and_its_shadow_stays_empty():
+    metres = np.full((48, 64), 8, np.float32)
+    metres[:, 24:32] = 1  # From 0.25 m to the right, a post appears 8 pixels further left.
+    depth = Depth(metres, Sight(LENS, LENS, Pose.of(np.eye(3), (0.25, 0, 0))))
+    row = measured_metres(depth, LENS, SIZE)[24]
+    np.testing.assert_allclose(row[[10, 22, 32, 39, 44]], [8, 8, 1, 1, 8], rtol=1e-5)
+    assert not row[26:32].any()
+
+
+def ranged(cameras, **settings):
+    bench = Bench(cameras=cameras).join("rgb", cameras="/rgb/image")
+    ranging = Ranging(bench.engine.registrar.geometry, cameras[0].topic, FusionSettings(**settings))
+    ranging.start(0)
+
+    def step(lag_s=None):
+        job, source = bench.frame(ticks=1).job, ranging.source
+        if lag_s is not None:
+            stamp_ns = job.stamp_ns - round(lag_s * 1e9)
+            metres = np.full((48, 64), 2 + bench.now_s / 1000, np.float32)
+            view = View(DEPTH.topic, SIZE, "camera")
+            ranging.depths.add(DepthShot(view, stamp_ns, stamp_ns, metres))
+        work = ranging.distances(job, source, bench.now_s)
+        return source, work and round(float(work()[-1, 0]), 1)
+
+    return ranging, step
+
+
+def test_a_cloud_is_of_the_kind_that_was_announced_or_there_is_none():
+    _, step = ranged([RGB, DEPTH], ground_plane={"height_m": 1, "pitch_deg": 0})
+    assert step(0) == ("depth", 2)
+    assert [step() for _ in range(3)] == [("depth", None)] * 3
+    assert [step(), step(0), step(0)] == [*[("ground plane", 1.4)] * 2, ("depth", 2)]
+
+
+@pytest.mark.parametrize(
+    ("cameras", "lag_s", "cause"),
+    [
+        ([RGB], None, "has no depth camera"),
+        ([RGB, DEPTH], 0.2, "within fusion.max_skew_s"),
+        ([RGB.model_copy(update={"lens": None}), DEPTH], 0, "CameraInfo"),
+    ],
+)
+def test_without_fitting_depth_or_a_lens_there_is_no_cloud_but_a_cause(cameras, lag_s, cause):
+    ranging, step = ranged(cameras)
+    assert [step(lag_s) for _ in range(5)][-1] == ("none", None)
+    assert cause in ranging.problem
+
+
+def test_the_ground_plane_is_not_guessed_for_a_camera_whose_place_is_unknown():
+    reference = Camera(name="front", modality="rgb", topic="/front/image")
+    ranging, step = ranged([reference, RGB], ground_plane={"height_m": 1, "pitch_deg": 0})
+    assert [step(), step()] == [("none", None)] * 2
+    assert "the ground plane is the reference camera's" in ranging.problem
+    mounted = RGB.model_validate(
+        RGB.model_dump() | {"mount": {"parent": reference.topic, "xyz_m": (0, -1, 0)}}
+    )
+    mount = Geometry([reference, mounted]).pose_of(reference.topic, View(RGB.topic, SIZE, "rgb"))
+    assert mount.position_m.tolist() == [0, 1, 0]
+
+
+@given(st.floats(0, 1))
+def test_only_pixels_under_the_least_confidence_are_forgotten(least):
+    labels, confidence = np.zeros((1, 256), np.uint8), np.arange(256, dtype=np.uint8)[None]
+    weak = confidence < 255 * least
+    forget_weak(labels, confidence, least)
+    assert np.array_equal(labels, 255 * weak)
+    assert np.array_equal(confidence[0], np.arange(256) * ~weak[0])
+
+
+def test_disagreement_is_the_margin_of_the_expert_that_objects_most():
+    bench = Bench(method="average").join("rgb", tensor=uniform_tensor([0.05, 0.9, 0.05]))
+    bench.join("same", tensor=uniform_tensor([0.2, 0.6, 0.2]))
+    assert not disagreement(bench.frame()).any()
+    objector = uniform_tensor([0.7, 0.2, 0.1])
+    objector[:, 0] = 0
+    frame = bench.join("other", tensor=objector).frame()
+    shown = disagreement(frame)
+    assert shown.shape == frame.labels.shape
+    assert not shown[:, 0].any()
+    assert shown[0, -1] == pytest.approx(255 * 0.5, abs=6)
+
+
+def test_an_expert_does_not_object_to_classes_that_it_cannot_tell_apart():
+    bench = Bench(method="average").join("rgb", tensor=uniform_tensor([0.05, 0.9, 0.05]))
+    partial = card(classes=("other", CLASSES[2]))
+    frame = bench.join("some", partial, uniform_tensor([0.6, 0.4])).frame()
+    assert frame.experts == ["rgb", "some"]
+    assert not disagreement(frame).any()
