@@ -1,4 +1,4 @@
-"""A process that subscribes to pictures as RViz would, so that the nodes draw and send them."""
+"""A process that subscribes as RViz would, so that the nodes make and send pictures or points."""
 
 import sys
 
@@ -11,7 +11,8 @@ import sys, rclpy, sensor_msgs.msg
 rclpy.init(args=[])
 node = rclpy.create_node("{VIEWER}", namespace="{NAMESPACE}")
 for topic in sys.argv[1:]:
-    node.create_subscription(sensor_msgs.msg.Image, topic, lambda _: None, 1)
+    kind = sensor_msgs.msg.PointCloud2 if topic == "points" else sensor_msgs.msg.Image
+    node.create_subscription(kind, topic, lambda _: None, 1)
 rclpy.spin(node)
 """
 

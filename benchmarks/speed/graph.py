@@ -2,7 +2,6 @@
 
 import os
 import sys
-import time
 from pathlib import Path
 from typing import Any
 
@@ -30,10 +29,8 @@ def measure(rounds: int) -> dict[str, Any]:
     tuned_hz, tuned = _baseline(rig, graph[0].environment | segments, rounds)
     with staged(rig, graph) as stage:
         slow, usual = stage.spell(plain_hz, rounds), stage.spell(_CAMERA_HZ, rounds)
-        stage.supervisor.start(viewer_of("overlay", "labels/color"))
-        time.sleep(2)
-        watched = stage.spell(_CAMERA_HZ, rounds)
-        stage.supervisor.stop([VIEWER])
+        watched = _watched(stage, rounds, "overlay", "labels/color")
+        mapped = _watched(stage, rounds, "points")
         ours_hz = _sustained_hz(stage, _CAMERA_HZ, rounds)
         stage.load(2)
         idle = {name: load for name, load in stage.load(rounds).items() if name != "cameras"}
@@ -53,8 +50,17 @@ def measure(rounds: int) -> dict[str, Any]:
         "at_the_baseline's_rate": _figures(slow),
         "at_30_hz": _figures(usual),
         "at_30_hz_with_the_overlay": _figures(watched),
+        "at_30_hz_with_the_cloud": _figures(mapped),
         "idle_cores": {"all": round(sum(idle.values()), 4), **idle},
     }
+
+
+def _watched(stage: Stage, seconds: float, *topics: str) -> Spell:
+    stage.supervisor.start(viewer_of(*topics))
+    stage.spell(_CAMERA_HZ, 2)
+    spell = stage.spell(_CAMERA_HZ, seconds)
+    stage.supervisor.stop([VIEWER])
+    return spell
 
 
 def _baseline(rig: Rig, environment: dict[str, str], rounds: int) -> tuple[float, Spell]:

@@ -1,8 +1,6 @@
 """seg-fusion evaluate"""
 
-import shutil
 from pathlib import Path
-from tempfile import TemporaryFile
 from typing import Annotated
 
 import typer
@@ -18,8 +16,6 @@ from seg_fusion_ros.cli.options import (
 )
 from seg_fusion_ros.cli.terminal import console, print_table, progress_bar
 from seg_fusion_ros.data.faults import parse_faults
-from seg_fusion_ros.data.sources import refuse_writing_into_a_bag
-from seg_fusion_ros.files import claim_outputs, replacing
 from seg_fusion_ros.rig import load_rig
 
 
@@ -44,33 +40,17 @@ def evaluate(
     force: Force = False,
 ) -> None:
     """Replay a recording without ROS, and compare every expert and method on it."""
-    from seg_fusion_ros.evaluation.comparison import Comparison, Trial  # Imports ONNX Runtime.
+    from seg_fusion_ros.evaluation.comparison import Trial  # Imports ONNX Runtime.
     from seg_fusion_ros.evaluation.contenders import contenders
-    from seg_fusion_ros.evaluation.report.page import render
-    from seg_fusion_ros.evaluation.report.summary import summarise
+    from seg_fusion_ros.evaluation.evaluating import PAGE, evaluate_rig
     from seg_fusion_ros.evaluation.report.tables import tables
-    from seg_fusion_ros.evaluation.run import open_run
 
     loaded = load_rig(rig)
     names = loaded.in_order(names_in(experts))
     faults = parse_faults(fault or [], loaded, names)
     trial = Trial(contenders(loaded, names, method or []), faults, folds, latency_ms / 1000)
-    figures, table, page = out / "report.json", out / "frames.csv", out / "report.html"
-    refuse_writing_into_a_bag(out, source)
-    claim_outputs([figures, table, page], force)
-
-    with (
-        open_run(loaded, source, names, labels_origin(labels, labels_topic), progress_bar) as run,
-        TemporaryFile("w+", encoding="utf-8", errors="replace", newline="") as rows,
-    ):
-        comparison = Comparison(run, trial, rows)
-        report = summarise(comparison)
-        with replacing(figures) as as_json, replacing(page) as as_html, replacing(table) as as_csv:
-            as_json.write_text(report.model_dump_json(indent=2) + "\n", "utf-8")
-            as_html.write_text(render(report, comparison), "utf-8")
-            with as_csv.open("w", encoding="utf-8", newline="") as stream:
-                rows.seek(0)
-                shutil.copyfileobj(rows, stream)
+    truth = labels_origin(labels, labels_topic)
+    report = evaluate_rig(loaded, source, names, truth, trial, out, force, progress_bar)
 
     console.print(
         f"{report.source}: {report.replayed_frames} frames, {report.labelled_frames} labelled"
@@ -78,4 +58,4 @@ def evaluate(
     for name, shown in tables(report).items():
         if name in ("scores", "faults", "cameras") or (name == "agreement" and not report.results):
             print_table(shown.columns, shown.rows)
-    console.print("\n".join([*report.advice, *report.notes, f"Report: {page}"]))
+    console.print("\n".join([*report.advice, *report.notes, f"Report: {out / PAGE}"]))

@@ -1,0 +1,190 @@
+"""Fusing arrays and evaluating recordings from Python, without ROS."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from seg_fusion_ros.data.faults import parse_faults
+from seg_fusion_ros.data.messages import image_message
+from seg_fusion_ros.errors import MessageError, SegFusionError, SetupError
+from seg_fusion_ros.evaluation.comparison import Trial
+from seg_fusion_ros.evaluation.contenders import contenders
+from seg_fusion_ros.evaluation.evaluating import evaluate_rig
+from seg_fusion_ros.experts.card import card_hash, card_to_json
+from seg_fusion_ros.experts.heartbeat import Heartbeat
+from seg_fusion_ros.experts.lookout import Lookout
+from seg_fusion_ros.experts.pipeline import Expert
+from seg_fusion_ros.experts.placing import open_expert
+from seg_fusion_ros.experts.tensor import Tensor
+from seg_fusion_ros.fusion.guesses import without_guesses
+from seg_fusion_ros.fusion.job import forget_weak
+from seg_fusion_ros.fusion.kernels import open_kernel
+from seg_fusion_ros.fusion.methods import VARIANCE
+from seg_fusion_ros.fusion.reception import read_tensor
+from seg_fusion_ros.fusion.relief import Rhythm
+from seg_fusion_ros.fusion.roster import Roster
+from seg_fusion_ros.fusion.rulebook import Rulebook
+from seg_fusion_ros.fusion.sampling import finest_grid, resample
+from seg_fusion_ros.metrics import UNKNOWN
+from seg_fusion_ros.rig import Overrides, load_rig
+from seg_fusion_ros.sensors.picture import MAX_SIDE, Picture, Size, same_view
+
+__all__ = ["UNKNOWN", "Fused", "Fuser", "SegFusionError", "evaluate"]
+
+_ENCODINGS = {("u", 1, 3): "rgb8", ("u", 1, 2): "mono8", ("u", 2, 2): "16UC1", ("f", 4, 2): "32FC1"}
+"""By the kind and the bytes of a number, and the array's dimensions."""
+
+
+@dataclass(frozen=True)
+class Fused:
+    labels: NDArray[np.uint8]
+    """(H, W) places in `Fuser.classes`, or UNKNOWN."""
+    confidence: NDArray[np.float32]
+    """(H, W) calibrated probabilities."""
+    experts: tuple[str, ...]
+    left_out: dict[str, str]
+    """Why each of the others that had an input was not fused."""
+
+
+class Fuser:
+    """Fuses single moments by the fusion node's rules. All inputs must show one view."""
+
+    def __init__(self, rig: str | Path, method: str = "") -> None:
+        self._rig = load_rig(rig, Overrides(method=method))
+        self._settings, self.classes = self._rig.file.fusion, self._rig.class_names()
+        if self._settings.method == VARIANCE:
+            raise SetupError("a Fuser takes no variances; choose another method")
+        self._rulebook = Rulebook(self.classes, self._rig.joint_calibration())
+        self._kernel = open_kernel(self._settings.device, self._settings.gpu_kernel)
+        self._cards = {name: self._rig.card_of(name) for name in self._rig.expert_names}
+        self._networks: dict[str, Expert] = {}
+        self._roster = Roster(self.classes, self._rig.expert_names, self._settings)
+        self._heartbeats = {}
+        for name, card in self._cards.items():
+            self._roster.read_card(name, text := card_to_json(card))
+            self._heartbeats[name] = Heartbeat(
+                name=name,
+                version=1,
+                instance=name,
+                card_hash=card_hash(text),
+                state="ok",
+                cameras=tuple(camera.topic for camera in self._rig.cameras_of(name)),
+            )
+
+    def classes_of(self, expert: str) -> tuple[str, ...]:
+        """The order of the channels that `fuse` takes from it."""
+        return self._cards[self._rig.in_order([expert])[0]].class_names
+
+    def fuse(self, probabilities: Mapping[str, ArrayLike], size: Size | None = None) -> Fused:
+        """From (h, w, K) softmaxes by expert. `size` is (W, H), by default the finest's."""
+        tensors = {}
+        for name, values in probabilities.items():
+            array, classes = np.asarray(values, np.float32), len(self.classes_of(name))
+            if array.ndim != 3 or array.shape[2] != classes or not array.size:
+                raise MessageError(f"{name}: has the shape {array.shape}, not (h, w, {classes})")
+            try:
+                tensors[name] = read_tensor(image_message(array, f"32FC{classes}", None), classes)
+            except MessageError as error:
+                raise MessageError(f"{name}: {error}") from error
+        if not tensors:
+            raise MessageError("there is nothing to fuse; give an expert's probabilities")
+        return self._fused(tensors, size or finest_grid(list(tensors.values())), {})
+
+    def segment(self, pictures: Mapping[str, ArrayLike]) -> Fused:
+        """From pictures by camera. It runs each expert that has its own, and judges them first."""
+        seen = {name: self._picture(name, values) for name, values in pictures.items()}
+        needs = {name: [c.name for c in self._rig.cameras_of(name)] for name in self._cards}
+        inputs = {n: [seen[c] for c in own] for n, own in needs.items() if seen.keys() >= set(own)}
+        if not inputs:
+            raise MessageError("no expert has all its pictures; give more of the rig's cameras")
+        size = next(iter(inputs.values()))[0].size
+        for name, picture in seen.items():
+            if not same_view(picture.size, size):
+                raise MessageError(f"{name}: has another shape than the rest; register it first")
+        tensors, blind = {}, {}
+        for name, own in inputs.items():
+            lookout = Lookout(self._cards[name], self._rig.file.experts[name].tolerate)
+            verdict, inference = lookout.answer(own, 0, self._network(name).infer)
+            if inference is None:
+                blind[name] = verdict.blind_cause or "its picture is of no use"
+            else:
+                tensors[name] = inference.tensor
+        return self._fused(tensors, size, blind)
+
+    def _picture(self, name: str, values: ArrayLike) -> Picture:
+        if (camera := self._rig.cameras.get(name)) is None:
+            raise MessageError(f"{name!r:.80} is not one of {', '.join(self._rig.cameras)}")
+        if camera.mount:
+            raise SetupError(
+                f"{name}: stands apart, and a Fuser does not register; warp its pictures, and use "
+                "a rig without mounts"
+            )
+        array = np.asarray(values)
+        array = array.astype(
+            np.float32 if array.dtype.kind == "f" else array.dtype.newbyteorder("<")
+        )
+        encoding = _ENCODINGS.get((array.dtype.kind, array.itemsize, array.ndim))
+        if not encoding or array.shape[2:] not in ((), (3,)) or not array.size:
+            raise MessageError(
+                f"{name}: is {array.shape} of {array.dtype}; give (H, W, 3) of uint8, "
+                "or (H, W) of uint8, uint16 or floats"
+            )
+        try:
+            return camera.decode(image_message(array, encoding, None))
+        except MessageError as error:
+            raise MessageError(f"{name}: {error}") from error
+
+    def _network(self, name: str) -> Expert:
+        if name not in self._networks:
+            folder, placement = self._rig.folder_of(name), self._rig.placement_of(name)
+            self._networks[name] = open_expert(folder, self._cards[name], placement)
+        return self._networks[name]
+
+    def _fused(self, tensors: Mapping[str, Tensor], size: Size, blind: dict[str, str]) -> Fused:
+        if not all(0 < side <= MAX_SIDE for side in size):
+            raise MessageError(f"the size {size} is not from 1 to {MAX_SIDE} a side")
+        for name, beat in self._heartbeats.items():
+            state = "ok" if name in tensors else "no input"
+            self._roster.hear(beat.model_copy(update={"state": state}), 0)
+        method, rhythms = self._settings.method, dict.fromkeys(self._cards, Rhythm.STEADY)
+        standings = self._roster.standings(
+            method, self._rulebook.is_fitted, rhythms, lambda _: {}, 0
+        )
+        left_out = {n: standings[n].cause for n in tensors if standings[n].state != "ok"}
+        names = tuple(sorted(tensors.keys() - left_out.keys()))
+        profiles = [profile for n in names if (profile := self._roster.members[n].profile)]
+        labels, confidence = np.full(size[::-1], UNKNOWN, np.uint8), np.zeros(size[::-1], np.uint8)
+        if profiles:
+            grid = finest_grid([tensors[name] for name in names])
+            cells = [resample(p.scope.spread(tensors[p.voter.name]), grid) for p in profiles]
+            recipe = self._rulebook.recipe(method, tuple(profile.voter for profile in profiles))
+            images = self._kernel.fuse(cells, recipe.rules, size)
+            labels, confidence = without_guesses(*images, cells, recipe.limits)
+        forget_weak(labels, confidence, self._settings.min_confidence)
+        return Fused(labels, np.divide(confidence, 255, dtype=np.float32), names, blind | left_out)
+
+
+def evaluate(
+    source: str | Path,
+    rig: str | Path,
+    *,
+    labels: str | Path | None = None,
+    experts: Sequence[str] = (),
+    faults: Sequence[str] = (),
+    folds: int | None = None,
+    out: str | Path | None = None,
+    force: bool = False,
+) -> dict[str, Any]:
+    """As `seg-fusion evaluate`. Returns the content of report.json, and writes files to `out`."""
+    if folds is not None and not 2 <= folds <= 20:
+        raise SetupError(f"folds: {folds} is not from 2 to 20")
+    loaded = load_rig(rig)
+    names = loaded.in_order(experts)
+    trial = Trial(contenders(loaded, names, []), parse_faults(faults, loaded, names), folds)
+    truth, folder = (Path(path) if path else None for path in (labels, out))
+    report = evaluate_rig(loaded, str(source), names, truth, trial, folder, force)
+    return report.model_dump(mode="json")
