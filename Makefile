@@ -6,13 +6,16 @@ BIN := .venv/bin
 ifdef ROS_DISTRO
   FLAVOUR := $(ROS_DISTRO)
   VENV_OPTIONS := --system-site-packages
-  PINS := 'numpy<2' 'opencv-python-headless<4.12'
+  PINS := --constraint constraints.txt
 else
   FLAVOUR := wheels
   ROS_EXTRA := [ros]
 endif
 READY := .venv/ready-$(FLAVOUR)
 HAS_GPU := $(shell nvidia-smi -L >/dev/null 2>&1 && echo yes)
+# The CPU package has the same module name, and would hide a system's onnxruntime-gpu.
+KEEP_GPU_RUNTIME := if $(BIN)/python -m pip show --quiet onnxruntime-gpu 2>/dev/null; then \
+  $(BIN)/python -m pip uninstall --quiet --yes onnxruntime; fi
 
 .PHONY: demo test lint env train-env
 
@@ -37,8 +40,10 @@ train-env: .venv/extra-torch
 $(READY): setup.py
 	$(if $(wildcard $@),,$(PYTHON) -m venv $(VENV_OPTIONS) $(if $(wildcard .venv/ready-*),--clear) .venv)
 	$(BIN)/python -m pip install --quiet --use-pep517 $(PINS) -e '.$(ROS_EXTRA)'
+	$(KEEP_GPU_RUNTIME)
 	touch $@
 
 .venv/extra-%: $(READY)
 	$(BIN)/python -m pip install --quiet --use-pep517 $(PINS) -e '.[$*]'
+	$(KEEP_GPU_RUNTIME)
 	touch $@

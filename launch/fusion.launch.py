@@ -10,7 +10,8 @@ from launch.actions import (
 from launch.event_handlers import OnProcessExit
 from launch.events.process import ProcessExited
 
-from seg_fusion_ros.errors import EXIT_BAD_INPUT, SetupError, explaining_imports
+from seg_fusion_ros.errors import EXIT_BAD_INPUT, SetupError
+from seg_fusion_ros.libraries import explaining_imports
 
 with explaining_imports():
     from seg_fusion_ros.launching import ARGUMENTS, launch_processes

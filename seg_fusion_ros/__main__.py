@@ -2,7 +2,8 @@
 
 import sys
 
-from seg_fusion_ros.errors import EXIT_BAD_INPUT, SetupError, explaining_imports
+from seg_fusion_ros.errors import EXIT_BAD_INPUT, SetupError
+from seg_fusion_ros.libraries import explaining_imports
 
 
 def main() -> None:

@@ -1,8 +1,6 @@
 """The errors that users can cause. Each message names the place, the cause and the cure."""
 
-import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 _LINES_SHOWN = 20
 
@@ -24,19 +22,6 @@ class MessageError(SegFusionError):
 
 class SetupError(SegFusionError):
     """A device, library or process that was asked for and is not there."""
-
-
-@contextmanager
-def explaining_imports() -> Iterator[None]:
-    """colcon's scripts run under the Python that ran colcon, whichever environment is active."""
-    try:
-        yield
-    except ImportError as error:
-        raise SetupError(
-            f"{sys.executable} cannot import {error.name or 'a library'} ({brief(error)}); install "
-            "this package's libraries for it, or if they are in a virtual environment, build with "
-            "that one: python -m colcon build"
-        ) from error
 
 
 def listed(problems: Sequence[str]) -> str:

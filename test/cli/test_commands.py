@@ -88,3 +88,17 @@ def test_a_python_without_our_libraries_is_named_with_the_cure():
     assert result.returncode == 2
     assert result.stderr.startswith(f"error: {sys.executable} cannot import ")
     assert "python -m colcon build" in result.stderr
+
+
+def test_outdated_libraries_are_named_with_the_python_and_the_cure(tmp_path):
+    for name, version in (("pydantic", "1.10.14"), ("numpy", "1.21.5"), ("scipy", "1.100.0rc1")):
+        (folder := tmp_path / f"{name}-{version}.dist-info").mkdir()
+        (folder / "METADATA").write_text(f"Name: {name}\nVersion: {version}\n")
+    search = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
+    command, environment = [sys.executable, "-m", "seg_fusion_ros"], {"PYTHONPATH": search}
+    result = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
+    assert result.returncode == 2
+    assert result.stderr.startswith(
+        f"error: {sys.executable} has numpy 1.21.5, where 1.26 is needed, "
+        "and pydantic 1.10.14, where 2.6 is needed; upgrade, or run make env"
+    )
