@@ -17,7 +17,7 @@ import psutil
 from diagnostic_msgs.msg import DiagnosticArray
 from sensor_msgs.msg import Image
 
-from benchmarks.frames import camera_messages, flicker
+from benchmarks.frames import announce_lens, camera_messages, flicker
 from benchmarks.viewer import VIEWER, viewer_of
 from seg_fusion_ros.confinement import private_domain
 from seg_fusion_ros.errors import SetupError
@@ -54,6 +54,7 @@ class _Trial:
     def __init__(self, plan: Plan, supervisor: Supervisor, node: Monitor) -> None:
         self._plan, self._supervisor, self._node = plan, supervisor, node
         self._experts = plan.rig.expert_names
+        announce_lens(node, plan.rig.reference_camera)
         self._labels_s: list[float] = []
         self._latencies_ms: list[float] = []
         self._whole: list[bool] = []
@@ -110,7 +111,7 @@ class _Trial:
 
     def _freeze_a_viewer(self) -> dict[str, float]:
         """Returns each node's memory in MB, taken while the overlay is drawn."""
-        self._supervisor.start(viewer_of("overlay", "labels"))
+        self._supervisor.start(viewer_of("overlay", "labels", "points"))
         self._node.observe(2 * _WATCH_S)
         children = dict(self._supervisor.children)
         viewer = children.pop(VIEWER)

@@ -2,12 +2,15 @@
 
 from dataclasses import replace
 
-from sensor_msgs.msg import Image
+from rclpy.node import Node
+from sensor_msgs.msg import CameraInfo, Image
 
 from seg_fusion_ros.data.simulator import SimulatedSplit
-from seg_fusion_ros.nodes import messages
+from seg_fusion_ros.nodes import messages, qos
+from seg_fusion_ros.sensors.camera import Camera
+from seg_fusion_ros.sensors.camera_info import info_fields
 from seg_fusion_ros.sensors.decoding import ImageFields, encode
-from seg_fusion_ros.sensors.picture import Modality, resize_nearest
+from seg_fusion_ros.sensors.picture import Intrinsics, Modality, resize_nearest
 
 
 def camera_messages() -> dict[Modality, Image]:
@@ -16,6 +19,13 @@ def camera_messages() -> dict[Modality, Image]:
         vga = replace(picture, pixels=resize_nearest(picture.pixels, (640, 480)))
         frames[modality] = messages.image(*encode(vga), messages.header(0, "camera"))
     return frames
+
+
+def announce_lens(node: Node, camera: Camera) -> None:
+    """So that the fusion node can make a cloud."""
+    lens = info_fields(Intrinsics.centred(0.8, (640, 480)), (640, 480))
+    info = CameraInfo(**lens | {"d": [], "header": messages.header(0, "camera")})
+    node.create_publisher(CameraInfo, camera.info_topic, qos.LATCHED).publish(info)
 
 
 def flicker(frame: ImageFields) -> None:

@@ -1,5 +1,6 @@
 """The launch file's arguments and what they start. It is here so that it is tested without ROS."""
 
+import re
 import shutil
 from collections.abc import Mapping
 from dataclasses import replace
@@ -29,8 +30,6 @@ ARGUMENTS = {
     "respawn": ("true", "Start a node again when it dies."),
 }
 """Name: (default, description)"""
-
-_VIEWED_TOPICS = ("overlay", "labels/color")
 
 
 class _Switches(Schema):
@@ -69,8 +68,9 @@ def launch_processes(arguments: Mapping[str, str]) -> list[Process]:
 def _rviz(plan: Plan) -> Process:
     if (program := shutil.which("rviz2")) is None:
         raise SetupError("rviz is true, but rviz2 is not on the PATH; install it, or omit rviz")
-    command = [program, "-d", str(share_folder() / "config" / "fusion.rviz"), "--ros-args"]
+    config = share_folder() / "config" / "fusion.rviz"
+    command = [program, "-d", str(config), "--ros-args"]
     command += ["-p", f"use_sim_time:={str(plan.use_sim_time).lower()}"]
-    for topic in _VIEWED_TOPICS:
+    for topic in re.findall(rf"Value: {NAMESPACE}/(\S+)", config.read_text("utf-8")):
         command += ["-r", f"{NAMESPACE}/{topic}:={plan.absolute_namespace().rstrip('/')}/{topic}"]
     return Process("rviz2", tuple(command))

@@ -67,7 +67,10 @@ class _Soak:
 
     def run(self, processes: list[Process], seconds: float) -> dict[str, Any]:
         tensors = [expert_topic(name, "probabilities") for name in self._experts]
-        for process in (*processes, viewer_of("overlay", "labels", "confidence", *tensors)):
+        for process in (
+            *processes,
+            viewer_of("overlay", "labels", "confidence", "points", *tensors),
+        ):
             self._supervisor.start(process)
         give_up_s = time.monotonic() + _START_S
         while self._node.working_experts != set(self._experts):

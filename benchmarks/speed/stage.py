@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from sensor_msgs.msg import CameraInfo, Image
+from sensor_msgs.msg import Image
 
-from benchmarks.frames import camera_messages, flicker
+from benchmarks.frames import announce_lens, camera_messages, flicker
 from seg_fusion_ros.confinement import private_domain
 from seg_fusion_ros.errors import SetupError
 from seg_fusion_ros.nodes import messages, qos
@@ -19,8 +19,6 @@ from seg_fusion_ros.nodes.monitor import Monitor, monitoring
 from seg_fusion_ros.plan import Process
 from seg_fusion_ros.rig import Rig
 from seg_fusion_ros.sensors.camera import header_stamp_ns
-from seg_fusion_ros.sensors.camera_info import info_fields
-from seg_fusion_ros.sensors.picture import Intrinsics
 from seg_fusion_ros.supervisor import Supervisor
 
 _SETTLE_S, _DRAIN_S, _TIMEOUT_S = 1.0, 1.2, 90.0
@@ -45,11 +43,7 @@ class Stage:
             (node.create_publisher(Image, camera.topic, qos.FRAMES), frames[camera.modality])
             for camera in rig.cameras.values()
         ]
-        lens = info_fields(Intrinsics.centred(0.8, (640, 480)), (640, 480))
-        info = CameraInfo(**lens | {"d": [], "header": messages.header(0, "camera")})
-        node.create_publisher(CameraInfo, rig.reference_camera.info_topic, qos.LATCHED).publish(
-            info
-        )
+        announce_lens(node, rig.reference_camera)
         self._latencies_s: dict[int, float] = {}
         self._partial: set[int] = set()
         self._experts = ",".join(sorted(rig.expert_names))

@@ -2,12 +2,12 @@
 
 import itertools
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from rcl_interfaces.msg import ParameterDescriptor, SetParametersResult
-from rclpy.parameter import Parameter
+from rcl_interfaces.msg import ParameterDescriptor
 from rosgraph_msgs.msg import Clock
 
 from seg_fusion_ros.data.bags.reading import open_bag
@@ -31,12 +31,11 @@ class PlayerNode(RigNode):
     def __init__(self) -> None:
         super().__init__(PLAYER_NODE)
         self._source = self.text_parameter("source", SIMULATOR, "sim, a split folder or a bag.")
-        self.text_parameter("light", LIGHTS[0], f"{', '.join(LIGHTS)}: for sim.", read_only=False)
-        faults = self.text_parameter("faults", "", f"{FORM}, separated by spaces.", read_only=False)
         rate = ParameterDescriptor(description="0 for the source's default.", read_only=True)
         self._rate_hz = float(self.declare_parameter("rate_hz", 0.0, rate).value or 0)
-        self._injector = Injector(parse_faults(faults.split(), self.rig))
-        self.add_on_set_parameters_callback(self._on_parameters)
+        self._injector = Injector([])
+        self.control("light", _new_light, LIGHTS[0], f"{', '.join(LIGHTS)}: for sim.")
+        self.control("faults", self._new_faults, "", f"{FORM}, separated by spaces.")
 
         self._cameras = list(self.rig.cameras.values())
         self._outlets: dict[str, Any] = {}
@@ -112,16 +111,15 @@ class PlayerNode(RigNode):
             self._outlets["/clock"].publish(Clock(clock=messages.header(recorded.time_ns).stamp))
         self._outlets[recorded.topic].publish(serialised(recorded))
 
-    def _on_parameters(self, parameters: "list[Parameter[Any]]") -> SetParametersResult:
-        values = {parameter.name: parameter.value for parameter in parameters}
-        if values.get("light", LIGHTS[0]) not in LIGHTS:
-            return SetParametersResult(successful=False, reason=f"light is one of {LIGHTS}")
-        try:
-            if "faults" in values:
-                self._injector.faults = parse_faults(str(values["faults"]).split(), self.rig)
-        except SetupError as error:
-            return SetParametersResult(successful=False, reason=str(error))
-        return SetParametersResult(successful=True)
+    def _new_faults(self, text: object) -> Callable[[], None]:
+        return partial(setattr, self._injector, "faults", parse_faults(str(text).split(), self.rig))
+
+
+def _new_light(light: object) -> Callable[[], None]:
+    """It is read for each frame."""
+    if light not in LIGHTS:
+        raise ValueError(f"light is one of {LIGHTS}")
+    return lambda: None
 
 
 def serialised(recorded: Recorded) -> bytes:

@@ -54,7 +54,8 @@ def test_rviz_follows_the_namespace(tmp_path, monkeypatch):
     (tmp_path / "rviz2").touch(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     command = processes(rviz="true", namespace="robot1/")["rviz2"].command
-    assert "/seg_fusion/overlay:=/robot1/overlay" in command
+    for topic in ("overlay", "points", "experts/rgb/color"):
+        assert f"/seg_fusion/{topic}:=/robot1/{topic}" in command
     assert os.path.isfile(command[command.index("-d") + 1])
 
 

@@ -1,0 +1,85 @@
+"""Holds the manual to the code."""
+
+import re
+from pathlib import Path
+
+import pytest
+from rcl_interfaces.srv import DescribeParameters, ListParameters
+
+from seg_fusion_ros.cli.main import app
+from seg_fusion_ros.fusion.settings import FusionSettings, GroundPlane
+from seg_fusion_ros.launching import ARGUMENTS
+from seg_fusion_ros.names import LABEL_INFO, NAMESPACE
+from seg_fusion_ros.rig import ExpertEntry
+from seg_fusion_ros.sensors.camera import CameraEntry
+from support.builders import write_rig
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def table(page, heading):
+    """The first table under the heading: its other cells by each name in the first."""
+    text = (ROOT / "docs" / page).read_text("utf-8").partition(f"# {heading}\n")[2]
+    rows = re.search(r"(?m)(^\|.*\n)+", text)[0].splitlines()[2:]
+    cells = [[cell.strip() for cell in row.split("|")[1:]] for row in rows]
+    return {name: rest for first, *rest in cells for name in re.findall("`(.+?)`", first)}
+
+
+def ask(graph, kind, service, **fields):
+    client = graph.node.create_client(kind, service)
+    futures = []
+
+    def reply():  # A reply is lost if the server has not discovered this client yet.
+        futures.append(client.call_async(kind.Request(**fields)))
+        return next((future.result() for future in futures if future.done()), None)
+
+    return graph.until(reply, service)
+
+
+def test_the_reference_has_the_running_nodes_topics_and_parameters(graph, tmp_path):
+    graph.add_cameras("rgb")
+    graph.start(write_rig(tmp_path, ["rgb"], dropout=True))
+    graph.fuses("rgb")
+    topics = {
+        name: kind.split()[0] for name, (kind, *_) in table("fusion-node.md", "Topics").items()
+    }
+    parameters, published = table("fusion-node.md", "Parameters"), {}
+    for node, role in (("fusion", "fusion"), ("expert_rgb", "expert")):
+        for topic, (kind,) in graph.node.get_publisher_names_and_types_by_node(node, NAMESPACE):
+            published[topic.removeprefix(f"{NAMESPACE}/").replace("/rgb/", "/<name>/")] = kind
+        names = ask(graph, ListParameters, f"{node}/list_parameters").result.names
+        names = sorted(set(names) - {"start_type_description_service"})
+        assert names == sorted(
+            n for n, (where, *_) in parameters.items() if where in (role, "both")
+        )
+        described = ask(graph, DescribeParameters, f"{node}/describe_parameters", names=names)
+        changeable = {one.name for one in described.descriptors if not one.read_only}
+        assert changeable - {"use_sim_time"} == {
+            name for name in names if parameters[name][1] in ("yes", f"on `{role}`")
+        }
+    del published["/rosout"], published["/parameter_events"]
+    published.setdefault("label_info", LABEL_INFO)  # Only with vision_msgs.
+    assert {topic: kind.rpartition("/")[2] for topic, kind in published.items()} == topics
+
+
+def test_every_rig_key_launch_argument_and_command_is_listed():
+    keys = {"classes", "cameras.NAME", *(f"fusion.{key}" for key in FusionSettings.model_fields)}
+    keys |= {f"experts.NAME.{key}" for key in ExpertEntry.model_fields}
+    assert table("rigs.md", "The rig file").keys() == keys
+    assert table("cameras.md", "Real cameras").keys() == CameraEntry.model_fields.keys()
+    assert table("navigation.md", "Without depth").keys() == GroundPlane.model_fields.keys()
+    assert table("rigs.md", "Launch arguments").keys() == ARGUMENTS.keys()
+    commands = {one.name or one.callback.__name__ for one in app.registered_commands}
+    listed = {usage.split()[0] for usage in table("rigs.md", "Commands")}
+    assert listed == {name.replace("_", "-") for name in commands}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.+)", linked.read_text("utf-8"))
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
