@@ -1,5 +1,6 @@
 # A colcon workspace with this package built, on a full ROS 2 image. Its default command tests it.
-#   docker build --build-arg DISTRO=humble --tag seg_fusion_ros . && docker run --rm seg_fusion_ros
+#   docker build --build-arg DISTRO=humble --tag seg_fusion_ros .
+#   docker run --rm --shm-size 1g seg_fusion_ros
 ARG DISTRO=jazzy
 FROM osrf/ros:${DISTRO}-desktop-full
 SHELL ["/bin/bash", "-o", "pipefail", "-c"]

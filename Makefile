@@ -13,9 +13,9 @@ else
 endif
 READY := .venv/ready-$(FLAVOUR)
 HAS_GPU := $(shell nvidia-smi -L >/dev/null 2>&1 && echo yes)
-# The CPU package has the same module name, and would hide a system's onnxruntime-gpu.
-KEEP_GPU_RUNTIME := if $(BIN)/python -m pip show --quiet onnxruntime-gpu 2>/dev/null; then \
-  $(BIN)/python -m pip uninstall --quiet --yes onnxruntime; fi
+INSTALL := SEG_FUSION_GPU_RUNTIME=$$($(BIN)/python -m pip show --quiet onnxruntime-gpu 2>/dev/null && echo yes) \
+  $(BIN)/python -m pip install --quiet --use-pep517 $(PINS)
+OTHERS := $(filter-out $(READY),$(wildcard .venv/ready-*))
 
 .PHONY: demo test lint env train-env
 
@@ -36,14 +36,14 @@ env: $(READY)
 
 train-env: .venv/extra-torch
 
-# An environment made for another ROS is cleared, since two rclpys must not meet.
+# Two rclpys must not meet. Ubuntu 22.04's own pip builds with the system's old setuptools.
 $(READY): setup.py
-	$(if $(wildcard $@),,$(PYTHON) -m venv $(VENV_OPTIONS) $(if $(wildcard .venv/ready-*),--clear) .venv)
-	$(BIN)/python -m pip install --quiet --use-pep517 $(PINS) -e '.$(ROS_EXTRA)'
-	$(KEEP_GPU_RUNTIME)
+	$(if $(OTHERS),$(error .venv was made for $(OTHERS:.venv/ready-%=%), not $(FLAVOUR); source the same ROS, or none for wheels, or delete .venv))
+	$(if $(wildcard $@),,$(PYTHON) -m venv $(VENV_OPTIONS) .venv)
+	$(BIN)/python -m pip install --quiet 'pip>=23.1'
+	$(INSTALL) -e '.$(ROS_EXTRA)'
 	touch $@
 
 .venv/extra-%: $(READY)
-	$(BIN)/python -m pip install --quiet --use-pep517 $(PINS) -e '.[$*]'
-	$(KEEP_GPU_RUNTIME)
+	$(INSTALL) -e '.[$*]'
 	touch $@

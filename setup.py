@@ -1,8 +1,11 @@
+import os
 from glob import glob
 
 from setuptools import find_packages, setup
 
 PACKAGE = "seg_fusion_ros"
+# The two packages hold the same module, so installing one breaks or hides the other.
+RUNTIME = "onnxruntime-gpu" if os.environ.get("SEG_FUSION_GPU_RUNTIME") else "onnxruntime"
 SHARED = {
     "launch": "*.launch.py",
     "config": "*.*",
@@ -30,7 +33,7 @@ setup(
         "numba>=0.60",
         "numpy>=1.26",
         "onnx>=1.17",
-        "onnxruntime>=1.17",
+        f"{RUNTIME}>=1.17",
         "opencv-python-headless>=4.11",
         "pillow>=9.1",
         "pydantic>=2.6",

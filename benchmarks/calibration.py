@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 
 from benchmarks.evaluating import evaluate
-from seg_fusion_ros.evaluation.calibration import Evidence
+from seg_fusion_ros.evaluation.calibration import Calibrator
 from seg_fusion_ros.evaluation.destination import RIG_FILE, Destination
 from seg_fusion_ros.evaluation.run import open_run
 from seg_fusion_ros.experts.card import CARD_FILE, WEIGHTS_FILE, read_card
 from seg_fusion_ros.files import write_yaml
 from seg_fusion_ros.fusion.methods import METHOD_NAMES, VARIANCE
 from seg_fusion_ros.resources import models_folder
-from seg_fusion_ros.rig import ExpertEntry, Rig, load_rig
+from seg_fusion_ros.rig import Rig, load_rig
+from seg_fusion_ros.rig_file import ExpertEntry
 from seg_fusion_ros.sensors.camera import CameraEntry
 
 _DRAWS = 5
@@ -28,12 +29,12 @@ def by_frames(rig_name: str, dataset: Path) -> dict[str, Any]:
     """Each small calibration is drawn at random, several times."""
     rig, figures, random = load_rig(rig_name), {}, np.random.default_rng(0)
     with open_run(rig, str(dataset / "val")) as run, TemporaryDirectory() as folder:
-        evidence, labelled = Evidence(run), run.survey.labelled
+        calibrator, labelled = Calibrator(run), run.survey.labelled
         for count, draws in ((5, _DRAWS), (20, _DRAWS), (len(labelled), 1)):
             results = []
             for _ in range(draws):
                 chosen = sorted(random.choice(len(labelled), count, replace=False))
-                Destination(rig, Path(folder)).store(evidence.fit([labelled[i] for i in chosen]))
+                Destination(rig, Path(folder)).store(calibrator.fit([labelled[i] for i in chosen]))
                 calibrated = load_rig(Path(folder, RIG_FILE))
                 results.append(evaluate(calibrated, str(dataset / "test"), (), _METHODS).results)
             figures[str(count)] = {
@@ -68,7 +69,7 @@ def with_useless_expert(rig_name: str, dataset: Path) -> dict[str, Any]:
             }
             wider = Rig(folder / RIG_FILE, rig.file.model_copy(update=changes))
             with open_run(wider, str(dataset / "val"), calibrating) as run:
-                Destination(wider, folder / "out").store(Evidence(run).fit(run.survey.labelled))
+                Destination(wider, folder / "out").store(Calibrator(run).fit(run.survey.labelled))
             report = evaluate(
                 load_rig(folder / "out" / RIG_FILE), str(dataset / "test"), (), _METHODS
             )

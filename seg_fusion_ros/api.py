@@ -1,7 +1,7 @@
 """Fusing arrays and evaluating recordings from Python, without ROS."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from seg_fusion_ros.data.faults import parse_faults
 from seg_fusion_ros.data.messages import image_message
-from seg_fusion_ros.errors import MessageError, SegFusionError, SetupError
+from seg_fusion_ros.errors import MessageError, SegFusionError, SetupError, brief
 from seg_fusion_ros.evaluation.comparison import Trial
 from seg_fusion_ros.evaluation.contenders import contenders
 from seg_fusion_ros.evaluation.evaluating import evaluate_rig
@@ -20,6 +20,7 @@ from seg_fusion_ros.experts.lookout import Lookout
 from seg_fusion_ros.experts.pipeline import Expert
 from seg_fusion_ros.experts.placing import open_expert
 from seg_fusion_ros.experts.tensor import Tensor
+from seg_fusion_ros.files import typed_path
 from seg_fusion_ros.fusion.guesses import without_guesses
 from seg_fusion_ros.fusion.job import forget_weak
 from seg_fusion_ros.fusion.kernels import open_kernel
@@ -28,9 +29,10 @@ from seg_fusion_ros.fusion.reception import read_tensor
 from seg_fusion_ros.fusion.relief import Rhythm
 from seg_fusion_ros.fusion.roster import Roster
 from seg_fusion_ros.fusion.rulebook import Rulebook
-from seg_fusion_ros.fusion.sampling import finest_grid, resample
+from seg_fusion_ros.fusion.sampling import finest_grid, on_one_grid
 from seg_fusion_ros.metrics import UNKNOWN
 from seg_fusion_ros.rig import Overrides, load_rig
+from seg_fusion_ros.sensors.geometry import View
 from seg_fusion_ros.sensors.picture import MAX_SIDE, Picture, Size, same_view
 
 __all__ = ["UNKNOWN", "Fused", "Fuser", "SegFusionError", "evaluate"]
@@ -83,7 +85,7 @@ class Fuser:
         """From (h, w, K) softmaxes by expert. `size` is (W, H), by default the finest's."""
         tensors = {}
         for name, values in probabilities.items():
-            array, classes = np.asarray(values, np.float32), len(self.classes_of(name))
+            array, classes = _array(name, values, np.float32), len(self.classes_of(name))
             if array.ndim != 3 or array.shape[2] != classes or not array.size:
                 raise MessageError(f"{name}: has the shape {array.shape}, not (h, w, {classes})")
             try:
@@ -92,7 +94,14 @@ class Fuser:
                 raise MessageError(f"{name}: {error}") from error
         if not tensors:
             raise MessageError("there is nothing to fuse; give an expert's probabilities")
-        return self._fused(tensors, size or finest_grid(list(tensors.values())), {})
+        sides = _array("size", finest_grid(list(tensors.values())) if size is None else size, None)
+        if (
+            sides.shape != (2,)
+            or sides.dtype.kind not in "iu"
+            or not 0 < min(sides) <= max(sides) <= MAX_SIDE
+        ):
+            raise MessageError(f"size: is not a width and a height from 1 to {MAX_SIDE}")
+        return self._fused(tensors, (int(sides[0]), int(sides[1])), {})
 
     def segment(self, pictures: Mapping[str, ArrayLike]) -> Fused:
         """From pictures by camera. It runs each expert that has its own, and judges them first."""
@@ -123,7 +132,7 @@ class Fuser:
                 f"{name}: stands apart, and a Fuser does not register; warp its pictures, and use "
                 "a rig without mounts"
             )
-        array = np.asarray(values)
+        array = _array(name, values, None)
         array = array.astype(
             np.float32 if array.dtype.kind == "f" else array.dtype.newbyteorder("<")
         )
@@ -134,9 +143,11 @@ class Fuser:
                 "or (H, W) of uint8, uint16 or floats"
             )
         try:
-            return camera.decode(image_message(array, encoding, None))
+            picture = camera.decode(image_message(array, encoding, None))
         except MessageError as error:
             raise MessageError(f"{name}: {error}") from error
+        lens = self._rig.geometry().known_lens(View(camera.topic, picture.size, ""))
+        return replace(picture, intrinsics=lens) if camera.modality == "depth" else picture
 
     def _network(self, name: str) -> Expert:
         if name not in self._networks:
@@ -145,8 +156,6 @@ class Fuser:
         return self._networks[name]
 
     def _fused(self, tensors: Mapping[str, Tensor], size: Size, blind: dict[str, str]) -> Fused:
-        if not all(0 < side <= MAX_SIDE for side in size):
-            raise MessageError(f"the size {size} is not from 1 to {MAX_SIDE} a side")
         for name, beat in self._heartbeats.items():
             state = "ok" if name in tensors else "no input"
             self._roster.hear(beat.model_copy(update={"state": state}), 0)
@@ -159,13 +168,19 @@ class Fuser:
         profiles = [profile for n in names if (profile := self._roster.members[n].profile)]
         labels, confidence = np.full(size[::-1], UNKNOWN, np.uint8), np.zeros(size[::-1], np.uint8)
         if profiles:
-            grid = finest_grid([tensors[name] for name in names])
-            cells = [resample(p.scope.spread(tensors[p.voter.name]), grid) for p in profiles]
+            cells = on_one_grid([p.scope.spread(tensors[p.voter.name]) for p in profiles])
             recipe = self._rulebook.recipe(method, tuple(profile.voter for profile in profiles))
             images = self._kernel.fuse(cells, recipe.rules, size)
             labels, confidence = without_guesses(*images, cells, recipe.limits)
         forget_weak(labels, confidence, self._settings.min_confidence)
         return Fused(labels, np.divide(confidence, 255, dtype=np.float32), names, blind | left_out)
+
+
+def _array(name: str, values: ArrayLike, kind: type | None) -> NDArray[Any]:
+    try:
+        return np.asarray(values, kind)
+    except (TypeError, ValueError) as error:
+        raise MessageError(f"{name}: is not an array of numbers ({brief(error)})") from error
 
 
 def evaluate(
@@ -180,11 +195,9 @@ def evaluate(
     force: bool = False,
 ) -> dict[str, Any]:
     """As `seg-fusion evaluate`. Returns the content of report.json, and writes files to `out`."""
-    if folds is not None and not 2 <= folds <= 20:
-        raise SetupError(f"folds: {folds} is not from 2 to 20")
     loaded = load_rig(rig)
     names = loaded.in_order(experts)
     trial = Trial(contenders(loaded, names, []), parse_faults(faults, loaded, names), folds)
-    truth, folder = (Path(path) if path else None for path in (labels, out))
+    truth, folder = (typed_path(path) if path else None for path in (labels, out))
     report = evaluate_rig(loaded, str(source), names, truth, trial, folder, force)
     return report.model_dump(mode="json")

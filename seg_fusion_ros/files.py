@@ -2,9 +2,6 @@
 
 import io
 import os
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
 from copy import deepcopy
 from functools import lru_cache
 from pathlib import Path
@@ -15,6 +12,7 @@ from pydantic import BaseModel, ValidationError
 
 from seg_fusion_ros.errors import FileError
 from seg_fusion_ros.schema import explain
+from seg_fusion_ros.writing import replacing
 
 MAX_YAML_BYTES = 8 * 2**20
 _ALIAS_GROWTH, _ALIAS_VALUES = 2, 100_000
@@ -109,43 +107,3 @@ def write_yaml(path: Path, record: BaseModel, with_defaults: bool = True) -> Non
     text = yaml.safe_dump(content, sort_keys=False, default_flow_style=None, width=200)
     with replacing(path) as draft:
         draft.write_text(text, encoding="utf-8")
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a draft path that takes the place of `path` only if the block succeeds."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{os.getpid()}.{path.name}")
-    try:
-        yield draft
-        with draft.open("rb") as stream:
-            os.fsync(stream.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-@contextmanager
-def new_folder(path: Path) -> Iterator[Path]:
-    """Yield a draft that becomes `path` only if the block succeeds. It replaces nothing."""
-    if path.exists() and (not path.is_dir() or path.samefile(".") or any(path.iterdir())):
-        raise FileError(f"{path} exists, and may hold your work; choose another --out")
-    claim_outputs([path], force=True)
-    path = path.resolve()
-    draft = path.with_name(f".{os.getpid()}.{path.name}")
-    draft.mkdir(parents=True)
-    try:
-        yield draft
-        draft.replace(path)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
-
-
-def claim_outputs(paths: list[Path], force: bool) -> None:
-    """Refuse, before any long work, outputs that exist already or could not be written."""
-    for path in paths:
-        if path.exists() and not force:
-            raise FileError(f"{path} exists; choose another --out, or pass --force to replace it")
-        folder = next(parent for parent in path.absolute().parents if parent.exists())
-        if not folder.is_dir() or not os.access(folder, os.W_OK):
-            raise FileError(f"{folder} is not a folder that you can write to; choose another --out")

@@ -1,4 +1,4 @@
-"""The rig file: cameras, the experts that read them, and the fusion settings."""
+"""A loaded rig: its file, with the cameras, cards and calibration that it refers to."""
 
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -6,93 +6,26 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import Field, ValidationError
 
-from seg_fusion_ros.devices import Device, Placement, Precision
+from seg_fusion_ros.devices import Placement
 from seg_fusion_ros.errors import FileError, SetupError
-from seg_fusion_ros.experts.card import CARD_FILE, MAX_INPUTS, Card, read_card
-from seg_fusion_ros.experts.classes import ClassNames, SemanticClass, with_colors
-from seg_fusion_ros.experts.mapping import ClassMap, mapped
+from seg_fusion_ros.experts.card import CARD_FILE, Card, read_card
+from seg_fusion_ros.experts.classes import SemanticClass, with_colors
+from seg_fusion_ros.experts.mapping import mapped
 from seg_fusion_ros.experts.scope import Scope
 from seg_fusion_ros.files import read_yaml, typed_path, write_yaml
 from seg_fusion_ros.fusion.joint import JointCalibration
 from seg_fusion_ros.fusion.methods import METHOD_NAMES, SUPPLY_VARIANCE, VARIANCE
-from seg_fusion_ros.fusion.rule import MAX_EXPERTS
-from seg_fusion_ros.fusion.settings import FusionSettings
-from seg_fusion_ros.names import Name
 from seg_fusion_ros.resources import models_folder, rigs_folder
-from seg_fusion_ros.schema import AnyCase, Schema, Version, explain
+from seg_fusion_ros.rig_file import ExpertEntry, RigFile
+from seg_fusion_ros.schema import Schema, explain
 from seg_fusion_ros.sensors.camera import Camera, CameraEntry
 from seg_fusion_ros.sensors.geometry import Geometry
-from seg_fusion_ros.sensors.health import Blindness
-from seg_fusion_ros.sensors.picture import MODALITIES
 
 DEFAULT_RIG = "indoor"
 JOINT_SUFFIX = ".calibration.yaml"
-
-
-class ExpertEntry(Schema):
-    model: Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00]*$")]
-    """A folder, relative to the rig file, or the name of a shipped model."""
-    cameras: Annotated[tuple[Name, ...], Field(min_length=1, max_length=MAX_INPUTS)] | None = None
-    """Needed unless the expert is named after its camera. One per input of its card."""
-    classes: ClassMap | None = None
-    device: Annotated[Device, AnyCase] | None = None
-    precision: Annotated[Precision, AnyCase] = "half"
-    """On a GPU."""
-    threads: Annotated[int, Field(ge=1, le=64)] = 1
-    tolerate: tuple[Annotated[Blindness, AnyCase], ...] = ()
-    """Kinds of blindness that are normal here, as frozen is for a simulator without noise."""
-
-
-class RigFile(Schema):
-    version: Version = 1
-    classes: ClassNames | None = None
-    cameras: Annotated[dict[Name, CameraEntry], Field(min_length=1, max_length=MAX_EXPERTS)]
-    experts: Annotated[dict[Name, ExpertEntry], Field(min_length=1, max_length=MAX_EXPERTS)]
-    fusion: FusionSettings = FusionSettings()
-
-    @model_validator(mode="after")
-    def _names_refer_to_something(self) -> "RigFile":
-        for name, camera in self.cameras.items():
-            if camera.modality is None and name.lower() not in MODALITIES:
-                raise ValueError(f"cameras.{name}.modality: set it to {' or '.join(MODALITIES)}")
-            self._check_parents(name)
-            if any(other.info_topic == camera.topic for other in self.cameras.values()):
-                raise ValueError(
-                    f"cameras.{name}.topic: {camera.topic} is also where a camera_info is looked "
-                    "for; set topic to the pictures, and camera_info to the CameraInfo"
-                )
-        for name, expert in self.experts.items():
-            if expert.classes is not None and not self.classes:
-                raise ValueError(f"experts.{name}.classes: maps onto the rig's; list those too")
-            if expert.cameras and len(set(expert.cameras)) < len(expert.cameras):
-                raise ValueError(f"experts.{name}.cameras: lists a camera twice")
-            for wanted in expert.cameras or (name,):
-                if wanted not in self.cameras:
-                    raise ValueError(
-                        f"experts.{name}.cameras: there is no camera '{wanted}'; "
-                        f"set it to one of [{', '.join(self.cameras)}]"
-                    )
-        if self.fusion.reference not in (None, *self.experts):
-            raise ValueError(f"fusion.reference: set it to one of {', '.join(self.experts)}")
-        return self
-
-    def _check_parents(self, name: str) -> None:
-        chain = [name]
-        while parent := self.cameras[chain[-1]].parent:
-            key = "mount.parent" if self.cameras[chain[-1]].mount else "aligned_with"
-            if parent not in self.cameras:
-                raise ValueError(
-                    f"cameras.{chain[-1]}.{key}: there is no camera {parent!r:.80}; "
-                    f"set it to one of {', '.join(self.cameras)}"
-                )
-            if parent in chain:
-                circle = " to ".join([*chain, parent])
-                raise ValueError(f"cameras.{chain[-1]}.{key}: leads from {circle}; remove one step")
-            chain.append(parent)
 
 
 class Overrides(Schema):

@@ -35,7 +35,7 @@ def test_arrays_are_fused_as_the_node_fuses_them(tmp_path, method):
     for name, softmax in softmaxes.items():
         bench.join(name, card(name), from_probabilities(softmax.astype(np.float32)))
     expected = bench.frame()
-    fused = Fuser(write_rig(tmp_path), method).fuse(softmaxes, expected.job.view.size)
+    fused = Fuser(write_rig(tmp_path), method).fuse(softmaxes, list(expected.job.view.size))
     assert fused.experts == ("depth", "rgb")
     assert np.array_equal(fused.labels, expected.labels)
     np.testing.assert_allclose(fused.confidence, expected.confidence / 255, atol=1e-6)
@@ -72,6 +72,7 @@ def test_pictures_are_segmented_in_either_unit_and_blind_ones_give_unknown():
         ("fuse", {"rgb": SOFTMAX.T}, r"rgb: has the shape \(3, 4, 4\)"),
         ("fuse", {"rgb": 2 * SOFTMAX}, "rgb: .*do not sum to 1"),
         ("fuse", {"rgb": np.nan * SOFTMAX}, "rgb: .*NaN"),
+        ("fuse", {"rgb": [[1], [1, 2]]}, "not an array of numbers"),
         ("segment", {}, "no expert has"),
         ("segment", {"lidar": bands()["rgb"]}, "not one of rgb, depth"),
         ("segment", {"rgb": bands()["rgb"] / 255}, "of float32; give"),

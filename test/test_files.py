@@ -6,8 +6,10 @@ import yaml
 from seg_fusion_ros.data.layouts.folder import DatasetFile
 from seg_fusion_ros.errors import FileError
 from seg_fusion_ros.experts.card import Card
-from seg_fusion_ros.files import MAX_YAML_BYTES, claim_outputs, read_yaml, replacing
-from seg_fusion_ros.rig import RigFile, load_rig
+from seg_fusion_ros.files import MAX_YAML_BYTES, read_yaml
+from seg_fusion_ros.rig import load_rig
+from seg_fusion_ros.rig_file import RigFile
+from seg_fusion_ros.writing import claim_outputs, replacing
 
 
 def test_a_failed_write_leaves_the_old_file_and_no_draft(tmp_path):

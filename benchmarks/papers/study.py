@@ -22,7 +22,8 @@ from seg_fusion_ros.experts.card import CARD_FILE, read_card
 from seg_fusion_ros.files import write_yaml
 from seg_fusion_ros.fusion.methods import AUTO
 from seg_fusion_ros.metrics import overlaps
-from seg_fusion_ros.rig import ExpertEntry, Rig, RigFile, load_rig
+from seg_fusion_ros.rig import Rig, load_rig
+from seg_fusion_ros.rig_file import ExpertEntry, RigFile
 from seg_fusion_ros.sensors.camera import CameraEntry
 from seg_fusion_ros.sensors.health import Blindness
 from seg_fusion_ros.training.recipe import load_recipe

@@ -15,14 +15,16 @@ from seg_fusion_ros.cli.options import (
     names_in,
 )
 from seg_fusion_ros.cli.terminal import console, progress_bar
+from seg_fusion_ros.data.recording import loss_notes
 from seg_fusion_ros.data.sources import is_bag, modalities_in, refuse_writing_into_a_bag
 from seg_fusion_ros.errors import SetupError
 from seg_fusion_ros.experts.card import Card
-from seg_fusion_ros.files import claim_outputs
+from seg_fusion_ros.files import typed_path
 from seg_fusion_ros.fusion.joint import SubsetFit
 from seg_fusion_ros.metrics import mean_iou
 from seg_fusion_ros.rig import Rig, load_rig
 from seg_fusion_ros.sensors.health import PictureLimits
+from seg_fusion_ros.writing import claim_outputs
 
 
 def calibrate(
@@ -40,7 +42,7 @@ def calibrate(
 ) -> None:
     """Fit the experts' statistics, alone and together, and choose each subset's method."""
     from seg_fusion_ros.evaluation import destination  # Imports SciPy and ONNX Runtime.
-    from seg_fusion_ros.evaluation.calibration import Evidence
+    from seg_fusion_ros.evaluation.calibration import Calibrator
     from seg_fusion_ros.evaluation.run import open_run
 
     loaded = load_rig(rig)
@@ -48,7 +50,10 @@ def calibrate(
     folders = [loaded.folder_of(name) for name in names]
     if out is None and any(map(destination.is_shipped, [loaded.path, *folders])):
         out = Path(f"{loaded.path.stem}-calibrated")
-    if out is None and len({folder.resolve() for folder in folders}) < len(folders):
+    everyones = [
+        (loaded.path.parent / typed_path(e.model)).resolve() for e in loaded.file.experts.values()
+    ]
+    if out is None and any(everyones.count(folder.resolve()) > 1 for folder in folders):
         raise SetupError("two experts share one model folder; pass --out to give each its own card")
     target = destination.Destination(loaded, out)
     refuse_writing_into_a_bag(out or loaded.joint_path, source)
@@ -57,11 +62,8 @@ def calibrate(
     origin = labels_origin(labels, labels_topic)
     with open_run(loaded, source, names, origin, progress_bar, labelled_only=True) as run:
         run.require_fresh_labels()
-        calibrated = Evidence(run).fit(run.survey.labelled)
-    for line in (
-        *(f"The bag is partial: {loss}." for loss in run.recording.losses),
-        *run.survey.notes,
-    ):
+        calibrated = Calibrator(run).fit(run.survey.labelled)
+    for line in (*loss_notes(run.recording), *run.survey.notes):
         console.print(line)
     for name, card in calibrated.cards.items():
         _describe(name, card, len(run.survey.labelled))

@@ -9,16 +9,18 @@ import typer
 from seg_fusion_ros.cli.options import RIG_HELP, Force
 from seg_fusion_ros.cli.terminal import console, print_table
 from seg_fusion_ros.data.bags.reading import open_bag
+from seg_fusion_ros.data.recording import loss_notes
 from seg_fusion_ros.data.sources import is_bag, refuse_writing_into_a_bag
 from seg_fusion_ros.doctor.observation import Choose, Observation, observe_bag
 from seg_fusion_ros.doctor.sections import printable
 from seg_fusion_ros.doctor.starter import camera_topics, candidates, starter_rig
 from seg_fusion_ros.errors import FileError, SetupError
-from seg_fusion_ros.files import claim_outputs, typed_path, write_yaml
+from seg_fusion_ros.files import typed_path, write_yaml
 from seg_fusion_ros.names import NAMESPACE, rooted
 from seg_fusion_ros.rig import Rig, load_rig
 from seg_fusion_ros.supervisor import require_ros
 from seg_fusion_ros.transport import transport_environment
+from seg_fusion_ros.writing import claim_outputs
 
 EXIT_UNWELL = 1
 
@@ -73,8 +75,8 @@ def _observe(source: str | None, choose: Choose, seconds: float, namespace: str)
         raise FileError(f"--source: {source} is no bag folder, or .mcap, .db3 or .bag file")
     with open_bag(typed_path(source)) as bag:
         seen = observe_bag(bag, choose, seconds)
-        for loss in bag.losses:
-            console.print(f"The bag is partial: {loss}.")
+        for note in loss_notes(bag):
+            console.print(note)
         return seen
 
 

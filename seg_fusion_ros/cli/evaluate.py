@@ -32,7 +32,7 @@ def evaluate(
     fault: Faults = None,
     folds: Annotated[
         int | None,
-        typer.Option(min=2, max=20, help="Calibrate and test on the source, in this many parts."),
+        typer.Option(help="Calibrate and test on the source, in 2 to 20 parts."),
     ] = None,
     latency_ms: Annotated[
         float, typer.Option(min=0, max=1000, help="How long each expert is taken to need.")

@@ -11,8 +11,8 @@ from seg_fusion_ros.cli.terminal import console, progress_bar
 from seg_fusion_ros.data.cvat import UNCHECKED
 from seg_fusion_ros.data.sources import is_bag, refuse_writing_into_a_bag
 from seg_fusion_ros.errors import FileError
-from seg_fusion_ros.files import new_folder
 from seg_fusion_ros.rig import DEFAULT_RIG, load_rig
+from seg_fusion_ros.writing import new_folder
 
 
 def extract(
@@ -50,11 +50,13 @@ def extract(
         )
     if written < frames:
         console.print(f"The bag has only {written} different frames from all its cameras.")
+    calibrate = ["seg-fusion", "calibrate", bag, "--rig", rig]
+    calibrate += ["--experts", experts] if experts else []
     console.print(
         f"Wrote {written} frames with model-labelled masks to {out}.\n"
         f"1. In a new CVAT project, import {out / ARCHIVE} as Segmentation mask 1.1, "
         "without converting masks to polygons.\n"
         f"2. Correct each frame, then delete its box {UNCHECKED}. Only those frames count.\n"
         "3. Export it in the same format, and run:\n"
-        f"   {shlex.join(['seg-fusion', 'calibrate', bag, '--rig', rig])} --labels EXPORT.zip"
+        f"   {shlex.join(calibrate)} --labels EXPORT.zip"
     )

@@ -11,7 +11,7 @@ from seg_fusion_ros.cli.terminal import console
 from seg_fusion_ros.data.layouts.folder import read_picture
 from seg_fusion_ros.data.sources import SIMULATOR, open_split
 from seg_fusion_ros.experts.card import CARD_FILE, WEIGHTS_FILE, Provenance
-from seg_fusion_ros.files import claim_outputs
+from seg_fusion_ros.writing import claim_outputs
 
 
 def _fact(meaning: str) -> Any:

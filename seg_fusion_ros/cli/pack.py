@@ -13,9 +13,9 @@ from seg_fusion_ros.data.recording import TRUTH_KINDS, SampleRecording, camera_k
 from seg_fusion_ros.data.sources import is_bag, refuse_writing_into_a_bag
 from seg_fusion_ros.data.split import Sample, label_table
 from seg_fusion_ros.errors import FileError, SetupError
-from seg_fusion_ros.files import claim_outputs
 from seg_fusion_ros.names import GROUND_TRUTH, IMAGE
 from seg_fusion_ros.rig import load_rig
+from seg_fusion_ros.writing import claim_outputs
 
 _SIMULATED_S = 10.0
 

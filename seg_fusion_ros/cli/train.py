@@ -124,6 +124,13 @@ def train(
     command += ["--network", loaded.network, *(["--recipe", Path(recipe).name] if recipe else [])]
     named = {"from": start, "rig": rig, "teacher": teacher, "labels": labels}
     command += [w for key, one in named.items() if one for w in (f"--{key}", Path(one).name)]
+    if from_bag:
+        used = {"camera": camera, "labels-topic": labels_topic, "hold-back": hold_back}
+        if teacher:
+            used |= {"min-confidence": min_confidence, "min-brightness": min_brightness}
+        command += [
+            w for k, one in used.items() if one not in (None, "") for w in (f"--{k}", str(one))
+        ]
     command += [word for change in changes or [] for word in ("--set", change)]
     for key, value in given.items():
         flag = f"--no-{key}" if value is False else f"--{key}"

@@ -55,6 +55,13 @@ class _Laps:
 
 
 def open_playlist(source: str, rig: Rig) -> Playlist:
+    if shifted := [
+        c.name for c in rig.cameras.values() if c.stamps == "arrival" and c.time_offset_s
+    ]:
+        raise SetupError(
+            f"{source}: its pictures arrive together, but {rig.path} shifts the arrival times of "
+            f"{shifted[0]}; use a rig without that time_offset_s"
+        )
     if source == SIMULATOR:
         return _Drive(rig)
     if not is_simulated(source) and (

@@ -53,6 +53,10 @@ class Recording(Protocol):
     def messages(self, kinds: Kinds) -> Iterator[Recorded]: ...
 
 
+def loss_notes(recording: Recording) -> list[str]:
+    return [f"The bag is partial: {loss}." for loss in recording.losses]
+
+
 def camera_kinds(cameras: Sequence[Camera]) -> dict[str, str]:
     """As samples are published."""
     return {c.info_topic: CAMERA_INFO for c in cameras} | {c.topic: IMAGE for c in cameras}

@@ -62,7 +62,9 @@ def open_recording(
     if is_bag(source):
         with open_bag(typed_path(source)) as bag:
             if problem := bag.lacking([camera.topic for camera in cameras]):
-                raise FileError(f"{problem}; set the rig's topics, or name the others in --experts")
+                raise FileError(
+                    f"{problem}; set the rig's topics, or leave out the experts that read them"
+                )
             yield bag
     else:
         split = open_split(source, [camera.modality for camera in cameras], labelled, rig)

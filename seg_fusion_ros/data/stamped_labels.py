@@ -107,7 +107,7 @@ def labelmap_in(folder: Path) -> Path | None:
     )
     if found := find_entry(folder, LABELMAP) or (around and find_entry(around, LABELMAP)):
         return found
-    if not folder.is_dir() or images_in(folder):
+    if not folder.is_dir() or images_in(folder, labels=True):
         return None
     inner = [found for entry in sorted(folder.iterdir()) if (found := find_entry(entry, LABELMAP))]
     if len(inner) > 1:

@@ -8,11 +8,11 @@ import cv2
 import numpy as np
 
 from seg_fusion_ros.errors import FileError
-from seg_fusion_ros.files import replacing
 from seg_fusion_ros.nodes.monitor import Observation
 from seg_fusion_ros.rig import Rig
 from seg_fusion_ros.sensors.decoding import decode
 from seg_fusion_ros.sensors.drawing import caption, displayable
+from seg_fusion_ros.writing import replacing
 
 _WIDTH, _HEIGHT = 640, 480
 _TITLE_PX = 32

@@ -14,7 +14,7 @@ from seg_fusion_ros.names import (
     absolute_topic,
     without_transport,
 )
-from seg_fusion_ros.rig import RigFile
+from seg_fusion_ros.rig_file import RigFile
 from seg_fusion_ros.sensors.decoding import decode, form_of
 from seg_fusion_ros.sensors.picture import MODALITIES, Modality, Picture
 

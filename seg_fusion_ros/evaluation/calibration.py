@@ -1,33 +1,27 @@
 """Calibrates a rig's experts, each alone and all together, from a recording's labelled frames."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from seg_fusion_ros.errors import FileError, MessageError
+from seg_fusion_ros.errors import FileError
+from seg_fusion_ros.evaluation.evidence import Evidence
 from seg_fusion_ros.evaluation.feed import Shot
-from seg_fusion_ros.evaluation.pairing import pairings
 from seg_fusion_ros.evaluation.run import Run
 from seg_fusion_ros.evaluation.survey import Moment
 from seg_fusion_ros.experts.calibration import Calibration, Dirichlet, fingerprint_sample
 from seg_fusion_ros.experts.card import CARD_FILE, Card
-from seg_fusion_ros.experts.lookout import Lookout
 from seg_fusion_ros.experts.scope import Scope
 from seg_fusion_ros.experts.tensor import Tensor
-from seg_fusion_ros.fusion.depths import Depths, DepthShot
 from seg_fusion_ros.fusion.fitting.card import Tally, search_dirichlet
 from seg_fusion_ros.fusion.fitting.cells import Cells, CellSample
 from seg_fusion_ros.fusion.fitting.subsets import fit_subsets
-from seg_fusion_ros.fusion.fitting.verification import Frame, verified
+from seg_fusion_ros.fusion.fitting.verification import verified
 from seg_fusion_ros.fusion.joint import JointCalibration, SubsetFit, subsets_of
-from seg_fusion_ros.fusion.registration import Registration
-from seg_fusion_ros.progress import tracked
-from seg_fusion_ros.sensors.geometry import View
-from seg_fusion_ros.sensors.health import LOOSEST, loosened
-from seg_fusion_ros.sensors.measures import Measures
+from seg_fusion_ros.sensors.health import loosened
 
 _VERIFYING_FRAMES = 30
 
@@ -44,37 +38,15 @@ class Calibrated:
         return {one for holder in holders if holder for one in holder.fingerprints}
 
 
-class Evidence:
-    """The experts' tensors for the labelled frames, through the encoding that fusion will see.
-
-    A card is fitted on the expert's frame nearest to each label. The joint fit takes the frames
-    that would really be fused, where a slow camera's is older and so worth less. Pictures that
-    are blind under any limits are left out.
-    """
+class Calibrator:
+    """It runs the experts once, and can then fit on any of the labelled moments."""
 
     def __init__(self, run: Run) -> None:
-        self._run = run
-        self._measures: dict[tuple[str, int], tuple[Measures, ...]] = {}
-        """By expert and stamp, of the pictures whose tensors are on the shelf."""
-        self._nearest: dict[tuple[str, int], Shot] = {}
-        self._fused: dict[tuple[str, int], Shot] = {}
-        """Both by expert and the moment's stamp."""
-        self._depths: dict[tuple[str, int], View] = {}
-        """By topic and stamp, of the depth pictures on the shelf."""
-        frames = pairings(run.survey.feeds, run.rig.file.fusion)
-        for name, feed in run.survey.feeds.items():
-            for stamp_ns in (moment.stamp_ns for moment in run.survey.labelled):
-                fused_ns = frames.get(stamp_ns, {}).get(name, stamp_ns)
-                for shots, wanted_ns in ((self._nearest, stamp_ns), (self._fused, fused_ns)):
-                    if shot := feed.nearest(wanted_ns):
-                        shots[name, stamp_ns] = shot
-                        run.networks[name].needed_again.add(shot.fingerprint)
-        pairs = (*self._nearest.items(), *self._fused.items())
-        self._infer({(name, shot.stamp_ns) for (name, _), shot in pairs})
+        self._run, self._evidence = run, Evidence(run)
 
     def fit(self, moments: Sequence[Moment], what: str = "fitting") -> Calibrated:
         run, names = self._run, list(self._run.networks)
-        tallies, cells = self._count(moments, self._nearest)
+        tallies, cells = self._count(moments, self._evidence.nearest)
         for index, name in enumerate(names):
             if not (cells.seen_by([index]).any() and tallies[index].counts.any()):
                 raise FileError(
@@ -88,11 +60,15 @@ class Evidence:
                 for network, (dirichlet, _) in zip(run.networks.values(), fits, strict=True)
             ]
             cameras = list(map(run.topics_of, names))
-            if self._fused == self._nearest:
+            if self._evidence.fused == self._evidence.nearest:
                 subsets = fit_subsets(names, cells, dirichlets, advance, cameras)
             else:
                 together = fit_subsets(
-                    names, self._count(moments, self._fused)[1], dirichlets, advance, cameras
+                    names,
+                    self._count(moments, self._evidence.fused)[1],
+                    dirichlets,
+                    advance,
+                    cameras,
                 )
                 subsets = [
                     fit_subsets([name], cells.of([index]), [dirichlets[index]], lambda: None)[0]
@@ -102,8 +78,10 @@ class Evidence:
         cards, by_experts = {}, {fit.experts: fit for fit in subsets}
         for name, tally, (dirichlet, apart) in zip(names, tallies, fits, strict=True):
             alone = apart or by_experts[name,]
-            network, seen = run.networks[name], self._seen(name, moments)
-            by_camera = zip(*(self._measures[name, shot.stamp_ns] for shot in seen), strict=True)
+            network, seen = run.networks[name], self._evidence.seen(name, moments)
+            by_camera = zip(
+                *(self._evidence.measures[name, shot.stamp_ns] for shot in seen), strict=True
+            )
             calibration = Calibration(
                 weights_sha256=network.card.digest,
                 source=run.recording.name,
@@ -125,7 +103,9 @@ class Evidence:
             classes=run.rig.class_names(),
             weights_sha256={name: card.digest for name, card in cards.items()},
             subsets=tuple(subsets),
-            fingerprints=fingerprint_sample(s.fingerprint for s in self._seen(names[0], moments)),
+            fingerprints=fingerprint_sample(
+                s.fingerprint for s in self._evidence.seen(names[0], moments)
+            ),
         )
         # At random, since every nth frame could fall in step with a slow camera.
         some = [
@@ -133,7 +113,12 @@ class Evidence:
             for i in np.random.default_rng(0).permutation(len(moments))[:_VERIFYING_FRAMES]
         ]
         return Calibrated(
-            cards, verified(joint, run.voters(cards), self._frames(some, self._fused, "checking"))
+            cards,
+            verified(
+                joint,
+                run.voters(cards),
+                self._evidence.frames(some, self._evidence.fused, "checking"),
+            ),
         )
 
     def _fit_alone(
@@ -149,36 +134,6 @@ class Evidence:
             return dirichlet, None
         return dirichlet, fit_subsets([name], own, [dirichlet], lambda: None)[0]
 
-    def _frames(
-        self, moments: Sequence[Moment], shots: dict[tuple[str, int], Shot], what: str
-    ) -> Iterator[Frame]:
-        run = self._run
-        for moment in tracked(moments, run.progress, what, len(moments)):
-            assert moment.labels is not None
-            tensors = {
-                name: run.shelf.get((name, shot.stamp_ns))
-                for name in run.networks
-                if (shot := shots.get((name, moment.stamp_ns)))
-                and (name, shot.stamp_ns) in self._measures
-            }
-            yield self._registered(tensors, moment), run.survey.truth.read(moment.labels)
-
-    def _registered(self, tensors: dict[str, Tensor], moment: Moment) -> dict[str, Tensor]:
-        survey, settings = self._run.survey, self._run.rig.file.fusion
-        if not any(sights := tuple(survey.sights[name] for name in tensors)):
-            return tensors
-        depths = Depths(survey.geometry, settings.max_age_s)
-        for key in self._depth_keys(moment) & self._depths.keys():
-            metres = self._run.shelf.get(key).view(np.float32)
-            depths.add(DepthShot(self._depths[key], key[1], key[1], metres))
-        depth = depths.at(moment.stamp_ns, survey.view)
-        registration = Registration(sights, depth, settings.plane_distance_m)
-        return dict(zip(tensors, registration.tensors(list(tensors.values())), strict=True))
-
-    def _depth_keys(self, moment: Moment) -> set[tuple[str, int]]:
-        shots = ((feed, feed.nearest(moment.stamp_ns)) for feed in self._run.survey.depths)
-        return {(feed.camera.topic, shot.stamp_ns) for feed, shot in shots if shot}
-
     def _count(
         self, moments: Sequence[Moment], shots: dict[tuple[str, int], Shot]
     ) -> tuple[list[Tally], Cells]:
@@ -186,7 +141,7 @@ class Evidence:
         sample = CellSample(len(run.networks), classes)
         scopes = [network.scope for network in run.networks.values()]
         tallies = [Tally.empty(scope.own_classes) for scope in scopes]
-        for frame, (by_name, truth) in enumerate(self._frames(moments, shots, "counting")):
+        for frame, (by_name, truth) in enumerate(self._evidence.frames(moments, shots, "counting")):
             tensors = [by_name.get(name) for name in run.networks]
             sample.add(frame, tensors, truth)
             tallies = [
@@ -194,36 +149,6 @@ class Evidence:
                 for tally, tensor, scope in zip(tallies, tensors, scopes, strict=True)
             ]
         return tallies, sample.cells()
-
-    def _seen(self, name: str, moments: Sequence[Moment]) -> list[Shot]:
-        shots = (self._nearest.get((name, moment.stamp_ns)) for moment in moments)
-        return [shot for shot in shots if shot and (name, shot.stamp_ns) in self._measures]
-
-    def _infer(self, wanted: set[tuple[str, int]]) -> None:
-        """Every picture is judged, as in a node. Only the wanted ones meet the network."""
-        run = self._run
-        readers = {name: run.reader(name) for name in run.networks}
-        lookouts = {
-            name: Lookout(network.card, run.rig.file.experts[name].tolerate, LOOSEST)
-            for name, network in run.networks.items()
-        }
-        depth_keys = {key for moment in run.survey.labelled for key in self._depth_keys(moment)}
-        for recorded in run.camera_messages("running the experts"):
-            if (shot := run.depth_in(recorded)) and (recorded.topic, shot.stamp_ns) in depth_keys:
-                run.shelf.put((recorded.topic, shot.stamp_ns), shot.metres.view(np.uint8))
-                self._depths[recorded.topic, shot.stamp_ns] = shot.view
-            for name, network in run.networks.items():
-                if not (frames := readers[name].hear(recorded)[1]):
-                    continue
-                try:
-                    pictures, key = readers[name].pictures(frames), (name, frames[0].stamp_ns)
-                    verdict = lookouts[name].judge(pictures, frames[0].stamp_ns)
-                    if verdict.votes and key in wanted and key not in self._measures:
-                        tensor = network.infer(pictures, verdict.weight).tensor
-                        run.shelf.put(key, network.scope.spread(tensor))
-                        self._measures[key] = verdict.measures
-                except MessageError:
-                    continue  # The survey has counted it.
 
 
 def _tally(tensor: Tensor, truth: NDArray[np.uint8], scope: Scope) -> Tally:

@@ -15,7 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seg_fusion_ros.data.faults import Fault
-from seg_fusion_ros.evaluation.calibration import Calibrated, Evidence, stored_calibration
+from seg_fusion_ros.errors import SetupError
+from seg_fusion_ros.evaluation.calibration import Calibrated, Calibrator, stored_calibration
 from seg_fusion_ros.evaluation.contenders import Contender
 from seg_fusion_ros.evaluation.intervals import block_of, blocks_for
 from seg_fusion_ros.evaluation.journal import Journal
@@ -34,7 +35,7 @@ from seg_fusion_ros.sensors.picture import Size, resize_nearest, size_of, width_
 
 CONDITIONS = ("day", "night")
 DEFAULT_LATENCY_S = 0.01
-_WORST_FRAMES = 6
+_WORST_FRAMES, _MAX_FOLDS = 6, 20
 _AGREEMENT_SIZE = (80, 60)
 _CONDITION = re.compile(r"(?<![a-z])(day|night)(?![a-z])|[0-9][-_]?([dn])(?:\.[a-z]+)?$")
 
@@ -45,6 +46,10 @@ class Trial:
     faults: Sequence[Fault] = ()
     folds: int | None = None
     latency_s: float = DEFAULT_LATENCY_S
+
+    def __post_init__(self) -> None:
+        if self.folds is not None and not 2 <= self.folds <= _MAX_FOLDS:
+            raise SetupError(f"folds: {self.folds} is not from 2 to {_MAX_FOLDS}")
 
 
 @dataclass(frozen=True, order=True)
@@ -194,10 +199,10 @@ def condition_of(name: str) -> str | None:
 def _cross_calibrate(run: Run, count: int) -> list[_Fold]:
     """Each run of frames is tested under a calibration made from all the others."""
     run.require_labels(f"--folds {count}", count)
-    evidence, labelled, folds = Evidence(run), run.survey.labelled, []
+    calibrator, labelled, folds = Calibrator(run), run.survey.labelled, []
     for number in range(count):
         start, end = (len(labelled) * edge // count for edge in (number, number + 1))
-        made = evidence.fit(labelled[:start] + labelled[end:], f"fold {number + 1} of {count}")
+        made = calibrator.fit(labelled[:start] + labelled[end:], f"fold {number + 1} of {count}")
         rulebook = Rulebook(run.rig.class_names(), made.joint)
         folds.append(_Fold(labelled[start].time_s, made, rulebook, run.voters(made.cards)))
     return folds

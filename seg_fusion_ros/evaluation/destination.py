@@ -8,10 +8,11 @@ from pathlib import Path
 from seg_fusion_ros.errors import FileError
 from seg_fusion_ros.evaluation.calibration import Calibrated
 from seg_fusion_ros.experts.card import CARD_FILE
-from seg_fusion_ros.files import replacing, write_yaml
+from seg_fusion_ros.files import write_yaml
 from seg_fusion_ros.fusion.joint import JointCalibration
 from seg_fusion_ros.resources import models_folder, rigs_folder
 from seg_fusion_ros.rig import JOINT_SUFFIX, Rig
+from seg_fusion_ros.writing import replacing
 
 RIG_FILE = "rig.yaml"
 _JOINT_FILE = f"rig{JOINT_SUFFIX}"

@@ -11,9 +11,9 @@ from seg_fusion_ros.evaluation.report.figures import Report
 from seg_fusion_ros.evaluation.report.page import render
 from seg_fusion_ros.evaluation.report.summary import summarise
 from seg_fusion_ros.evaluation.run import open_run
-from seg_fusion_ros.files import claim_outputs, replacing
 from seg_fusion_ros.progress import Progress, silent
 from seg_fusion_ros.rig import Rig
+from seg_fusion_ros.writing import claim_outputs, replacing
 
 PAGE = "report.html"
 

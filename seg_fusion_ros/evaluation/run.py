@@ -15,6 +15,7 @@ from seg_fusion_ros.evaluation.reader import Reader
 from seg_fusion_ros.evaluation.shelf import Shelf, open_shelf
 from seg_fusion_ros.evaluation.survey import Survey, survey
 from seg_fusion_ros.evaluation.truth import Truth
+from seg_fusion_ros.experts.calibration import MAX_FINGERPRINTS
 from seg_fusion_ros.experts.card import Card
 from seg_fusion_ros.experts.pipeline import Inference
 from seg_fusion_ros.experts.placing import open_expert
@@ -150,14 +151,20 @@ def open_run(
         )
 
 
+def _learned_stamps(found: Survey, expert: str, card: Card) -> set[int]:
+    """A full card lists only its lowest fingerprints, so of its own frames no higher is safe."""
+    known = set(card.provenance.fingerprints or ())
+    shots = {m.stamp_ns: found.feeds[expert].nearest(m.stamp_ns) for m in found.labelled}
+    prints = {stamp_ns: shot.fingerprint for stamp_ns, shot in shots.items() if shot}
+    learned = {stamp_ns for stamp_ns, one in prints.items() if one in known}
+    if learned and len(known) == MAX_FINGERPRINTS:
+        highest = max(known)
+        learned |= {stamp_ns for stamp_ns, one in prints.items() if one > highest}
+    return learned
+
+
 def _without_learned_labels(found: Survey, cards: Mapping[str, Card]) -> Survey:
-    prints = {name: set(card.provenance.fingerprints or ()) for name, card in cards.items()}
-    learned = {
-        moment.stamp_ns
-        for moment in found.labelled
-        for name, feed in found.feeds.items()
-        if (shot := feed.nearest(moment.stamp_ns)) and shot.fingerprint in prints[name]
-    }
+    learned = set[int]().union(*(_learned_stamps(found, n, card) for n, card in cards.items()))
     if not learned:
         return found
     moments = [replace(m, labels=None) if m.stamp_ns in learned else m for m in found.moments]

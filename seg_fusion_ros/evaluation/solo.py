@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from seg_fusion_ros.devices import spare_threads
-from seg_fusion_ros.evaluation.calibration import Evidence
+from seg_fusion_ros.evaluation.calibration import Calibrator
 from seg_fusion_ros.evaluation.run import open_run
 from seg_fusion_ros.experts.card import Card, read_card
 from seg_fusion_ros.progress import Progress
-from seg_fusion_ros.rig import ExpertEntry, Rig, RigFile
+from seg_fusion_ros.rig import Rig
+from seg_fusion_ros.rig_file import ExpertEntry, RigFile
 from seg_fusion_ros.sensors.camera import CameraEntry
 
 _NAME = "new_expert"
@@ -34,4 +35,4 @@ def calibrate_alone(
         rig = rig.with_experts({**reference, **expert}, card.classes)
     with open_run(rig, source, [_NAME], labels, progress, labelled_only=True) as run:
         run.require_fresh_labels()
-        return Evidence(run).fit(run.survey.labelled).cards[_NAME]
+        return Calibrator(run).fit(run.survey.labelled).cards[_NAME]

@@ -156,7 +156,7 @@ def _sight(
     except (GeometryError, MessageError) as error:
         raise FileError(
             f"{source}: '{expert}' cannot be registered into {view.topic}: {error}. "
-            "To go on without it, name the others in --experts"
+            "Or go on without that expert"
         ) from error
 
 

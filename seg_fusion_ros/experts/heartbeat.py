@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, ValidationError
 
 from seg_fusion_ros.errors import MessageError
 from seg_fusion_ros.experts.calibration import Sha256
+from seg_fusion_ros.experts.card import MAX_INPUTS
 from seg_fusion_ros.names import Name, Topic
 from seg_fusion_ros.schema import Schema, Version, explain
 from seg_fusion_ros.sensors.camera import Camera
@@ -44,7 +45,7 @@ class Heartbeat(Schema):
     card_hash: Sha256
     state: State
     cause: Text = ""
-    cameras: Annotated[tuple[Topic, ...], Field(max_length=4)] = ()
+    cameras: Annotated[tuple[Topic, ...], Field(max_length=MAX_INPUTS)] = ()
     camera: Annotated[Camera | None, BeforeValidator(_from_json)] = None
     """The first of them as its rig describes it, if that says more than the topic."""
     stamps: Literal["header", "arrival"] = "header"

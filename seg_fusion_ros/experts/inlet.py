@@ -44,6 +44,7 @@ class Inlet:
         for camera, frame in zip(self.cameras, frames, strict=True):
             picture = camera.decode(frame.message)
             views.append(View(camera.topic, picture.size, frame.frame_id))
+            self.geometry.see(views[-1])
             if camera.modality == "depth" and (lens := self.geometry.known_lens(views[-1])):
                 picture = replace(picture, intrinsics=lens)
             pictures.append(picture)

@@ -10,7 +10,7 @@ import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
 
-from seg_fusion_ros.errors import FileError, MessageError
+from seg_fusion_ros.errors import FileError, MessageError, brief
 from seg_fusion_ros.experts.backends import Backend, open_session
 from seg_fusion_ros.experts.card import CARD_FILE, Card, Dropout
 from seg_fusion_ros.experts.tensor import Variance
@@ -68,7 +68,7 @@ class OnnxNetwork:
             outputs = self._session.run(self._outputs, feed, self._run_options)
             scores, *others = (np.asarray(output, np.float32) for output in outputs)
         except Exception as error:
-            raise MessageError(f"inference failed: {' '.join(str(error).split())}") from error
+            raise MessageError(f"inference failed: {brief(error)}") from error
         if scores.ndim != 4 or len(scores) != 1 or not scores.size:
             raise MessageError(f"the network gave shape {scores.shape}, not (1, classes, h, w)")
         if self._card.weights.layout == "nhwc":

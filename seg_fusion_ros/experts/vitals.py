@@ -88,8 +88,8 @@ class Vitals:
         if verdict.votes:
             sent = self._heartbeat.sent_tensors + 1
             self._update(last_stamp_ns=min(max(stamp_ns, 0), 2**63 - 1), sent_tensors=sent)
-        if verdict.votes and not verdict.repeat:
             self._answered = True
+        if verdict.votes and not verdict.repeat:
             self._durations_s.append(now_s - self._busy_since_s)
             self._update(inference_ms=round(1000 * statistics.median(self._durations_s), 2))
         self._busy_since_s, self._judged_at_s, self._blind_cause = None, now_s, verdict.blind_cause

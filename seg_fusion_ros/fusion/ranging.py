@@ -33,11 +33,8 @@ class Ranging:
 
     def start(self, now_s: float) -> None:
         """A depth camera gets some time to be heard."""
-        self._measured_s, self.problem = now_s if self.depth_topics() else -math.inf, ""
-        self.source = "depth" if self.depth_topics() else "none"
-
-    def depth_topics(self) -> list[str]:
-        return [topic for topic, c in self._geometry.cameras.items() if c.modality == "depth"]
+        self._measured_s, self.problem = now_s if self._geometry.depth_topics() else -math.inf, ""
+        self.source = "depth" if self._geometry.depth_topics() else "none"
 
     def distances(self, job: Job, source: Source, now_s: float) -> Callable[[], Metres] | None:
         """The work that gives them, which needs no lock. Also chooses the next source."""
@@ -65,7 +62,7 @@ class Ranging:
         return ways.get(source)
 
     def _why_no_depth(self, job: Job) -> str:
-        if not (topics := self.depth_topics()):
+        if not (topics := self._geometry.depth_topics()):
             return "the rig has no depth camera; add one, or set fusion.ground_plane"
         return self.depths.obstacle(job.view) or (
             f"no fresh, usable picture on {' or '.join(topics)} lies within fusion.max_skew_s "

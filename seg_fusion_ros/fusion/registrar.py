@@ -46,7 +46,7 @@ class Registrar:
         reachable = (view for view in self.views.values() if not self._obstacle(view, home))
         if not any_parallax(self.geometry.relate(view, home) for view in reachable):
             return []
-        return [topic for topic, c in self.geometry.cameras.items() if c.modality == "depth"]
+        return self.geometry.depth_topics()
 
     def register(
         self, experts: Sequence[str], target: View, stamp_ns: int, healthy_topics: Collection[str]

@@ -62,17 +62,6 @@ class Rule:
                 mixed += term if factors is None else term * factors[i][:, None]
         return total + np.log(mixed) if self.mixture else total
 
-    def probabilities(
-        self, outputs: Sequence[NDArray[np.uint8]], factors: Factors | None = None
-    ) -> NDArray[np.float32]:
-        """(N, K): the distribution that confidence is read from."""
-        scores = self.scores(outputs, factors) / np.float32(self.temperature)
-        if self.confidence_bias is not None:
-            scores += self.confidence_bias.astype(np.float32)
-        p: NDArray[np.float32] = np.exp(scores - scores.max(axis=1, keepdims=True))
-        p /= p.sum(axis=1, keepdims=True)
-        return p
-
 
 Rules = Callable[[Sequence[int]], Rule]
 """The rule for the tensors at these positions, which are the ones valid at some pixel."""

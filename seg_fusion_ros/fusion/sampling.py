@@ -47,7 +47,7 @@ def on_one_grid(tensors: Sequence[Tensor]) -> list[Tensor]:
 
 
 def finest_grid(tensors: Sequence[Tensor]) -> Size:
-    return size_of(max(tensors, key=lambda tensor: tensor.size))
+    return size_of(max(tensors, key=lambda tensor: tensor[:, :, 0].size))
 
 
 def resample(tensor: Tensor, size: Size) -> Tensor:

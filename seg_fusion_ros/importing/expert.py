@@ -26,7 +26,7 @@ from seg_fusion_ros.experts.classes import ClassNames, palette_of, with_colors
 from seg_fusion_ros.experts.pipeline import Expert
 from seg_fusion_ros.experts.preprocessing import preprocess
 from seg_fusion_ros.experts.scope import Scope
-from seg_fusion_ros.files import replacing, write_yaml
+from seg_fusion_ros.files import write_yaml
 from seg_fusion_ros.fusion.guesses import own_answer
 from seg_fusion_ros.fusion.kernels import open_kernel
 from seg_fusion_ros.importing.facts import Facts
@@ -40,6 +40,7 @@ from seg_fusion_ros.importing.onnx_file import (
 from seg_fusion_ros.importing.sidecars import learn_from_sidecars
 from seg_fusion_ros.schema import explain
 from seg_fusion_ros.sensors.picture import Picture, width_of
+from seg_fusion_ros.writing import replacing
 
 OVERLAY_FILE = "sample.png"
 _WIDEST_TENSOR = (
@@ -102,13 +103,14 @@ def import_expert(
 
 def _exported(path: Path, name: str, facts: Facts) -> bytes:
     try:
-        from seg_fusion_ros.importing.hugging_face import export, load_model
+        from seg_fusion_ros.importing.hugging_face import channels_of, export, load_model
     except ImportError as error:
         raise SetupError(
             f"{name}: exporting it needs the torch extra ({error}); install it"
         ) from error
     model = load_model(path, name)
     facts.insist("the export", "layout", "nchw")
+    facts.insist("its config", "channels", channels_of(model))
     spec = _input(name, facts)
     return export(model, len(spec.mean or ()), spec.size, name)
 

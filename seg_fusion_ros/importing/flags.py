@@ -3,7 +3,6 @@
 import csv
 import math
 import os
-import re
 from collections.abc import Mapping
 
 from seg_fusion_ros.errors import SetupError
@@ -11,7 +10,7 @@ from seg_fusion_ros.experts.card import RgbInput
 from seg_fusion_ros.files import read_text, typed_path
 from seg_fusion_ros.importing.facts import Facts
 from seg_fusion_ros.importing.sidecars import classes_in
-from seg_fusion_ros.sensors.picture import MAX_SIDE, MODALITIES
+from seg_fusion_ros.sensors.picture import MODALITIES, parse_size
 
 _IMAGENET = RgbInput(width=1, height=1)
 PRESETS: dict[str, tuple[tuple[float, ...], tuple[float, ...]]] = {
@@ -61,10 +60,10 @@ def _value(key: str, text: str) -> object:
     if key in _CHOICES or (key, folded) == ("window", "auto"):
         return folded
     if key == "size":
-        match = re.fullmatch(r"([0-9]{1,5}) ?x ?([0-9]{1,5})", folded)
-        if not match or not all(0 < int(side) <= MAX_SIDE for side in match.groups()):
-            raise SetupError(f"--size: {text!r:.60} is not WIDTHxHEIGHT, each up to {MAX_SIDE}")
-        return int(match[1]), int(match[2])
+        try:
+            return parse_size(text)
+        except ValueError as error:
+            raise SetupError(f"--size: {error}") from error
     if key == "classes":
         return _classes(text)
     return _numbers(key, text) if key in ("mean", "std", "window") else text
@@ -98,7 +97,11 @@ def _classes(text: str) -> list[str]:
         if len(lines := [line.strip() for line in content.splitlines() if line.strip()]) != 1:
             return lines
         text = lines[0]
-    if len(names := next(csv.reader([" ".join(text.split())], skipinitialspace=True), [])) < 2:
+    try:
+        names = next(csv.reader([" ".join(text.split())], skipinitialspace=True), [])
+    except csv.Error as error:
+        raise SetupError(f"--classes: cannot be read as names ({error})") from error
+    if len(names) < 2:
         raise SetupError(
             f"--classes: {text!r:.80} is neither a file nor names between commas; for a model "
             "with one output channel, give two, as in other,person"

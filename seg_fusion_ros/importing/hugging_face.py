@@ -15,8 +15,8 @@ from seg_fusion_ros.errors import FileError, brief
 from seg_fusion_ros.experts.classes import some_of
 from seg_fusion_ros.importing.locating import INDEX, WEIGHTS
 from seg_fusion_ros.importing.sidecars import CONFIG, read_json
+from seg_fusion_ros.onnx_export import as_onnx
 from seg_fusion_ros.sensors.picture import Size
-from seg_fusion_ros.training.export import as_onnx
 
 _LOADS_MORE = (
     "auto_map",
@@ -46,6 +46,11 @@ class _Scores(nn.Module):
             torch.einsum("nqk,nqhw->nkhw", classes, output.masks_queries_logits.sigmoid()) + 1e-9
         )
         return votes / votes.sum(1, keepdim=True)
+
+
+def channels_of(scores: nn.Module) -> int:
+    config = scores.get_submodule("model").config
+    return int(getattr(getattr(config, "backbone_config", None) or config, "num_channels", 3))
 
 
 def load_model(path: Path, name: str) -> nn.Module:

@@ -16,7 +16,8 @@ from seg_fusion_ros.labelling.opinions import witness_of
 from seg_fusion_ros.labelling.teaching import Standards, from_teacher, left_out
 from seg_fusion_ros.names import GROUND_TRUTH
 from seg_fusion_ros.progress import Progress
-from seg_fusion_ros.rig import ExpertEntry, Rig, find_model
+from seg_fusion_ros.rig import Rig, find_model
+from seg_fusion_ros.rig_file import ExpertEntry
 from seg_fusion_ros.sensors.camera import Camera
 from seg_fusion_ros.sensors.drawing import Rgb
 from seg_fusion_ros.sensors.picture import Modality, Size
@@ -78,11 +79,13 @@ def cameras_giving(rig: Rig, modalities: Sequence[Modality], named: Sequence[str
     cameras = []
     for modality in modalities:
         found = [c for c in rig.cameras.values() if c.modality == modality]
-        found = [camera for camera in found if camera.name in named or not named]
+        found = [camera for camera in found if camera.name in named] or found
         if len(found) != 1:
             cure = "choose one with --camera" if found else "add it, or give another --rig"
             raise SetupError(f"{rig.path}: has {len(found)} {modality} cameras to read; {cure}")
         cameras += found
+    if unused := set(named) - {camera.name for camera in cameras}:
+        raise SetupError(f"--camera: '{min(unused)}' gives no {' or '.join(modalities)}")
     return cameras
 
 

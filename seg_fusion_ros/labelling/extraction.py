@@ -108,7 +108,12 @@ class Extraction:
 
     def _fused(self, voters: Sequence[Voter], tensors: Sequence[Tensor]) -> LabelsAndConfidence:
         """As the fusion node would, so without those that it leaves out."""
-        kept = [i for i, voter in enumerate(voters) if not any(map(voter.yields_to, voters))]
+        trusted = self._footage.rig.file.fusion.trust_uncalibrated
+        kept = [
+            i
+            for i, one in enumerate(voters)
+            if one.name in trusted or not any(map(one.yields_to, voters))
+        ]
         recipe = self._rulebook.recipe(AUTO, tuple(voters[i] for i in kept))
         tensors = [tensors[i] for i in kept]
         images = self._kernel.fuse(tensors, recipe.rules, self._view.size)

@@ -10,7 +10,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from seg_fusion_ros.data.recording import Recording
+from seg_fusion_ros.data.recording import Recording, loss_notes
 from seg_fusion_ros.data.sources import open_recording, rig_for
 from seg_fusion_ros.errors import FileError, MessageError
 from seg_fusion_ros.evaluation.feed import Shot, nearest_shot
@@ -54,8 +54,7 @@ class Footage:
 
     @property
     def remarks(self) -> list[str]:
-        losses = [f"The bag is partial: {loss}." for loss in self.recording.losses]
-        return [*losses, *self.survey.notes]
+        return [*loss_notes(self.recording), *self.survey.notes]
 
     def view_of(self, camera: Camera) -> View:
         return self.survey.every_camera[camera].view

@@ -27,6 +27,7 @@ from seg_fusion_ros.names import CAMERA_INFO, HEARTBEATS, RELOADS, expert_topic
 from seg_fusion_ros.nodes import messages, qos
 from seg_fusion_ros.nodes.newest import Newest
 from seg_fusion_ros.nodes.rig_node import RigNode, boolean, run
+from seg_fusion_ros.nodes.transforms import follow_transforms
 from seg_fusion_ros.sensors.camera import header_stamp_ns
 from seg_fusion_ros.sensors.picture import Size, resize_nearest
 
@@ -48,6 +49,7 @@ class ExpertNode(RigNode):
             self._cameras, self.rig.geometry(), settings.max_skew_s, settings.max_wait_s
         )
         self._frames: Newest[list[Frame]] = Newest()
+        self._reloads: Newest[Empty] = Newest()
 
         card_json = card_to_json(self._card)
         self._topics = [self.resolve_topic_name(camera.topic) for camera in self._cameras]
@@ -66,7 +68,7 @@ class ExpertNode(RigNode):
         self._heartbeats = self.create_publisher(DiagnosticStatus, HEARTBEATS, qos.HEARTBEAT_OUT)
         self._cards = self.create_publisher(String, expert_topic(name, "card"), qos.LATCHED)
         self._cards.publish(String(data=card_json))
-        self.create_subscription(Empty, RELOADS, lambda _: self._reload(), 1)
+        self.create_subscription(Empty, RELOADS, self._reloads.put, 1)
         self.control("enabled", self._new_enabled, True, "Whether it runs its network.")
         self._inputs = [
             qos.follow_pictures(self, camera.topic, partial(self._on_frame, number))
@@ -76,11 +78,15 @@ class ExpertNode(RigNode):
             qos.Follower(self, [CAMERA_INFO], topic, partial(self._inlet.geometry.hear_info, topic))
             for topic in self._inlet.info_topics()
         ]
+        if len(self._cameras) > 1:  # A transform may be what says that they show one view.
+            follow_transforms(self, self._inlet.geometry)
         self.loop.every(HEARTBEAT_PERIOD_S, self._tick)
         self.start_worker(self._work)
+        self.start_worker(self._serve_reloads)
 
     def wake_workers(self) -> None:
         self._frames.close()
+        self._reloads.close()
         if self._expert is not None:
             self._expert.network.cancel()
 
@@ -104,6 +110,11 @@ class ExpertNode(RigNode):
             self._beat(tick=False)
 
         return change
+
+    def _serve_reloads(self) -> None:
+        """On its own thread: a card of many classes takes longer to read than a heartbeat may."""
+        for _ in self._reloads:
+            self._reload()
 
     def _reload(self) -> None:
         try:

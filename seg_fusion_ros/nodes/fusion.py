@@ -5,31 +5,28 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
-from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
-from rclpy.serialization import deserialize_message
-from sensor_msgs.msg import Image
-from std_msgs.msg import Empty, String
+from diagnostic_msgs.msg import DiagnosticArray
+from std_msgs.msg import Empty
 
 from seg_fusion_ros.experts.classes import palette_of
 from seg_fusion_ros.fusion.diagnosis import diagnose
 from seg_fusion_ros.fusion.engine import Engine
 from seg_fusion_ros.fusion.job import Job, forget_weak
 from seg_fusion_ros.fusion.kernels import open_kernel
-from seg_fusion_ros.names import FUSION_NODE, HEARTBEATS, IMAGE, RELOADS, expert_node, expert_topic
+from seg_fusion_ros.names import FUSION_NODE, RELOADS, expert_node
 from seg_fusion_ros.nodes import messages, qos
 from seg_fusion_ros.nodes.approximate import ApproximateSynchroniser
+from seg_fusion_ros.nodes.links import Links
 from seg_fusion_ros.nodes.outputs import Outputs
 from seg_fusion_ros.nodes.points import Points
 from seg_fusion_ros.nodes.rig_node import RigNode, boolean, run
 from seg_fusion_ros.nodes.surroundings import Surroundings
 from seg_fusion_ros.nodes.views import Views
-from seg_fusion_ros.sensors.camera import header_stamp_ns
 
 _DIAGNOSTICS_PERIOD_S = 1.0
-_TENSOR_QUEUE = 4
 
 
 class FusionNode(RigNode):
@@ -46,8 +43,6 @@ class FusionNode(RigNode):
             self.rig.geometry(),
         )
         self._engine_changed = threading.Condition()
-        self._links: dict[str, tuple[Any, qos.Follower]] = {}
-        self._variances: dict[str, qos.Follower] = {}
         self._states: dict[str, str] = {}
         self._diagnosed_s = -math.inf
         self._min_confidence = settings.min_confidence
@@ -64,10 +59,7 @@ class FusionNode(RigNode):
         self.control("min_confidence", self._new_min_confidence, settings.min_confidence, weak)
         reload = "Each time it is set to true, all nodes read their calibration again."
         self.control("reload_calibration", self._new_calibration, False, reload)
-        heartbeats = self.create_subscription(
-            DiagnosticStatus, HEARTBEATS, self._on_heartbeat, qos.HEARTBEAT_IN, raw=True
-        )
-        self.loop.defer(heartbeats, when=lambda: not self._engine.may_have_work(time.monotonic()))
+        self._links = Links(self, self._engine, self._tell)
         self.loop.every(qos.FOLLOW_PERIOD_S, self._tick)
         self.start_worker(self._work)
         self.start_worker(self._views.work)
@@ -104,22 +96,6 @@ class FusionNode(RigNode):
             if self._engine.may_have_work(now_s):
                 self._engine_changed.notify()
 
-    def _on_heartbeat(self, serialised: bytes) -> None:
-        name, values = _unpacked(serialised)
-        self._tell(self._engine.on_heartbeat, name, values)
-        self._link_to_experts()
-
-    def _on_card(self, name: str, card: String) -> None:
-        self._tell(self._engine.on_card, name, card.data)
-
-    def _on_tensor(self, name: str, image: Image) -> None:
-        stamp_ns, frame_id = header_stamp_ns(image), image.header.frame_id
-        on_tensor = partial(self._engine.on_tensor, clock_ns=self.clock_ns())
-        self._tell(on_tensor, name, image, stamp_ns, frame_id)
-
-    def _on_variance(self, name: str, image: Image) -> None:
-        self._tell(self._engine.on_variance, name, image, header_stamp_ns(image))
-
     def _new_method(self, name: object) -> Callable[[], None]:
         if not isinstance(name, str):
             raise ValueError("method must be a method's name")
@@ -153,34 +129,11 @@ class FusionNode(RigNode):
 
     def _tick(self) -> None:
         self._tell(self._engine.prune)
-        self._link_to_experts()
-        for follower in (*(link[1] for link in self._links.values()), *self._variances.values()):
-            follower.follow()
+        self._links.follow()
         self._points.follow()
         self._surroundings.follow()
         self._views.follow()
         self._diagnose()
-
-    def _link_to_experts(self) -> None:
-        members = self._engine.roster.members
-        for name in self._links.keys() - members.keys():
-            cards, tensors = self._links.pop(name)
-            self.destroy_subscription(cards)
-            tensors.close()
-        for name in members.keys() - self._links.keys():
-            on_card, on_tensor = partial(self._on_card, name), partial(self._on_tensor, name)
-            tensor_topic = expert_topic(name, "probabilities")
-            self._links[name] = (
-                self.create_subscription(String, expert_topic(name, "card"), on_card, qos.LATCHED),
-                qos.Follower(self, [IMAGE], tensor_topic, on_tensor, _TENSOR_QUEUE),
-            )
-        # An expert samples its dropout only while somebody listens.
-        wanted = set(filter(self._engine.wants_variance, members))
-        for name in self._variances.keys() - wanted:
-            self._variances.pop(name).close()
-        for name in wanted - self._variances.keys():
-            topic, on_variance = expert_topic(name, "variance"), partial(self._on_variance, name)
-            self._variances[name] = qos.Follower(self, [IMAGE], topic, on_variance, _TENSOR_QUEUE)
 
     def _diagnose(self) -> None:
         """Once a second, and at once when an expert's state changes."""
@@ -201,13 +154,6 @@ class FusionNode(RigNode):
                 self.get_logger().info(f"{finding.expert}: {finding.message}")
         self._diagnostics.publish(report)
         self._states, self._diagnosed_s = states, now_s
-
-
-@lru_cache(16)
-def _unpacked(heartbeat: bytes) -> tuple[str, dict[str, str]]:
-    """An idle expert repeats itself."""
-    status = deserialize_message(heartbeat, DiagnosticStatus)
-    return status.name, messages.values_of(status)
 
 
 def main() -> None:

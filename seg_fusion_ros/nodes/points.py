@@ -14,6 +14,7 @@ from seg_fusion_ros.fusion.cloud import POINT, cloud_of
 from seg_fusion_ros.fusion.depths import depth_shot
 from seg_fusion_ros.fusion.job import FusedFrame
 from seg_fusion_ros.fusion.ranging import Ranging, Source
+from seg_fusion_ros.metrics import UNKNOWN
 from seg_fusion_ros.nodes import messages, qos
 from seg_fusion_ros.nodes.alarm import Alarm
 from seg_fusion_ros.nodes.newest import Newest, rationed
@@ -22,7 +23,7 @@ from seg_fusion_ros.sensors.camera import Camera
 from seg_fusion_ros.sensors.drawing import Palette
 from seg_fusion_ros.sensors.geometry import Geometry
 
-_UNREAD_KEPT = 4
+_UNREAD_KEPT = 32  # The labels may come a second after their depth.
 _CORE_SHARE = 0.5
 _SAME_MOMENT_NS = 10**7
 _FIELDS = [
@@ -44,7 +45,7 @@ class Points:
     ) -> None:
         """`lock` guards the geometry."""
         self._node, self._palette, self._lock = node, palette, lock
-        self._settings = node.rig.file.fusion
+        self._geometry, self._settings = geometry, node.rig.file.fusion
         self._ranging = Ranging(geometry, node.rig.reference_camera.topic, self._settings)
         self._clouds = node.create_publisher(PointCloud2, "points", qos.FRAMES)
         self._blind = Alarm(node, "points/blind")
@@ -70,7 +71,7 @@ class Points:
         return f"points lie on the ground plane: {ranging.problem}" if self.depth_topics() else ""
 
     def depth_topics(self) -> list[str]:
-        return self._ranging.depth_topics() if self._watched else []
+        return self._geometry.depth_topics() if self._watched else []
 
     def follow(self) -> None:
         watched = bool(self._clouds.get_subscription_count())
@@ -94,7 +95,7 @@ class Points:
     def work(self) -> None:
         for frame, source in rationed(self._frames, _CORE_SHARE, self._node.stopping):
             job = frame.job
-            for camera, message, arrival_ns in self._depth_up_to(job.stamp_ns):
+            for camera, message, arrival_ns in self._depth_near(job.stamp_ns):
                 if shot := depth_shot(camera, message, arrival_ns, whole=True):
                     with self._lock:
                         self._ranging.depths.add(shot)
@@ -104,19 +105,26 @@ class Points:
                 points = cloud_of(frame, job.lens, distances(), self._palette)
                 header = messages.header(job.stamp_ns, job.view.frame_id)
                 self._clouds.publish(_message(points, header))
-                self._blind.calm()
+                sample = points[::4, ::4]
+                if (np.isfinite(sample["z"]) & (sample["label"] != UNKNOWN)).any():
+                    self._blind.calm()
 
     def close(self) -> None:
         self._frames.close()
 
-    def _depth_up_to(self, stamp_ns: int) -> list[tuple[Camera, Any, int]]:
+    def _depth_near(self, stamp_ns: int) -> list[tuple[Camera, Any, int]]:
         """Depth that no expert reads may come after the labels. A silent camera is not awaited."""
         with self._arrived:
             if time.monotonic() - self._depth_s < self._settings.max_age_s:
                 self._arrived.wait_for(
                     lambda: self._depth_ns >= stamp_ns - _SAME_MOMENT_NS, self._settings.max_wait_s
                 )
-            return [self._unread.popleft() for _ in range(len(self._unread))]
+            skew_ns = 1e9 * self._settings.max_skew_s
+            entries = [self._unread.popleft() for _ in range(len(self._unread))]
+            ahead_ns = [camera.stamp_ns(sent, at_ns) - stamp_ns for camera, sent, at_ns in entries]
+            pairs = list(zip(entries, ahead_ns, strict=True))
+            self._unread.extend(entry for entry, ahead in pairs if ahead > skew_ns)
+            return [entry for entry, ahead in pairs if abs(ahead) <= skew_ns]
 
 
 def _message(points: NDArray[np.void], header: Header) -> PointCloud2:

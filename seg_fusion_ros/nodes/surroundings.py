@@ -4,14 +4,13 @@ import threading
 from functools import partial
 from typing import Any
 
-from seg_fusion_ros.errors import SetupError
 from seg_fusion_ros.fusion.depths import depth_shot
 from seg_fusion_ros.fusion.registrar import Registrar
-from seg_fusion_ros.names import CAMERA_INFO, TF_MESSAGE, TF_STATIC
+from seg_fusion_ros.names import CAMERA_INFO
 from seg_fusion_ros.nodes import qos
-from seg_fusion_ros.nodes.kinds import message_class
 from seg_fusion_ros.nodes.points import Points
 from seg_fusion_ros.nodes.rig_node import RigNode
+from seg_fusion_ros.nodes.transforms import follow_transforms
 
 
 class Surroundings:
@@ -24,10 +23,7 @@ class Surroundings:
         self._parallax_topics: list[str] = []
         self._infos: dict[str, qos.Follower] = {}
         self._depths: dict[str, qos.Follower] = {}
-        try:
-            node.create_subscription(message_class(TF_MESSAGE), TF_STATIC, self._on_tf, qos.TF_IN)
-        except SetupError as error:
-            self._geometry.tf_problem = str(error)
+        follow_transforms(node, self._geometry, lock)
         self.follow()
 
     def follow(self) -> None:
@@ -47,10 +43,6 @@ class Surroundings:
     def _on_info(self, topic: str, info: Any) -> None:
         with self._lock:
             self._geometry.hear_info(topic, info)
-
-    def _on_tf(self, message: Any) -> None:
-        with self._lock:
-            self._geometry.hear_transforms(message)
 
     def _on_depth(self, topic: str, message: Any) -> None:
         camera, arrival_ns = self._geometry.cameras[topic], self._node.clock_ns()

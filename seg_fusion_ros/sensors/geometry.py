@@ -142,6 +142,9 @@ class Geometry:
             raise GeometryError(relation)
         return relation
 
+    def depth_topics(self) -> list[str]:
+        return [topic for topic, camera in self.cameras.items() if camera.modality == "depth"]
+
     def pose_of(self, topic: str, target: View) -> Pose:
         """Of a camera in the target's axes. With a mount, it need never have sent a picture."""
         view = self._views.get(topic) or View(topic, target.size, f"of {topic}")

@@ -1,6 +1,7 @@
 """A decoded camera picture, in the one form that each modality takes inside the package."""
 
 import hashlib
+import re
 from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
@@ -60,6 +61,14 @@ class Picture:
     def fingerprint(self) -> str:
         """The same for the same pixels, whichever file or message they came in."""
         return hashlib.sha256(np.ascontiguousarray(self.pixels).data).hexdigest()[:12]
+
+
+def parse_size(text: str, least: int = 1, most: int = MAX_SIDE) -> Size:
+    """Raises ValueError."""
+    match = re.fullmatch(r"([0-9]{1,5}) ?x ?([0-9]{1,5})", text.strip().lower())
+    if not match or not all(least <= int(side) <= most for side in match.groups()):
+        raise ValueError(f"{text!r:.60} is not WIDTHxHEIGHT, each {least} to {most}")
+    return int(match[1]), int(match[2])
 
 
 def size_of(array: NDArray[Any]) -> Size:

@@ -12,8 +12,8 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from seg_fusion_ros.errors import FileError, brief
-from seg_fusion_ros.files import replacing
 from seg_fusion_ros.schema import Version
+from seg_fusion_ros.writing import replacing
 
 Tensors = Mapping[str, Tensor]
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from seg_fusion_ros.files import replacing
 from seg_fusion_ros.training.checkpoint import Step
+from seg_fusion_ros.writing import replacing
 
 
 def write_history(path: Path, history: Sequence[Step]) -> None:

@@ -52,6 +52,7 @@ class Parent:
             "size": f"{first.width}x{first.height}",
             "pretrained": False,
             "steps": STEPS,
+            "abstain": all(getattr(spec, "abstain", True) for spec in self.card.inputs),
         }
 
     def bequeath(self, network: Network, classes: list[str]) -> None:

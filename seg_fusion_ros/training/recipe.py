@@ -12,7 +12,7 @@ from seg_fusion_ros.files import read_yaml, typed_path, yaml_value
 from seg_fusion_ros.networks import NETWORKS
 from seg_fusion_ros.resources import recipes_folder
 from seg_fusion_ros.schema import AnyCase, Schema, Version, explain
-from seg_fusion_ros.sensors.picture import Size
+from seg_fusion_ros.sensors.picture import Size, parse_size
 
 MIN_SIDE, _MAX_SIDE = 48, 2048
 _DEFAULT_NETWORK = "light"
@@ -63,10 +63,7 @@ class Augmentation(Schema):
 
 
 def _size(text: str) -> str:
-    sides = text.split("x")
-    if len(sides) != 2 or not all(s.isdecimal() and MIN_SIDE <= int(s) <= _MAX_SIDE for s in sides):
-        raise ValueError(f"{text!r:.40} is not WIDTHxHEIGHT, each {MIN_SIDE} to {_MAX_SIDE}")
-    return text
+    return "{}x{}".format(*parse_size(text, MIN_SIDE, _MAX_SIDE))
 
 
 class Recipe(Schema):
@@ -94,8 +91,7 @@ class Recipe(Schema):
 
     @property
     def input_size(self) -> Size:
-        width, height = map(int, self.size.split("x"))
-        return width, height
+        return parse_size(self.size)
 
     @property
     def largest_size(self) -> Size:

@@ -11,11 +11,12 @@ from PIL import Image
 
 from seg_fusion_ros.errors import FileError
 from seg_fusion_ros.experts.card import CARD_FILE, WEIGHTS_FILE, Card
-from seg_fusion_ros.files import claim_outputs, replacing, write_yaml
+from seg_fusion_ros.files import write_yaml
 from seg_fusion_ros.sensors.drawing import Rgb
 from seg_fusion_ros.training.checkpoint import Checkpoint, Ledger, Tensors, write_tensors
 from seg_fusion_ros.training.curves import draw_curves, write_history
 from seg_fusion_ros.training.recipe import Recipe
+from seg_fusion_ros.writing import claim_outputs, replacing
 
 
 class Workshop:

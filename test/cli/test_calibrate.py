@@ -2,8 +2,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from seg_fusion_ros.errors import SetupError
+from seg_fusion_ros.evaluation import run
 from seg_fusion_ros.evaluation.destination import is_shipped
-from seg_fusion_ros.experts.card import read_card
+from seg_fusion_ros.experts.card import Provenance, read_card
+from seg_fusion_ros.files import write_yaml
 from seg_fusion_ros.resources import models_folder
 from seg_fusion_ros.rig import load_rig
 from seg_fusion_ros.sensors.health import PictureLimits
@@ -94,3 +97,26 @@ def test_bad_data_changes_no_card(tmp_path, damage, message):
     result = seg_fusion("calibrate", split, "--rig", rig)
     assert (result.returncode, message in result.stderr) == (2, True)
     assert read_card(rig.parent / "rgb").calibration is None
+
+
+def test_one_expert_is_not_calibrated_into_a_folder_that_another_shares(tmp_path):
+    rig = write_rig(tmp_path, ["rgb"])
+    rig.write_text(
+        rig.read_text().replace("experts:", "experts:\n  b: {model: rgb, cameras: [rgb]}")
+    )
+    with pytest.raises(SetupError, match="share one model folder"):
+        in_process("calibrate", write_dataset(tmp_path / "data"), "--rig", rig, "--experts", "b")
+
+
+def test_frames_past_a_full_cards_fingerprints_do_not_count_as_fresh(tmp_path, monkeypatch):
+    rig, split = write_rig(tmp_path, ["rgb"]), write_dataset(tmp_path / "data", frames=6)
+    with run.open_run(load_rig(rig), str(split)) as opened:
+        prints = sorted(shot.fingerprint for shot in opened.survey.feeds["rgb"].shots)
+    made = read_card(tmp_path / "rgb").model_copy(
+        update={"provenance": Provenance(fingerprints=prints[2:4])}
+    )
+    write_yaml(tmp_path / "rgb" / "card.yaml", made)
+    for most, fresh in ((3, 4), (2, 2)):
+        monkeypatch.setattr(run, "MAX_FINGERPRINTS", most)
+        with run.open_run(load_rig(rig), str(split)) as opened:
+            assert len(opened.survey.labelled) == fresh

@@ -40,6 +40,8 @@ def started(*arguments):
     ],
 )
 def test_bad_input_ends_with_its_cause_and_leaves_nothing(tmp_path, arguments, message):
+    if arguments.startswith("train"):
+        pytest.importorskip("torch", reason="needs the torch extra")
     result = seg_fusion(*arguments.split(), cwd=tmp_path)
     assert result.returncode == 2
     assert message in result.stderr

@@ -83,3 +83,14 @@ def test_of_two_cameras_the_silent_one_is_named_and_so_are_stamps_that_never_mat
     assert after(2, [0], False).startswith("no frame on /right for 2 s")
     assert after(2, [0, 1], False).startswith("the frames on /left, /right do not match in time")
     assert after(2, [0, 1], True) == "working on the first frame"
+
+
+def test_switched_on_again_it_serves_from_its_next_tensor_even_of_a_still_picture(vitals):
+    work(vitals, [0])
+    vitals.switch(False)
+    assert vitals.heartbeat(0.1).state == "off"
+    vitals.switch(True)
+    assert vitals.heartbeat(0.1).state == "warming up"
+    vitals.work_started(0.1)
+    vitals.frame_judged(0.1, 6, (64, 48), Verdict(True, "", True, np.ones((1, 1)), Measures()))
+    assert vitals.heartbeat(0.1).state == "ok"

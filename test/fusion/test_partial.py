@@ -16,7 +16,14 @@ from seg_fusion_ros.fusion.methods import METHOD_NAMES
 from seg_fusion_ros.fusion.rulebook import Rulebook, Voter
 from seg_fusion_ros.rig import load_rig
 from support.bench import Bench
-from support.builders import card, in_process, uniform_tensor, write_dataset, write_rig
+from support.builders import (
+    card,
+    in_process,
+    probabilities_of,
+    uniform_tensor,
+    write_dataset,
+    write_rig,
+)
 
 RIG = ("road", "car", "pole", "person", "cone")
 
@@ -48,11 +55,11 @@ def test_it_informs_its_classes_and_leaves_the_odds_among_the_rest(
     random, book, scope = np.random.default_rng(seed), Rulebook(RIG, None), Scope.of(knows, RIG)
     others = tuple(voter(f"full{i}", calibrated=calibrated[0]) for i in range(full))
     outputs = [from_probabilities(random.dirichlet(np.ones(5), 20)) for _ in others]
-    before = book.recipe(method, others).rules(range(full)).probabilities(outputs)
+    before = probabilities_of(book.recipe(method, others).rules(range(full)), outputs)
     rule = book.recipe(method, (voter("hot", knows, calibrated[1]), *others)).rules(range(1 + full))
 
     def after(own):
-        return rule.probabilities([scope.spread(from_probabilities(own)), *outputs])
+        return probabilities_of(rule, [scope.spread(from_probabilities(own)), *outputs])
 
     own = random.dirichlet(np.ones(len(knows)), 20)
     rest = [k for k, name in enumerate(RIG) if name not in knows]

@@ -21,7 +21,7 @@ from seg_fusion_ros.fusion.kernels.reference import fuse_cells
 from seg_fusion_ros.fusion.methods import METHOD_NAMES, pooled
 from seg_fusion_ros.fusion.rulebook import Rulebook, Voter
 from seg_fusion_ros.metrics import mean_iou
-from support.builders import NO_WEIGHTS
+from support.builders import NO_WEIGHTS, probabilities_of
 
 CLASSES = ("road", "car", "person", "bike")
 PRIOR = np.array([0.6, 0.25, 0.1, 0.05])
@@ -63,7 +63,7 @@ def on_new_cells(method, subset, joint, voters=None):
     cells = cells_of(1, count=40_000).of(subset)
     rule = Rulebook(CLASSES, joint).recipe(method, voters or usual()[0]).rules(subset)
     labels = rule.scores(list(cells.outputs)).argmax(axis=1)
-    confidence = rule.probabilities(list(cells.outputs))[np.arange(len(labels)), labels]
+    confidence = probabilities_of(rule, list(cells.outputs))[np.arange(len(labels)), labels]
     excess = 100 * (confidence.mean() - (labels == cells.truth).mean())
     return mean_iou(cells.confusion(labels)), excess
 
@@ -160,15 +160,15 @@ def test_neither_the_order_of_classes_nor_that_of_experts_matters(order, turn, m
     outputs, names = cells_of(3, count=20).outputs, [CLASSES[k] for k in order]
     straight = Rulebook(CLASSES, joint).recipe(method, voters).rules((0, 1, 2))
     turned = Rulebook(CLASSES, joint).recipe(method, voters).rules(turn)
-    expected = straight.probabilities(list(outputs))
-    assert np.allclose(turned.probabilities(list(outputs[turn])), expected, atol=1e-4)
+    expected = probabilities_of(straight, list(outputs))
+    assert np.allclose(probabilities_of(turned, list(outputs[turn])), expected, atol=1e-4)
     assert np.allclose(
         fuse_cells(list(outputs[:, None]), lambda _: straight)[1][0], expected, atol=1e-4
     )
     if method == "pooled":
         rule = Rulebook(names, joint.in_order(names)).recipe(method, voters).rules((0, 1, 2))
         assert np.allclose(
-            rule.probabilities(list(outputs[:, :, order])), expected[:, order], atol=1e-4
+            probabilities_of(rule, list(outputs[:, :, order])), expected[:, order], atol=1e-4
         )
 
 

@@ -104,3 +104,10 @@ def test_it_loads_the_weights_that_were_named_and_no_others(tmp_path):
     for typed in (tmp_path / "best.safetensors", tmp_path):
         loaded = load_model(locate(str(typed), None), "it")
         assert torch.allclose(loaded(pixels), model(pixels).logits, atol=1e-4)
+
+
+def test_a_thermal_model_keeps_its_three_channels_under_one_mean(tmp_path):
+    write_pretrained(tmp_path / "hub", "segformer", 19)
+    flags = ["--modality", "thermal", "--normalise", "unit", "--window", "auto"]
+    in_process("import-model", tmp_path / "hub", "--out", tmp_path / "out", *flags)
+    assert read_card(tmp_path / "out").inputs[0].mean == (0, 0, 0)

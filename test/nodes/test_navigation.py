@@ -121,6 +121,14 @@ def test_an_unplugged_rgbd_camera_leaves_a_flagged_ground_cloud_and_then_the_loc
     locked(graph, NO_LABELS, False)
 
 
+def test_labels_that_come_late_still_find_their_depth(graph, tmp_path):
+    graph.period_s = 0.025
+    start(graph, tmp_path, ["rgb"])
+    graph.cameras["rgb"].clock = lambda stamp_ns: stamp_ns - 400_000_000
+    observation(graph, "depth")
+    locked(graph, NO_POINTS, False)
+
+
 def test_min_confidence_makes_weak_pixels_unknown_in_every_output(graph, tmp_path):
     start(graph, tmp_path, ["rgb"])
     graph.cameras["rgb"].pixels[:, 40:48] = 168  # Between two classes.
@@ -137,6 +145,9 @@ def test_min_confidence_makes_weak_pixels_unknown_in_every_output(graph, tmp_pat
     assert not pixels_of(confidence)[weak].any()
     assert pixels_of(confidence)[~weak].min() >= 0.8 * 255
     assert np.array_equal(fields_of(cloud)["label"] == 255, weak)
+    graph.cameras["rgb"].pixels[:] //= 2  # Nothing is sure now, so the costmap gets nothing.
+    graph.node.set_parameter_of("fusion", "min_confidence", 1)
+    locked(graph, NO_POINTS, True)
     graph.node.set_parameter_of("fusion", "min_confidence", 0)
     graph.next(MASK, lambda mask: 255 not in mask.data)
 

@@ -1,6 +1,7 @@
 """Changes to a running graph. None may cost a frame of labels."""
 
 import pytest
+from sensor_msgs.msg import Image
 
 from seg_fusion_ros.errors import SetupError
 from seg_fusion_ros.nodes import messages
@@ -11,14 +12,16 @@ from support.builders import in_process, write_dataset, write_rig
 @pytest.fixture
 def lockstep(graph):
     """The cameras shoot only once the last frame has its labels, so a lost frame stops all."""
-    shot_ns = [0]
+    shot_ns, labelled_ns = [0], [0]
+    graph.node.create_subscription(
+        Image, "labels", lambda m: labelled_ns.append(header_stamp_ns(m)), 50
+    )
 
     def gate(stamp_ns):
         if graph.cameras["rgb"].on:
             shot_ns.append(stamp_ns)
-        labelled = graph.received["labels"][-1:]
         for camera in graph.cameras.values():
-            camera.on = bool(labelled) and header_stamp_ns(labelled[0]) >= shot_ns[-1]
+            camera.on = labelled_ns[-1] >= shot_ns[-1]
 
     return lambda: graph.each_tick.append(gate)
 

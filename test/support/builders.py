@@ -11,6 +11,7 @@ import onnx.parser
 import yaml
 from PIL import Image
 from scipy.spatial.transform import Rotation
+from scipy.special import softmax
 
 from seg_fusion_ros.cli.main import app
 from seg_fusion_ros.data.messages import header_message, make
@@ -198,3 +199,9 @@ def heartbeat_of(made, text=None, **changes):
         "source_height": "48",
     }
     return values | changes
+
+
+def probabilities_of(rule, outputs):
+    """(N, K): the distribution that confidence is read from."""
+    bias = 0 if rule.confidence_bias is None else rule.confidence_bias
+    return softmax(rule.scores(outputs) / rule.temperature + bias, axis=1)

@@ -10,6 +10,7 @@ from seg_fusion_ros.data.layouts.images import find_entry, images_in, open_image
 from seg_fusion_ros.data.layouts.paired import SPLITS, Files, PublishedSplit, among
 from seg_fusion_ros.errors import FileError, listed
 from seg_fusion_ros.experts.classes import with_colors
+from seg_fusion_ros.files import read_text
 from seg_fusion_ros.sensors.picture import Modality, Picture
 
 _CLASSES = (
@@ -40,10 +41,7 @@ class MfnetSplit(PublishedSplit):
     ) -> tuple[Mapping[Modality, Files], Files]:
         self.classes = with_colors(_CLASSES)
         listing = find_entry(root, f"{split}.txt") or root / f"{split}.txt"
-        try:
-            names = listing.read_text("utf-8-sig").split()
-        except (OSError, UnicodeDecodeError) as error:
-            raise FileError(f"{listing}: is not a list of names in UTF-8 ({error})") from error
+        names = read_text(listing).split()
         stems = {n.casefold().removesuffix(".png").removesuffix(_MIRRORED): n for n in names}
         pictures, labels = (
             among(images_in(find_entry(root, name) or root / name), stems)
