@@ -37,6 +37,8 @@ class RigNode(Node):
         self.loop = Loop()  # First, since rclpy may subscribe to /clock.
         super().__init__(name, namespace=NAMESPACE)
         self.stopping = threading.Event()
+        self.signalled = False
+        """No Event: a second signal would interrupt the first one's handler inside its lock."""
         self._workers: list[threading.Thread] = []
         self._failure: Exception | None = None
         self._controls: dict[str, Control] = {}
@@ -108,7 +110,7 @@ class RigNode(Node):
 
         self.start_worker(serve_parameters)
         try:
-            while not self.stopping.is_set():
+            while not (self.signalled or self.stopping.is_set()):
                 self.loop.spin_once(self)
         finally:
             self.stopping.set()
@@ -128,7 +130,7 @@ def run(make_node: Callable[[], RigNode]) -> NoReturn:
     try:
         node = make_node()
         for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda *_: node.stopping.set())
+            signal.signal(number, lambda *_: setattr(node, "signalled", True))
         node.spin_until_stopped()
         node.destroy_node()
     except SegFusionError as error:
