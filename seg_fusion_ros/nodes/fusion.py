@@ -1,6 +1,5 @@
 """The fusion node: it feeds the engine from DDS, and publishes what the engine fuses."""
 
-import math
 import sys
 import threading
 import time
@@ -8,25 +7,23 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from diagnostic_msgs.msg import DiagnosticArray
 from std_msgs.msg import Empty
 
 from seg_fusion_ros.experts.classes import palette_of
-from seg_fusion_ros.fusion.diagnosis import diagnose
 from seg_fusion_ros.fusion.engine import Engine
 from seg_fusion_ros.fusion.job import Job, forget_weak
 from seg_fusion_ros.fusion.kernels import open_kernel
-from seg_fusion_ros.names import FUSION_NODE, RELOADS, expert_node
-from seg_fusion_ros.nodes import messages, qos
+from seg_fusion_ros.names import FUSION_NODE, RELOADS
+from seg_fusion_ros.nodes import qos
 from seg_fusion_ros.nodes.approximate import ApproximateSynchroniser
+from seg_fusion_ros.nodes.diagnostics import Diagnostics
 from seg_fusion_ros.nodes.links import Links
 from seg_fusion_ros.nodes.outputs import Outputs
+from seg_fusion_ros.nodes.pictures import Pictures
 from seg_fusion_ros.nodes.points import Points
 from seg_fusion_ros.nodes.rig_node import RigNode, boolean, run
 from seg_fusion_ros.nodes.surroundings import Surroundings
 from seg_fusion_ros.nodes.views import Views
-
-_DIAGNOSTICS_PERIOD_S = 1.0
 
 
 class FusionNode(RigNode):
@@ -43,18 +40,17 @@ class FusionNode(RigNode):
             self.rig.geometry(),
         )
         self._engine_changed = threading.Condition()
-        self._states: dict[str, str] = {}
-        self._diagnosed_s = -math.inf
         self._min_confidence = settings.min_confidence
         registrar, palette, lock = self._engine.registrar, palette_of(classes), self._engine_changed
         self._points = Points(self, registrar.geometry, palette, lock)
         self._surroundings = Surroundings(self, registrar, self._points, lock)
         self._outputs = Outputs(self, registrar.geometry)
         self._views = Views(self, palette)
-        self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", 10)
+        self._pictures = Pictures(self)
+        self._diagnostics = Diagnostics(self, self._engine, lock)
         self._reloads = self.create_publisher(Empty, RELOADS, 1)
 
-        self.control("method", self._new_method, settings.method)
+        self.control_override("method", self._new_method, settings.method)
         weak = "Pixels under this probability become unknown."
         self.control("min_confidence", self._new_min_confidence, settings.min_confidence, weak)
         reload = "Each time it is set to true, all nodes read their calibration again."
@@ -100,9 +96,7 @@ class FusionNode(RigNode):
         if not isinstance(name, str):
             raise ValueError("method must be a method's name")
         with self._engine_changed:
-            # At the start it is the rig's, and no expert is live yet.
-            same = name == self._engine.method
-            method = name if same else self._engine.usable_method(name, time.monotonic())
+            method = self._engine.usable_method(name, time.monotonic())
         return partial(self._tell, lambda _: setattr(self._engine, "method", method))
 
     def _new_min_confidence(self, value: Any) -> Callable[[], None]:
@@ -132,28 +126,13 @@ class FusionNode(RigNode):
         self._links.follow()
         self._points.follow()
         self._surroundings.follow()
-        self._views.follow()
-        self._diagnose()
-
-    def _diagnose(self) -> None:
-        """Once a second, and at once when an expert's state changes."""
-        now_s, clock_ns = time.monotonic(), self.clock_ns()
-        with self._engine_changed:
-            states = {name: own.state for name, own in self._engine.standings(now_s).items()}
-            if states == self._states and now_s - self._diagnosed_s < _DIAGNOSTICS_PERIOD_S:
-                return
-            findings = diagnose(self._engine, now_s, clock_ns, self._points.remark)
-        report = DiagnosticArray(header=messages.header(clock_ns))
-        for finding in findings:
-            node = expert_node(finding.expert) if finding.expert else self.get_name()
-            name = f"{self.get_namespace().rstrip('/')}/{node}"
-            report.status.append(
-                messages.status(name, finding.level, finding.message, finding.values)
-            )
-            if finding.expert and states[finding.expert] != self._states.get(finding.expert):
-                self.get_logger().info(f"{finding.expert}: {finding.message}")
-        self._diagnostics.publish(report)
-        self._states, self._diagnosed_s = states, now_s
+        self._pictures.follow(
+            {
+                self._surroundings.hear_depth: self._surroundings.depth_topics,
+                self._views.hear_backdrop: self._views.backdrop_topics(),
+            }
+        )
+        self._diagnostics.publish_if_due(self._points.remark)
 
 
 def main() -> None:

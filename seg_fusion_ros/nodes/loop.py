@@ -15,7 +15,10 @@ from rclpy.exceptions import InvalidHandle
 from rclpy.impl.implementation_singleton import rclpy_implementation
 from rclpy.node import Node
 
+from seg_fusion_ros.nodes.watchdog import watchdog
+
 _LONGEST_WAIT_S = 0.2
+_LONGEST_TAKE_S = 5.0  # Fast DDS can loop forever there: see `qos.Follower`.
 
 
 @dataclass
@@ -96,7 +99,7 @@ class Loop(CallbackGroup):
 def _serve(subscription: Any) -> bool:
     """Returns whether there was a message."""
     try:
-        with subscription.handle:
+        with subscription.handle, watchdog(_LONGEST_TAKE_S):
             taken = subscription.handle.take_message(subscription.msg_type, subscription.raw)
     except InvalidHandle:  # An earlier callback closed it.
         return False

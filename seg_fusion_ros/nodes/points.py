@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import deque
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +11,7 @@ from sensor_msgs.msg import PointCloud2, PointField
 from std_msgs.msg import Header
 
 from seg_fusion_ros.fusion.cloud import POINT, cloud_of
-from seg_fusion_ros.fusion.depths import depth_shot
+from seg_fusion_ros.fusion.depths import DepthShot
 from seg_fusion_ros.fusion.job import FusedFrame
 from seg_fusion_ros.fusion.ranging import Ranging, Source
 from seg_fusion_ros.metrics import UNKNOWN
@@ -19,7 +19,6 @@ from seg_fusion_ros.nodes import messages, qos
 from seg_fusion_ros.nodes.alarm import Alarm
 from seg_fusion_ros.nodes.newest import Newest, rationed
 from seg_fusion_ros.nodes.rig_node import RigNode
-from seg_fusion_ros.sensors.camera import Camera
 from seg_fusion_ros.sensors.drawing import Palette
 from seg_fusion_ros.sensors.geometry import Geometry
 
@@ -36,6 +35,8 @@ _FIELDS = [
     for name, (kind, offset, *_) in (POINT.fields or {}).items()
 ]
 
+ReadDepth = Callable[[], DepthShot | None]
+
 
 class Points:
     """Makes nothing, and asks for no depth, while nobody subscribes."""
@@ -50,7 +51,8 @@ class Points:
         self._clouds = node.create_publisher(PointCloud2, "points", qos.FRAMES)
         self._blind = Alarm(node, "points/blind")
         self._frames: Newest[tuple[FusedFrame, Source]] = Newest()
-        self._unread: deque[tuple[Camera, Any, int]] = deque(maxlen=_UNREAD_KEPT)
+        self._unread: deque[tuple[int, ReadDepth]] = deque(maxlen=_UNREAD_KEPT)
+        """By stamp."""
         self._arrived = threading.Condition()
         self._depth_ns, self._depth_s = 0, 0.0
         """The stamp and the arrival of the newest depth picture."""
@@ -80,12 +82,11 @@ class Points:
                 self._ranging.start(time.monotonic())
             self._watched = watched
 
-    def hear_depth(self, camera: Camera, message: Any, arrival_ns: int) -> None:
+    def hear_depth(self, stamp_ns: int, read: ReadDepth) -> None:
         if self._watched:
             with self._arrived:
-                self._unread.append((camera, message, arrival_ns))
-                self._depth_ns = camera.stamp_ns(message, arrival_ns)
-                self._depth_s = time.monotonic()
+                self._unread.append((stamp_ns, read))
+                self._depth_ns, self._depth_s = stamp_ns, time.monotonic()
                 self._arrived.notify()
 
     def offer(self, frame: FusedFrame, source: Source | None) -> None:
@@ -95,8 +96,8 @@ class Points:
     def work(self) -> None:
         for frame, source in rationed(self._frames, _CORE_SHARE, self._node.stopping):
             job = frame.job
-            for camera, message, arrival_ns in self._depth_near(job.stamp_ns):
-                if shot := depth_shot(camera, message, arrival_ns, whole=True):
+            for read in self._depth_near(job.stamp_ns):
+                if shot := read():
                     with self._lock:
                         self._ranging.depths.add(shot)
             with self._lock:
@@ -112,7 +113,7 @@ class Points:
     def close(self) -> None:
         self._frames.close()
 
-    def _depth_near(self, stamp_ns: int) -> list[tuple[Camera, Any, int]]:
+    def _depth_near(self, stamp_ns: int) -> list[ReadDepth]:
         """Depth that no expert reads may come after the labels. A silent camera is not awaited."""
         with self._arrived:
             if time.monotonic() - self._depth_s < self._settings.max_age_s:
@@ -121,10 +122,8 @@ class Points:
                 )
             skew_ns = 1e9 * self._settings.max_skew_s
             entries = [self._unread.popleft() for _ in range(len(self._unread))]
-            ahead_ns = [camera.stamp_ns(sent, at_ns) - stamp_ns for camera, sent, at_ns in entries]
-            pairs = list(zip(entries, ahead_ns, strict=True))
-            self._unread.extend(entry for entry, ahead in pairs if ahead > skew_ns)
-            return [entry for entry, ahead in pairs if abs(ahead) <= skew_ns]
+            self._unread.extend(entry for entry in entries if entry[0] - stamp_ns > skew_ns)
+            return [read for own_ns, read in entries if abs(own_ns - stamp_ns) <= skew_ns]
 
 
 def _message(points: NDArray[np.void], header: Header) -> PointCloud2:

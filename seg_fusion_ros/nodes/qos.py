@@ -26,7 +26,9 @@ HEARTBEAT_IN = QoSProfile(depth=64, reliability=ReliabilityPolicy.BEST_EFFORT)
 """All experts share this queue. A lost heartbeat is soon replaced, and not worth a resend."""
 
 FOLLOW_PERIOD_S = 0.1
-_COUNT_PERIOD_S, _ASK_PERIOD_S = 0.25, 2.0
+_COUNT_PERIOD_S, _ASK_PERIOD_S, _REST_S = 0.25, 2.0, 0.5
+_resting_until_s: dict[tuple[str, str], float] = {}
+"""By topic and type: those that this process has just unsubscribed from."""
 
 
 class Follower:
@@ -34,6 +36,10 @@ class Follower:
 
     No fixed choice works: a reliable subscriber gets nothing from a best-effort camera, and a
     best-effort one loses most large frames of a reliable camera.
+
+    Fast DDS hangs if a new reliable reader catches the end of a large message that was meant for
+    another reader in its process. So a process must have one Follower per topic, and a closed
+    subscription rests until its publishers have heard of that.
     """
 
     def __init__(
@@ -81,14 +87,22 @@ class Follower:
                 self.obstacle = f"{self._resolved_topic} is in use as another type than {kind}"
 
     def close(self) -> None:
-        if self._subscription is not None:
-            self._node.destroy_subscription(self._subscription)
-        self._subscription = None
+        if self._terms is None:
+            return
+        self._node.destroy_subscription(self._subscription)
+        now_s = time.monotonic()
+        for key in [key for key, until_s in _resting_until_s.items() if until_s < now_s]:
+            del _resting_until_s[key]
+        _resting_until_s[self._resolved_topic, self._terms[0]] = now_s + _REST_S
+        self._subscription = self._terms = None
 
     def _subscribe(self, kind: str, lossy: bool, latched: bool) -> None:
         message_type = message_class(kind)
         self.close()
-        self._terms = None
+        resting = time.monotonic() < _resting_until_s.get((self._resolved_topic, kind), -math.inf)
+        if resting and not (lossy or latched):
+            self._asked_s = -math.inf
+            return
         profile = QoSProfile(
             depth=self._depth,
             reliability=ReliabilityPolicy.BEST_EFFORT if lossy else ReliabilityPolicy.RELIABLE,

@@ -17,6 +17,7 @@ from rclpy.signals import SignalHandlerOptions
 from seg_fusion_ros.errors import EXIT_BAD_INPUT, SegFusionError, SetupError
 from seg_fusion_ros.names import NAMESPACE
 from seg_fusion_ros.nodes.loop import Loop
+from seg_fusion_ros.nodes.watchdog import report_where_it_strikes
 from seg_fusion_ros.rig import DEFAULT_RIG, Overrides, load_rig
 
 _JOIN_S = 2.0
@@ -48,22 +49,25 @@ class RigNode(Node):
         }
         rig = self.text_parameter("rig", DEFAULT_RIG, "A rig file, or a built-in rig's name.")
         self.rig = load_rig(rig, Overrides(**overrides))
+        self.add_on_set_parameters_callback(self._on_parameters)
 
     def text_parameter(self, name: str, default: str, meaning: str, read_only: bool = True) -> str:
         descriptor = ParameterDescriptor(description=meaning, read_only=read_only)
         return str(self.declare_parameter(name, default, descriptor).value)
 
-    def control(self, name: str, control: Control, value: Any, meaning: str = "") -> None:
-        """A parameter that changes while the node runs. `value` is its default."""
-        if not self._controls:
-            self.add_on_set_parameters_callback(self._on_parameters)
-        if not self.has_parameter(name):
-            # Any type, since people type 1 for 1.0, and rclpy's own refusal names no cure.
-            descriptor = ParameterDescriptor(description=meaning, dynamic_typing=True)
-            value = self.declare_parameter(name, value, descriptor).value
+    def control(self, name: str, control: Control, default: Any, meaning: str) -> None:
+        """A parameter that changes while the node runs. Its first value takes effect too."""
+        # Any type, since people type 1 for 1.0, and rclpy's own refusal names no cure.
+        descriptor = ParameterDescriptor(description=meaning, dynamic_typing=True)
+        first = self.declare_parameter(name, default, descriptor)
         self._controls[name] = control
-        if not (result := self.set_parameters([Parameter(name, value=value)])[0]).successful:
+        if not (result := self._on_parameters([first])).successful:
             raise SetupError(result.reason)
+
+    def control_override(self, name: str, control: Control, value: str) -> None:
+        """For one of `changeable`. `value` is the rig's, which was checked as that was loaded."""
+        self.set_parameters([Parameter(name, value=value)])
+        self._controls[name] = control
 
     def _on_parameters(self, parameters: "list[Parameter[Any]]") -> SetParametersResult:
         try:
@@ -126,6 +130,7 @@ class RigNode(Node):
 def run(make_node: Callable[[], RigNode]) -> NoReturn:
     """The main function of a node's process."""
     cv2.setNumThreads(1)
+    report_where_it_strikes()
     rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
     try:
         node = make_node()

@@ -1,7 +1,6 @@
 """What people look at: coloured labels, overlay and disagreement, on a thread of their own."""
 
 from collections import deque
-from functools import partial
 from typing import Any
 
 import cv2
@@ -24,7 +23,7 @@ _CORE_SHARE = 0.25
 
 
 class Views:
-    """Draws nothing, and subscribes to no camera, while nobody looks."""
+    """Draws nothing, and asks for no camera, while nobody looks."""
 
     def __init__(self, node: RigNode, palette: Palette) -> None:
         self._node, self._palette = node, palette
@@ -34,7 +33,6 @@ class Views:
         self._jpegs = node.create_publisher(CompressedImage, "overlay/compressed", qos.FRAMES)
         self._frames: Newest[FusedFrame] = Newest()
         self._lead: Camera | None = None
-        self._cameras: dict[str, qos.Follower] = {}
         self._pictures: deque[tuple[str, int, Any]] = deque(maxlen=_PICTURES_KEPT)
         """Topic, time of arrival and message."""
 
@@ -44,9 +42,11 @@ class Views:
         if any(outlet.get_subscription_count() for outlet in outlets):
             self._frames.put(frame)
 
-    def follow(self) -> None:
-        topics = [self._lead.topic] if self._lead and self._overlay_is_watched() else []
-        qos.follow_all(self._cameras, topics, self._subscribe)
+    def backdrop_topics(self) -> list[str]:
+        return [self._lead.topic] if self._lead and self._overlay_is_watched() else []
+
+    def hear_backdrop(self, topic: str, message: Any) -> None:
+        self._pictures.append((topic, self._node.clock_ns(), message))
 
     def work(self) -> None:
         for frame in rationed(self._frames, _CORE_SHARE, self._node.stopping):
@@ -98,9 +98,3 @@ class Views:
 
     def _overlay_is_watched(self) -> bool:
         return bool(self._overlays.get_subscription_count() or self._jpegs.get_subscription_count())
-
-    def _subscribe(self, topic: str) -> qos.Follower:
-        return qos.follow_pictures(self._node, topic, partial(self._on_picture, topic), depth=2)
-
-    def _on_picture(self, topic: str, message: Any) -> None:
-        self._pictures.append((topic, self._node.clock_ns(), message))

@@ -1,5 +1,6 @@
 import json
 import subprocess
+import time
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from seg_fusion_ros.plan import Plan
 from seg_fusion_ros.rig import load_rig
 from seg_fusion_ros.sensors.camera import header_stamp_ns
 from support.builders import CLASSES, bands, write_rig
-from support.graph import Camera, camera_info, pixels_of
+from support.graph import TIMEOUT_S, Camera, camera_info, pixels_of
 
 TENSORS = "experts/rgb/probabilities"
 
@@ -126,6 +127,18 @@ def test_changed_weights_end_the_node_with_the_cause_and_no_traceback(tmp_path):
     assert result.returncode == 2
     assert "card.yaml: weights.sha256: does not match" in result.stderr
     assert "Traceback" not in result.stderr
+
+
+def test_nodes_end_under_a_hail_of_signals(graph, tmp_path):
+    graph.add_cameras("rgb")
+    graph.start(write_rig(tmp_path, ["rgb"]))
+    graph.fuses("rgb")
+    give_up_s = time.monotonic() + TIMEOUT_S
+    for child in graph.supervisor.children.values():
+        while child.poll() is None:
+            assert time.monotonic() < give_up_s
+            child.terminate()
+            time.sleep(1e-5)
 
 
 def test_nodes_on_the_cpu_never_load_torch(graph, tmp_path):

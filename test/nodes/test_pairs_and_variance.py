@@ -49,6 +49,12 @@ def test_variance_is_refused_without_a_sampling_expert_and_sampled_only_on_deman
     assert graph.node.count_subscribers(topic) == 0
     set_method("variance")
     assert (pixels_of(graph.fuses("depth,rgb", "variance")) == bands()["labels"]).mean() > 0.9
+    for name in ("rgb", "depth"):
+        graph.node.set_parameter_of(f"expert_{name}", "enabled", False)
+    graph.diagnosis("fusion", "no live expert")
+    with pytest.raises(SetupError, match="no live expert supplies variance"):
+        set_method("variance")
+    graph.node.set_parameter_of("expert_rgb", "enabled", True)
     set_method("average")
     graph.until(lambda: graph.node.count_subscribers(topic) == 0, "the subscription end")
 

@@ -139,6 +139,18 @@ def test_static_transforms_place_a_camera(graph, tmp_path):
     )
 
 
+def test_a_static_transform_tells_an_expert_that_its_cameras_show_one_view(graph, tmp_path):
+    tf2 = pytest.importorskip("tf2_msgs.msg", reason="needs a full ROS install")
+    for publisher in mount_thermal_apart(graph):
+        publisher.publish(camera_info((64, 48), 64))
+    graph.start(write_rig(tmp_path, ["rgb", "thermal"], pair=True), ["both"])
+    graph.diagnosis("expert_both", "/tf_static")
+    publisher = graph.node.create_publisher(tf2.TFMessage, "/tf_static", qos.LATCHED)
+    entries = [transform("camera", "ir", (0, 0, 0))]
+    publisher.publish(bytes(ROS2.serialize_cdr(make(TF_MESSAGE, entries), TF_MESSAGE)))
+    graph.fuses("both")
+
+
 def test_zero_stamps_a_corrected_offset_and_a_wild_stamp(graph, tmp_path):
     rig = write_rig(tmp_path, ["rgb", "depth", "thermal"])
     edit_rig(rig, depth={"time_offset_s": 0.45})

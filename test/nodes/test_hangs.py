@@ -1,0 +1,65 @@
+"""Fast DDS hangs if a new reliable reader catches the end of a message meant for a sibling."""
+
+import signal
+import subprocess
+import sys
+import time
+
+from sensor_msgs.msg import PointCloud2
+
+from seg_fusion_ros.nodes import qos
+from support.builders import edit_rig, write_rig
+from support.graph import TIMEOUT_S, pixels_of
+
+GUARDED = """
+import time
+from seg_fusion_ros.nodes.watchdog import report_where_it_strikes, watchdog
+
+report_where_it_strikes()
+with watchdog(0.2):
+    time.sleep(0.4)
+while time.process_time() < 0.6:
+    pass
+print("neither waiting nor work outside counts", flush=True)
+
+def hang():
+    sum(range(10**15))  # It never lets go of the GIL.
+
+with watchdog(0.2):
+    hang()
+"""
+
+
+def test_the_overlay_and_the_cloud_share_one_subscription_to_depth(graph, tmp_path):
+    rig = write_rig(tmp_path, ["depth"])
+    edit_rig(rig, depth={"lens": {"fov_deg": 90}})
+    graph.add_cameras("depth")
+    graph.start(rig)
+    graph.listen("overlay")
+    plain = pixels_of(graph.next("overlay"))[-8:].copy()
+    graph.listen("points", PointCloud2)
+    graph.next("points")
+    graph.next("overlay", lambda overlay: (pixels_of(overlay)[-8:] != plain).any())
+    graph.next("points", count=10)
+    readers = graph.node.get_subscriptions_info_by_topic("/depth/image")
+    assert sorted(reader.node_name for reader in readers) == ["expert_depth", "fusion"]
+
+
+def test_a_closed_subscription_rests_and_then_serves_again(graph):
+    graph.add_cameras("rgb")
+    frames = []
+    follower = qos.follow_pictures(graph.node, "/rgb/image", frames.append)
+    graph.until(lambda: frames, "a frame")
+    closed_s = time.monotonic()
+    follower.close()
+    frames.clear()
+    follower = qos.follow_pictures(graph.node, "/rgb/image", frames.append)
+    graph.until(lambda: follower.follow() or frames, "a frame of the new subscription")
+    assert time.monotonic() - closed_s >= 0.5
+
+
+def test_a_process_that_spins_with_the_gil_ends_and_says_where():
+    command = [sys.executable, "-c", GUARDED]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT_S)
+    assert (result.returncode, result.stdout[:7]) == (-signal.SIGVTALRM, "neither")
+    assert "in hang" in result.stderr
