@@ -55,7 +55,7 @@ setup(
             "matplotlib>=3.6",
             "onnxscript>=0.5",
             "safetensors>=0.4",
-            "timm>=1.0",
+            "timm>=1.0.32",
             "torch>=2.9",
             "transformers>=5.3",
         ],

@@ -21,7 +21,7 @@ from seg_fusion_ros.experts.pipeline import Expert
 from seg_fusion_ros.experts.placing import open_expert
 from seg_fusion_ros.experts.tensor import Tensor
 from seg_fusion_ros.files import typed_path
-from seg_fusion_ros.fusion.guesses import without_guesses
+from seg_fusion_ros.fusion.guesses import fuse_without_guesses
 from seg_fusion_ros.fusion.job import forget_weak
 from seg_fusion_ros.fusion.kernels import open_kernel
 from seg_fusion_ros.fusion.methods import VARIANCE
@@ -146,8 +146,10 @@ class Fuser:
             picture = camera.decode(image_message(array, encoding, None))
         except MessageError as error:
             raise MessageError(f"{name}: {error}") from error
+        if camera.modality != "depth":
+            return picture
         lens = self._rig.geometry().known_lens(View(camera.topic, picture.size, ""))
-        return replace(picture, intrinsics=lens) if camera.modality == "depth" else picture
+        return replace(picture, intrinsics=lens)
 
     def _network(self, name: str) -> Expert:
         if name not in self._networks:
@@ -170,8 +172,7 @@ class Fuser:
         if profiles:
             cells = on_one_grid([p.scope.spread(tensors[p.voter.name]) for p in profiles])
             recipe = self._rulebook.recipe(method, tuple(profile.voter for profile in profiles))
-            images = self._kernel.fuse(cells, recipe.rules, size)
-            labels, confidence = without_guesses(*images, cells, recipe.limits)
+            labels, confidence = fuse_without_guesses(self._kernel, cells, recipe, size)
         forget_weak(labels, confidence, self._settings.min_confidence)
         return Fused(labels, np.divide(confidence, 255, dtype=np.float32), names, blind | left_out)
 

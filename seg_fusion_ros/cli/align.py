@@ -11,6 +11,7 @@ from seg_fusion_ros.alignment.pairs import parse_pairs, parse_position
 from seg_fusion_ros.alignment.still import Still
 from seg_fusion_ros.cli.options import RIG_HELP, Force
 from seg_fusion_ros.cli.terminal import console
+from seg_fusion_ros.data.recording import loss_notes
 from seg_fusion_ros.data.sources import open_recording, refuse_writing_into_a_bag
 from seg_fusion_ros.errors import SetupError
 from seg_fusion_ros.rig import JOINT_SUFFIX, Rig, load_rig
@@ -58,6 +59,8 @@ def align(
     claim_outputs(outputs, force)
     with open_recording(source, loaded, [loaded.cameras[own] for own in pictures]) as recording:
         still = Still(recording, loaded, loaded.cameras[name], at)
+        for note in loss_notes(recording):
+            console.print(note)
 
     if not pair:
         for own, path in pictures.items():

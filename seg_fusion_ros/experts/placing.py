@@ -30,17 +30,19 @@ _TRIAL_S = 1800  # An engine takes minutes to build, but a hung driver must not 
 _EXIT_DIFFERS = 3
 
 
-def open_expert(
-    folder: Path, card: Card, placement: Placement, backends: Sequence[Backend] | None = None
+def open_expert(folder: Path, card: Card, placement: Placement) -> Expert:
+    offered = [] if placement.device == "cpu" else onnxruntime.get_available_providers()
+    backends = gpu_backends(offered, placement.precision, card.weights.sha256)
+    return open_on_first(
+        backends if backends and has_cuda_driver() else [], folder, card, placement
+    )
+
+
+def open_on_first(
+    backends: Sequence[Backend], folder: Path, card: Card, placement: Placement
 ) -> Expert:
-    """`backends` stand in for this machine's GPU backends."""
+    """On the first backend that passes its trial, or else on the CPU if the placement allows."""
     on_cpu = Expert(folder, card, threads=placement.threads)  # A bad model fails here, as itself.
-    if placement.device == "cpu":
-        return on_cpu
-    if backends is None:
-        offered = onnxruntime.get_available_providers()
-        backends = gpu_backends(offered, placement.precision, card.weights.sha256)
-        backends = backends if backends and has_cuda_driver() else []
     # A variance of small probabilities lies below what 16 bits can hold.
     for backend in (one for one in backends if not (one.half and card.dropout)):
         if not (problem := _problem_in_child(folder, card, backend)):

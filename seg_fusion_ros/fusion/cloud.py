@@ -33,10 +33,8 @@ def cloud_of(
     """(H, W) of POINT. Where the distance is unknown, x, y and z are NaN."""
     ahead = rays(lens, frame.job.view.size)
     z = np.where((metres > 0) & np.isfinite(ahead[0]), metres, np.float32(np.nan))
-    color = np.zeros(256, np.uint32)
-    color[:] = palette.colorize(np.arange(256, dtype=np.uint8)[None])[0] @ (1 << 16, 1 << 8, 1)
     tags = (frame.confidence.astype(np.uint32) << 8) | frame.labels
-    planes = (ahead[0] * z, ahead[1] * z, z, color.take(frame.labels), tags)
+    planes = (ahead[0] * z, ahead[1] * z, z, palette.packed.take(frame.labels), tags)
     points: NDArray[np.void] = cv2.merge([plane.view(np.int32) for plane in planes]).view(POINT)
     return points[:, :, 0]
 

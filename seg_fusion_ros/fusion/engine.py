@@ -13,7 +13,7 @@ from functools import lru_cache
 from seg_fusion_ros.errors import MessageError
 from seg_fusion_ros.experts.heartbeat import Heartbeat, read_heartbeat
 from seg_fusion_ros.fusion.coupling import Coupler
-from seg_fusion_ros.fusion.guesses import without_guesses
+from seg_fusion_ros.fusion.guesses import fuse_without_guesses
 from seg_fusion_ros.fusion.job import FusedFrame, Job
 from seg_fusion_ros.fusion.joint import JointCalibration
 from seg_fusion_ros.fusion.kernels import Kernel
@@ -177,8 +177,8 @@ class Engine:
 
     def fuse(self, job: Job) -> FusedFrame:
         tensors, factors = job.cells()
-        images = self.kernel.fuse(tensors, job.recipe.rules, job.view.size, factors)
-        return FusedFrame(job, *without_guesses(*images, tensors, job.recipe.limits))
+        images = fuse_without_guesses(self.kernel, tensors, job.recipe, job.view.size, factors)
+        return FusedFrame(job, *images)
 
     def _relief(self, now_s: float) -> Relief:
         work_s = {name: member.work_s for name, member in self.roster.members.items()}

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
 from seg_fusion_ros.experts.scope import Scope, determined
 from seg_fusion_ros.experts.tensor import Tensor, has_evidence
 from seg_fusion_ros.fusion.kernels import Kernel, LabelsAndConfidence
+from seg_fusion_ros.fusion.methods import AVERAGE
 from seg_fusion_ros.fusion.methods.partial import at_its_word
-from seg_fusion_ros.fusion.rule import members_of
+from seg_fusion_ros.fusion.rule import Factors, members_of
+from seg_fusion_ros.fusion.rulebook import Recipe
 from seg_fusion_ros.fusion.sampling import nearest_cells
 from seg_fusion_ros.metrics import UNKNOWN
 from seg_fusion_ros.sensors.picture import Size
@@ -17,19 +18,21 @@ from seg_fusion_ros.sensors.picture import Size
 
 def own_answer(kernel: Kernel, tensor: Tensor, scope: Scope, size: Size) -> LabelsAndConfidence:
     """One expert's labels and softmax, from a tensor that `scope` has spread."""
-    rule = at_its_word(scope)
-    images = kernel.fuse([tensor], lambda _: rule, size)
-    return without_guesses(*images, [tensor], [scope if scope.partial else None])
+    rule, limits = at_its_word(scope), (scope if scope.partial else None,)
+    recipe = Recipe(AVERAGE, AVERAGE, "cards", lambda _: rule, limits)
+    return fuse_without_guesses(kernel, [tensor], recipe, size)
 
 
-def without_guesses(
-    labels: NDArray[np.uint8],
-    confidence: NDArray[np.uint8],
+def fuse_without_guesses(
+    kernel: Kernel,
     tensors: Sequence[Tensor],
-    limits: Sequence[Scope | None],
+    recipe: Recipe,
+    size: Size,
+    factors: Factors | None = None,
 ) -> LabelsAndConfidence:
-    """Changes both images in place. `limits` has an entry per tensor, or none at all."""
-    if not any(limits):
+    """Two (H, W) images from one tensor per voter, all on one grid."""
+    labels, confidence = kernel.fuse(tensors, recipe.rules, size, factors)
+    if not any(limits := recipe.limits):
         return labels, confidence
     subsets = np.sum([has_evidence(t).astype(int) << i for i, t in enumerate(tensors)], axis=0)
     rows, columns = map(nearest_cells, subsets.shape, labels.shape)

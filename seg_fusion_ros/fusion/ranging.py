@@ -47,18 +47,18 @@ class Ranging:
         if depth := self.depths.at(job.stamp_ns, job.view, job.healthy_topics):
             ways["depth"] = partial(measured_metres, depth, lens, job.view.size)
             self._measured_s = now_s
-        problem = self._why_no_depth(job)
+        remark = ""
         if ground := self._settings.ground_plane:
             try:
                 mount = self._geometry.pose_of(self._reference, job.view)
                 ways["ground plane"] = partial(ground_metres, ground, mount, lens, job.view.size)
             except GeometryError as error:
-                problem += f"; the ground plane is the reference camera's, and {error}"
+                remark = f"; the ground plane is the reference camera's, and {error}"
         if now_s - self._measured_s <= self._settings.max_age_s:
             self.source, self.problem = "depth", ""
         else:
             self.source = "ground plane" if "ground plane" in ways else "none"
-            self.problem = problem
+            self.problem = self._why_no_depth(job) + remark
         return ways.get(source)
 
     def _why_no_depth(self, job: Job) -> str:

@@ -184,10 +184,10 @@ class Roster:
                 return Standing("left out", "it samples no dropout, so variance cannot weight it")
             return Standing("ok")
         needs_none = method in METHODS and not METHODS[method].calibrated
-        if needs_none or profile.voter.name in self._settings.trust_uncalibrated:
+        if needs_none or profile.voter.name in (trusted := self._settings.trust_uncalibrated):
             return Standing("ok")
         doubt = _calibration_problem(profile)
-        if doubt and any(profile.voter.yields_to(other.voter) for other in healthy):
+        if profile.voter.yields((other.voter for other in healthy), trusted):
             return Standing("left out", f"{doubt}, or list it under fusion.trust_uncalibrated")
         return Standing("ok", doubt)
 

@@ -1,6 +1,6 @@
 """Finds the rule for a method and a set of experts: from the joint fit, or else from the cards."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -35,12 +35,13 @@ class Voter:
         statistics = Statistics.of(calibration, order) if calibration else None
         return Voter(name, card.digest, statistics, cameras, limits, bool(card.provenance.labels))
 
-    def yields_to(self, other: "Voter") -> bool:
+    def yields(self, others: Iterable["Voter"], trusted: Collection[str]) -> bool:
         """Nothing tells what an uncalibrated expert is worth, but a student is seldom its teacher's
         match. One that knows every class never gives way to one that does not."""
-        if self.statistics or (other.limits and not self.limits):
+        if self.statistics or self.name in trusted:
             return False
-        return bool(other.statistics) or (self.student and not other.student)
+        peers = (other for other in others if self.limits or not other.limits)
+        return any(peer.statistics or (self.student and not peer.student) for peer in peers)
 
 
 def independent(cameras: Sequence[Collection[str]]) -> list[int]:

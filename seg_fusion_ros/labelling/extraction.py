@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from seg_fusion_ros.errors import FileError
 from seg_fusion_ros.experts.scope import Scope
 from seg_fusion_ros.experts.tensor import Tensor, has_evidence
-from seg_fusion_ros.fusion.guesses import without_guesses
+from seg_fusion_ros.fusion.guesses import fuse_without_guesses
 from seg_fusion_ros.fusion.joint import JointCalibration
 from seg_fusion_ros.fusion.kernels import LabelsAndConfidence, open_kernel
 from seg_fusion_ros.fusion.methods import AUTO
@@ -109,15 +109,10 @@ class Extraction:
     def _fused(self, voters: Sequence[Voter], tensors: Sequence[Tensor]) -> LabelsAndConfidence:
         """As the fusion node would, so without those that it leaves out."""
         trusted = self._footage.rig.file.fusion.trust_uncalibrated
-        kept = [
-            i
-            for i, one in enumerate(voters)
-            if one.name in trusted or not any(map(one.yields_to, voters))
-        ]
+        kept = [i for i, voter in enumerate(voters) if not voter.yields(voters, trusted)]
         recipe = self._rulebook.recipe(AUTO, tuple(voters[i] for i in kept))
         tensors = [tensors[i] for i in kept]
-        images = self._kernel.fuse(tensors, recipe.rules, self._view.size)
-        return without_guesses(*images, tensors, recipe.limits)
+        return fuse_without_guesses(self._kernel, tensors, recipe, self._view.size)
 
     def _novelty(self, shots: Shots) -> float:
         if not self._learned_ns.size:

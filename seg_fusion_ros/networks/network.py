@@ -9,6 +9,8 @@ from torch import Tensor, nn
 
 from seg_fusion_ros.schema import Schema
 
+_SAFETENSORS_ONLY = {"hf_hub_filename": "model.safetensors", "url": None}  # The rest are pickles.
+
 
 @dataclass(frozen=True)
 class Blueprint:
@@ -23,6 +25,7 @@ class Blueprint:
         return timm.create_model(
             name or self.backbone,
             pretrained=self.pretrained,
+            pretrained_cfg_overlay=_SAFETENSORS_ONLY,
             features_only=True,
             in_chans=self.channels[camera],
             **options,

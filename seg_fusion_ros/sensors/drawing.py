@@ -45,6 +45,8 @@ class Palette:
         self._names, self._colors = names, colors
         self._table = np.zeros((256, 1, 3), np.uint8)
         self._table[: len(colors), 0] = colors
+        self.packed = (self._table[:, 0] @ (1 << 16, 1 << 8, 1)).astype(np.uint32)
+        """(256,) by label: red, green and blue as one number."""
 
     def colorize(self, labels: NDArray[np.uint8]) -> Rgb:
         return cv2.LUT(cv2.cvtColor(labels, cv2.COLOR_GRAY2RGB), self._table)

@@ -147,7 +147,7 @@ class Geometry:
 
     def pose_of(self, topic: str, target: View) -> Pose:
         """Of a camera in the target's axes. With a mount, it need never have sent a picture."""
-        view = self._views.get(topic) or View(topic, target.size, f"of {topic}")
+        view = self._view_of(topic, target.size)
         return Pose() if topic == target.topic else self._pose(view, target)[0]
 
     def name_of(self, topic: str) -> str:
@@ -228,10 +228,12 @@ class Geometry:
             if not ((camera := self.cameras.get(topic)) and camera.parent):
                 break
             topic, pose = camera.parent, camera.mount.pose @ pose if camera.mount else pose
-        if topic == view.topic:
-            return view, pose
+        return view if topic == view.topic else self._view_of(topic, view.size), pose
+
+    def _view_of(self, topic: str, assumed: Size) -> View:
+        """Also of a camera that has sent no picture."""
         frame_id = self.infos[topic].header.frame_id if topic in self.infos else f"of {topic}"
-        return self._views.get(topic) or View(topic, view.size, frame_id), pose
+        return self._views.get(topic) or View(topic, assumed, frame_id)
 
     def _unjoined(self, view: View, target: View) -> str:
         name, other = self.name_of(view.topic), self.name_of(target.topic)

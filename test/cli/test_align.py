@@ -16,7 +16,8 @@ from seg_fusion_ros.rig import load_rig
 from seg_fusion_ros.sensors.camera import Lens
 from seg_fusion_ros.sensors.lens import centres, project, rays_through
 from seg_fusion_ros.sensors.poses import Pose
-from support.builders import in_process
+from support.bags import drive
+from support.builders import in_process, write_rig
 
 SIZE = (160, 120)
 PLACES = centres((3, 3)).reshape(2, -1)
@@ -129,3 +130,11 @@ def test_from_a_bag_and_whole_pixels_it_recovers_the_simulators_thermal_camera(t
     assert borders[edges].mean() > 0.7 > 2 * borders.mean()
     with pytest.raises(FileError, match="exists"):
         in_process(*command, "--fov", 51)
+
+
+def test_a_cut_off_bag_serves_and_is_called_partial(tmp_path, capsys):
+    bag, rig = drive(tmp_path / "bag"), write_rig(tmp_path / "rig")
+    file = next(path for path in bag.iterdir() if path.suffix in (".db3", ".mcap"))
+    file.write_bytes(file.read_bytes()[: file.stat().st_size * 2 // 3])
+    in_process("align", bag, "--rig", rig, "--camera", "depth", "--out", tmp_path / "out")
+    assert "The bag is partial" in capsys.readouterr().out

@@ -10,7 +10,7 @@ import pytest
 
 from seg_fusion_ros.data.bags.reading import open_bag
 from seg_fusion_ros.names import IMAGE
-from support.builders import SEG_FUSION, bands, seg_fusion, write_dataset, write_rig
+from support.builders import SEG_FUSION, bands, edit_rig, seg_fusion, write_dataset, write_rig
 
 
 @contextmanager
@@ -65,6 +65,14 @@ def test_run_and_play_label_a_data_set_and_a_killed_expert_is_restarted(graph, t
         assert "Traceback" not in run.communicate(timeout=30)[1]
     assert len(nodes) == 3
     assert not any(node.is_running() for node in nodes)
+
+
+def test_play_refuses_a_rig_that_would_shift_its_arrival_times(tmp_path):
+    rig = write_rig(tmp_path)
+    edit_rig(rig, depth={"stamps": "arrival", "time_offset_s": -0.05})
+    result = seg_fusion("play", write_dataset(tmp_path / "data", frames=2), "--rig", rig)
+    assert result.returncode == 2
+    assert "shifts the arrival times of depth" in " ".join(result.stderr.split())
 
 
 def test_a_real_bag_plays_in_a_loop(graph, tmp_path, real_data):

@@ -15,7 +15,7 @@ from seg_fusion_ros.devices import Placement, has_cuda_driver
 from seg_fusion_ros.errors import SetupError
 from seg_fusion_ros.experts.backends import CPU, CUDA, TENSORRT, Backend, gpu_backends
 from seg_fusion_ros.experts.pipeline import Expert
-from seg_fusion_ros.experts.placing import open_expert
+from seg_fusion_ros.experts.placing import open_expert, open_on_first
 from seg_fusion_ros.rig import load_rig
 from support.builders import write_expert
 
@@ -51,7 +51,7 @@ def test_the_fastest_backend_comes_first_and_engines_are_kept_apart(tmp_path, mo
 @pytest.mark.parametrize("name", ["rgb", "depth", "thermal"])
 def test_a_shipped_expert_passes_its_trial_in_half_precision(name):
     rig, pictures = load_rig("sim"), [SimulatedSplit("val").read(0).pictures[name]]
-    expert = open_expert(rig.folder_of(name), rig.card_of(name), AUTO, [HALF])
+    expert = open_on_first([HALF], rig.folder_of(name), rig.card_of(name), AUTO)
     assert (expert.network.device, expert.passed_over) == ("cpu, half precision", [])
     half = expert.infer(pictures).tensor
     full = Expert(rig.folder_of(name), rig.card_of(name)).infer(pictures).tensor
@@ -61,14 +61,14 @@ def test_a_shipped_expert_passes_its_trial_in_half_precision(name):
 
 def test_an_expert_with_variance_never_runs_in_half_precision(tmp_path):
     card = write_expert(tmp_path, "rgb", dropout=True)
-    expert = open_expert(tmp_path, card, AUTO, [HALF, Backend()])
+    expert = open_on_first([HALF, Backend()], tmp_path, card, AUTO)
     assert (expert.network.device, expert.passed_over) == ("cpu", [])
 
 
 def test_a_trial_that_fails_without_a_word_is_no_success(tmp_path, monkeypatch):
     card = write_expert(tmp_path, "rgb")
     monkeypatch.setattr(sys, "executable", shutil.which("false"))
-    expert = open_expert(tmp_path, card, AUTO, [HALF])
+    expert = open_on_first([HALF], tmp_path, card, AUTO)
     assert expert.passed_over == ["not using cpu, half precision: it ended with status 1"]
 
 
@@ -89,7 +89,7 @@ def test_a_model_that_half_precision_spoils_runs_in_full_and_keeps_its_engine(tm
 
     (cache := tmp_path / "engines").mkdir()
     (cache / "built.engine").touch()
-    expert = open_expert(tmp_path, card, AUTO, [Backend(half=True, cache=cache), Backend()])
+    expert = open_on_first([Backend(half=True, cache=cache), Backend()], tmp_path, card, AUTO)
     assert (cache / "built.engine").exists()
     assert expert.network.device == "cpu"
     (remark,) = expert.passed_over
@@ -102,11 +102,11 @@ def test_a_backend_that_does_not_start_is_reported_and_its_engines_are_dropped(t
     cache.mkdir()
     (cache / "old.engine").touch()
     backends = [Backend(provider=TENSORRT, cache=cache)]
-    expert = open_expert(tmp_path, card, AUTO, backends)
+    expert = open_on_first(backends, tmp_path, card, AUTO)
     assert expert.network.device == "cpu"
     assert expert.passed_over == [
         f"not using tensorrt: {TENSORRT} does not start; check its libraries"
     ]
     assert not list(cache.iterdir())
     with pytest.raises(SetupError, match="does not start"):
-        open_expert(tmp_path, card, Placement("cuda"), backends)
+        open_on_first(backends, tmp_path, card, Placement("cuda"))

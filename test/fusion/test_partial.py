@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from seg_fusion_ros.experts.scope import Scope
 from seg_fusion_ros.experts.tensor import from_probabilities
-from seg_fusion_ros.fusion.guesses import own_answer, without_guesses
+from seg_fusion_ros.fusion.guesses import fuse_without_guesses, own_answer
 from seg_fusion_ros.fusion.kernels import open_kernel
 from seg_fusion_ros.fusion.methods import METHOD_NAMES
 from seg_fusion_ros.fusion.rulebook import Rulebook, Voter
@@ -37,8 +37,7 @@ def fused(*opinions):
     voters = tuple(voter(f"e{i}", names, False) for i, (names, _) in enumerate(opinions))
     tensors = [Scope.of(names, RIG).spread(uniform_tensor(p)) for names, p in opinions]
     recipe = Rulebook(RIG, None).recipe("auto", voters)
-    images = open_kernel("cpu").fuse(tensors, recipe.rules, (8, 6))
-    labels, confidence = without_guesses(*images, tensors, recipe.limits)
+    labels, confidence = fuse_without_guesses(open_kernel("cpu"), tensors, recipe, (8, 6))
     return (RIG[labels[0, 0]] if labels[0, 0] != 255 else None), confidence[0, 0] / 255
 
 
@@ -87,8 +86,7 @@ def test_where_only_it_sees_the_rest_is_unknown_and_elsewhere_not():
     full, hot = uniform_tensor([0.1, 0.6, 0.1, 0.1, 0.1]), scope.spread(uniform_tensor([0.9, 0.1]))
     full[:, 4:] = 0
     recipe = Rulebook(RIG, None).recipe("auto", (voter("rgb"), voter("hot", ("other", "person"))))
-    images = open_kernel("cpu").fuse([full, hot], recipe.rules, (16, 12))
-    labels, _ = without_guesses(*images, [full, hot], recipe.limits)
+    labels, _ = fuse_without_guesses(open_kernel("cpu"), [full, hot], recipe, (16, 12))
     assert labels[5].tolist() == [1] * 8 + [255] * 8
     assert (own_answer(open_kernel("cpu"), hot, scope, (4, 3))[0] == 255).all()
 

@@ -15,7 +15,7 @@ from seg_fusion_ros.experts.card import read_card
 from seg_fusion_ros.labelling.lessons import held_back
 from seg_fusion_ros.labelling.picking import Candidate, pick
 from support.bags import START_NS, drive, scene
-from support.builders import edit_rig, in_process, write_rig
+from support.builders import edit_rig, in_process, write_expert, write_rig
 
 
 def picked(out):
@@ -88,6 +88,23 @@ def test_it_favours_disagreement_and_draws_on_a_camera_that_sees(tmp_path):
     assert (
         np.asarray(Image.open(tmp_path / f"all/JPEGImages/{START_NS + 7 * 10**8}.jpg")).std() > 30
     )
+
+
+def test_an_uncalibrated_expert_votes_only_if_the_rig_trusts_it(tmp_path):
+    def change(_, name, pixels):
+        return np.roll(pixels, 32, axis=1) if name == "depth" else pixels
+
+    bag, masks = drive(tmp_path / "bag", 1, change=change), {}
+    for case, modalities, trusted in (
+        ("alone", ["rgb"], []),
+        ("doubted", ["rgb", "depth"], []),
+        ("trusted", ["rgb", "depth"], ["depth"]),
+    ):
+        rig = write_rig(tmp_path / case, modalities, {"trust_uncalibrated": trusted})
+        write_expert(rig.parent / "depth", "depth", calibrated=False)
+        in_process("extract", bag, "--rig", rig, "--out", rig.parent / "out")
+        masks[case] = mask(rig.parent / "out", 0).read_bytes()
+    assert masks["alone"] == masks["doubted"] != masks["trusted"]
 
 
 def test_a_camera_without_an_expert_is_shown_registered(tmp_path):

@@ -93,6 +93,7 @@ def test_a_student_is_marked_and_only_frames_that_it_never_saw_calibrate_it(
     assert "20 frames (left out: 6 held back, 4 too dark" in capsys.readouterr().out
     made, unseen = read_card(out), scene(0, shift=2)
     assert (made.calibration, made.provenance.labels) == (None, "model-labelled by rgb")
+    assert all(flag in made.provenance.command for flag in ("--min-confidence", "--hold-back"))
     answer = tensor_of(out, unseen["thermal"], "thermal").argmin(axis=2)
     assert (answer == unseen["labels"][2::4, 2::4]).mean() > 0.8
     assert [path.name for path in out.rglob("*.png")] == ["curves.png"]
@@ -130,6 +131,14 @@ def test_a_shipped_expert_hands_on_all_that_it_knows_of_the_classes_that_stay():
     assert (answer == tensor_of(parent.folder, picture.pixels).argmin(axis=2)).mean() > 0.995
 
 
+@pytest.mark.parametrize("abstain", [True, False])
+def test_a_depth_expert_hands_on_whether_it_abstains(abstain):
+    parent = Parent.at(models_folder() / "sim_depth")
+    inputs = (parent.card.inputs[0].model_copy(update={"abstain": abstain}),)
+    parent = Parent(parent.folder, parent.card.model_copy(update={"inputs": inputs}))
+    assert load_recipe(None, inherited=parent.recipe_layer()).abstain is abstain
+
+
 def test_fine_tuning_takes_new_classes_from_the_labels_and_calibrates_on_the_rest(robot, tmp_path):
     labels, out = write_labels(tmp_path / "labels", range(15)), tmp_path / "tuned"
     (labels / "dataset.yaml").write_text("classes: [cold, mild, person]")
@@ -154,6 +163,7 @@ def test_fine_tuning_takes_new_classes_from_the_labels_and_calibrates_on_the_res
         ("--modality thermal --teacher rgb --min-brightness 200", "0 frames can teach.*too dark"),
         ("--modality thermal --teacher rgb --labels x", "not both"),
         ("--modality thermal --from sim_rgb", "reads rgb"),
+        ("--modality thermal --teacher rgb --camera rgb", "--camera: 'rgb' gives no thermal"),
         ("--teacher rgb", "give --modality"),
         ("--from RIG/rgb", "cannot be trained further"),
     ],
