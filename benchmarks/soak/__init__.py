@@ -140,6 +140,10 @@ class _Soak:
             self._supervisor.children[node].send_signal(signal.SIGCONT)
 
     def _weigh(self, now_s: float) -> None:
+        for name in set(self._experts) - self._struck.keys():
+            if self._supervisor.children[expert_node(name)].poll() == -signal.SIGVTALRM:
+                self._counts["ended by its watchdog"] += 1
+                self._mend(name, "restart")  # As the launch file would.
         ending = {expert_node(n) for n, (fault, _) in self._struck.items() if fault in _FAULTS[:2]}
         for name, child in self._supervisor.children.items():
             if name not in ending and child.poll() is not None:
