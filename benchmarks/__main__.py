@@ -54,6 +54,7 @@ _speed_command("expert", "A camera message to a tensor message, on one core.")
 _speed_command("graph", "Three cameras through real processes on two cores: rate, latency, idling.")
 _speed_command("replay", "evaluate on a bag, against the networks' own time.")
 _speed_command("scaling", "The kernel over experts, classes and pixels.")
+_speed_command("start", "From a node's process start until it is warm.")
 _speed_command("gpu", "The kernel's work on CUDA.")
 
 

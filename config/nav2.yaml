@@ -2,8 +2,9 @@
 local_costmap:
   local_costmap:
     ros__parameters:
-      # Keep a geometric obstacle layer: labels add to it, and are no substitute.
-      plugins: [obstacle_layer, semantic_layer, inflation_layer]
+      # Add semantic_layer to your own list, before inflation. This list is nav2_bringup's.
+      # Keep your geometric obstacle layer: labels add to it, and are no substitute.
+      plugins: [voxel_layer, semantic_layer, inflation_layer]
       semantic_layer:
         plugin: semantic_segmentation_layer::SemanticSegmentationLayer
         enabled: true

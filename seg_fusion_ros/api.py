@@ -111,9 +111,13 @@ class Fuser:
         if not inputs:
             raise MessageError("no expert has all its pictures; give more of the rig's cameras")
         size = next(iter(inputs.values()))[0].size
-        for name, picture in seen.items():
-            if not same_view(picture.size, size):
-                raise MessageError(f"{name}: has another shape than the rest; register it first")
+        sizes = {n: one.size for n, one in seen.items() if not self._rig.cameras[n].aligned_with}
+        for name, own_size in sizes.items():
+            if not same_view(own_size, next(iter(sizes.values()))):
+                raise MessageError(
+                    f"{name}: has another shape than the rest; register it first, or if it is only "
+                    "stretched, give it aligned_with"
+                )
         tensors, blind = {}, {}
         for name, own in inputs.items():
             lookout = Lookout(self._cards[name], self._rig.file.experts[name].tolerate)

@@ -90,7 +90,7 @@ class Plan:
             **own,
         }
         # colcon installs scripts off the PATH, and with the wrong interpreter; -m always works.
-        command = [sys.executable, "-m", f"{PACKAGE}.nodes.{module}", "--ros-args"]
+        command = [sys.executable, "-m", f"{PACKAGE}.nodes", module, "--ros-args"]
         command += ["-r", f"__ns:={self.absolute_namespace()}", "-r", f"__node:={name}"]
         for key, value in parameters.items():
             # ROS reads the value as YAML. Quoted, a path or an expert named `on` stays text.

@@ -9,7 +9,7 @@ from seg_fusion_ros.api import UNKNOWN, Fuser, SegFusionError, evaluate
 from seg_fusion_ros.data.simulator import SimulatedSplit
 from seg_fusion_ros.experts.tensor import from_probabilities
 from support.bench import Bench
-from support.builders import CLASSES, bands, card, write_dataset, write_expert, write_rig
+from support.builders import CLASSES, bands, card, edit_rig, write_dataset, write_expert, write_rig
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "without_ros.py"
 SOFTMAX = np.full((4, 4, 3), 1 / 3)
@@ -96,3 +96,11 @@ def test_evaluate_writes_only_when_asked_and_never_over_a_report(tmp_path, monke
     assert (tmp_path / "report" / "report.html").exists()
     with pytest.raises(SegFusionError, match="report"):
         evaluate(split, rig, out="report")
+
+
+def test_an_aligned_camera_may_have_another_shape(tmp_path):
+    edit_rig(rig := write_rig(tmp_path), depth={"aligned_with": "rgb"})
+    pictures = {"rgb": bands()["rgb"], "depth": bands(size=(64, 56))["depth"]}
+    fused = Fuser(rig).segment(pictures)
+    assert fused.experts == ("depth", "rgb")
+    assert (fused.labels == bands()["labels"]).mean() > 0.9

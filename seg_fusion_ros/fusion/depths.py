@@ -1,7 +1,7 @@
 """The recent pictures of the depth cameras, as registration and the cloud need them."""
 
 from collections import defaultdict, deque
-from collections.abc import Collection
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
@@ -56,16 +56,19 @@ class Depths:
         shots.append(shot)
         self._geometry.see(shot.view)
 
-    def at(self, stamp_ns: int, target: View, healthy: Collection[str] = ()) -> Depth | None:
+    def at(
+        self, stamp_ns: int, target: View, vouched_ns: Mapping[str, int] | None = None
+    ) -> Depth | None:
         """From the first camera that can serve.
 
-        A picture that stands still is frozen, unless an expert finds its topic `healthy`.
+        A picture that stands still is frozen, except up to the stamp that an expert vouches for.
         """
         for topic in self._geometry.cameras:
             shots = reversed(self._shots.get(topic, ()))
             if not (shot := min(shots, key=lambda s: abs(s.stamp_ns - stamp_ns), default=None)):
                 continue
-            taken_ns = shot.stamp_ns if topic in healthy else shot.changed_ns
+            alive_ns = max(shot.changed_ns, (vouched_ns or {}).get(topic, shot.changed_ns))
+            taken_ns = min(shot.stamp_ns, alive_ns)
             if abs(taken_ns - stamp_ns) <= self._max_age_ns:
                 try:
                     return _depth(shot, self._geometry.relate(shot.view, target))

@@ -236,12 +236,21 @@ class Engine:
         names, stamp_ns = [answer.expert for answer in answers], match.lead.stamp_ns
         view = self.registrar.target
         assert view is not None
-        healthy = frozenset(t for name in live for t in self.roster.members[name].cameras)
-        registration = self.registrar.register(names, view, stamp_ns, healthy)
+        vouched = self._vouched_ns(live)
+        registration = self.registrar.register(names, view, stamp_ns, vouched)
         lens = self.registrar.geometry.known_lens(view)
         lead = names.index(match.lead.expert) if match.lead.expert in names else 0
         camera = self.camera_of(names[lead])
-        return Job(stamp_ns, view, lens, answers, recipe, registration, lead, camera, healthy)
+        return Job(stamp_ns, view, lens, answers, recipe, registration, lead, camera, vouched)
+
+    def _vouched_ns(self, live: Sequence[str]) -> dict[str, int]:
+        """Up to its next tensor. One whose camera freezes sends none, but stays ok for a while."""
+        vouched_ns: dict[str, int] = {}
+        for name in live:
+            member, record = self.roster.members[name], self.records[name]
+            next_ns = record.stamp_ns + round(1e9 * ((record.interval_s or 0) + member.work_s))
+            vouched_ns |= {t: max(next_ns, vouched_ns.get(t, next_ns)) for t in member.cameras}
+        return vouched_ns
 
     def _keep_records(
         self, lead: Answer, answers: Sequence[Answer], live: list[str], now_s: float

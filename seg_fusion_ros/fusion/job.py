@@ -1,6 +1,7 @@
 """One frame on its way through the kernel."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,8 +35,8 @@ class Job:
     lead: int = 0
     """The place of the answer that gave the stamp. Its camera is sure to be live."""
     lead_camera: Camera | None = None
-    healthy_topics: frozenset[str] = frozenset()
-    """The cameras that a live expert reads."""
+    vouched_ns: Mapping[str, int] | None = None
+    """By camera topic: the stamp up to which a live expert holds it to be working."""
 
     @property
     def skew_s(self) -> float:

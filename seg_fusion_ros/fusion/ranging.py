@@ -44,7 +44,7 @@ class Ranging:
             self.source, self.problem = "none", str(error)
             return None
         ways: dict[Source, Callable[[], Metres]] = {}
-        if depth := self.depths.at(job.stamp_ns, job.view, job.healthy_topics):
+        if depth := self.depths.at(job.stamp_ns, job.view, job.vouched_ns):
             ways["depth"] = partial(measured_metres, depth, lens, job.view.size)
             self._measured_s = now_s
         remark = ""

@@ -1,6 +1,6 @@
 """Whose view the labels are in, and which experts can be registered into it."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 
 from seg_fusion_ros.fusion.depths import Depths
 from seg_fusion_ros.fusion.registration import Registration
@@ -49,13 +49,13 @@ class Registrar:
         return self.geometry.depth_topics()
 
     def register(
-        self, experts: Sequence[str], target: View, stamp_ns: int, healthy_topics: Collection[str]
+        self, experts: Sequence[str], target: View, stamp_ns: int, vouched_ns: Mapping[str, int]
     ) -> Registration:
         if self.home is None:
             self._holder = next(name for name, view in self.views.items() if view == target)
             self.home = target
         sights = tuple(self.geometry.relate(self.views[name], target) for name in experts)
-        depth = self.depths.at(stamp_ns, target, healthy_topics) if any_parallax(sights) else None
+        depth = self.depths.at(stamp_ns, target, vouched_ns) if any_parallax(sights) else None
         return Registration(sights, depth, self._plane_m)
 
     def _obstacle(self, view: View, target: View) -> str:

@@ -198,7 +198,3 @@ def _status_of(beat: Heartbeat) -> bytes:
 
 def main() -> None:
     run(ExpertNode)
-
-
-if __name__ == "__main__":
-    main()

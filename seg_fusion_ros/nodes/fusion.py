@@ -139,7 +139,3 @@ def main() -> None:
     # numba imports SciPy's BLAS wherever it can, which costs 12 MB. The kernel does not use it.
     sys.modules.setdefault("scipy.linalg", None)  # type: ignore[arg-type]
     run(FusionNode)
-
-
-if __name__ == "__main__":
-    main()

@@ -129,7 +129,3 @@ def serialised(recorded: Recorded) -> bytes:
 
 def main() -> None:
     run(PlayerNode)
-
-
-if __name__ == "__main__":
-    main()

@@ -2,8 +2,7 @@
 
 import threading
 import time
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,20 +10,19 @@ from sensor_msgs.msg import PointCloud2, PointField
 from std_msgs.msg import Header
 
 from seg_fusion_ros.fusion.cloud import POINT, cloud_of
+from seg_fusion_ros.fusion.cloud_queue import CloudQueue
 from seg_fusion_ros.fusion.depths import DepthShot
 from seg_fusion_ros.fusion.job import FusedFrame
 from seg_fusion_ros.fusion.ranging import Ranging, Source
 from seg_fusion_ros.metrics import UNKNOWN
 from seg_fusion_ros.nodes import messages, qos
 from seg_fusion_ros.nodes.alarm import Alarm
-from seg_fusion_ros.nodes.newest import Newest, rationed
+from seg_fusion_ros.nodes.newest import rationed
 from seg_fusion_ros.nodes.rig_node import RigNode
 from seg_fusion_ros.sensors.drawing import Palette
 from seg_fusion_ros.sensors.geometry import Geometry
 
-_UNREAD_KEPT = 32  # The labels may come a second after their depth.
 _CORE_SHARE = 0.5
-_SAME_MOMENT_NS = 10**7
 _FIELDS = [
     PointField(
         name=name,
@@ -46,16 +44,12 @@ class Points:
     ) -> None:
         """`lock` guards the geometry."""
         self._node, self._palette, self._lock = node, palette, lock
-        self._geometry, self._settings = geometry, node.rig.file.fusion
-        self._ranging = Ranging(geometry, node.rig.reference_camera.topic, self._settings)
+        self._geometry, settings = geometry, node.rig.file.fusion
+        self._ranging = Ranging(geometry, node.rig.reference_camera.topic, settings)
         self._clouds = node.create_publisher(PointCloud2, "points", qos.FRAMES)
         self._blind = Alarm(node, "points/blind")
-        self._frames: Newest[tuple[FusedFrame, Source]] = Newest()
-        self._unread: deque[tuple[int, ReadDepth]] = deque(maxlen=_UNREAD_KEPT)
-        """By stamp."""
-        self._arrived = threading.Condition()
-        self._depth_ns, self._depth_s = 0, 0.0
-        """The stamp and the arrival of the newest depth picture."""
+        self._queue: CloudQueue[tuple[FusedFrame, Source], ReadDepth] = CloudQueue(settings)
+        self._queue_changed = threading.Condition()
         self._watched = False
 
     @property
@@ -84,19 +78,20 @@ class Points:
 
     def hear_depth(self, stamp_ns: int, read: ReadDepth) -> None:
         if self._watched:
-            with self._arrived:
-                self._unread.append((stamp_ns, read))
-                self._depth_ns, self._depth_s = stamp_ns, time.monotonic()
-                self._arrived.notify()
+            with self._queue_changed:
+                self._queue.add_depth(read, stamp_ns, time.monotonic())
+                self._queue_changed.notify()
 
     def offer(self, frame: FusedFrame, source: Source | None) -> None:
         if source:
-            self._frames.put((frame, source))
+            with self._queue_changed:
+                self._queue.add_frame((frame, source), frame.job.stamp_ns, time.monotonic())
+                self._queue_changed.notify()
 
     def work(self) -> None:
-        for frame, source in rationed(self._frames, _CORE_SHARE, self._node.stopping):
+        for (frame, source), depths in rationed(self._due(), _CORE_SHARE, self._node.stopping):
             job = frame.job
-            for read in self._depth_near(job.stamp_ns):
+            for read in depths:
                 if shot := read():
                     with self._lock:
                         self._ranging.depths.add(shot)
@@ -111,19 +106,19 @@ class Points:
                     self._blind.calm()
 
     def close(self) -> None:
-        self._frames.close()
+        with self._queue_changed:
+            self._queue_changed.notify()
 
-    def _depth_near(self, stamp_ns: int) -> list[ReadDepth]:
-        """Depth that no expert reads may come after the labels. A silent camera is not awaited."""
-        with self._arrived:
-            if time.monotonic() - self._depth_s < self._settings.max_age_s:
-                self._arrived.wait_for(
-                    lambda: self._depth_ns >= stamp_ns - _SAME_MOMENT_NS, self._settings.max_wait_s
-                )
-            skew_ns = 1e9 * self._settings.max_skew_s
-            entries = [self._unread.popleft() for _ in range(len(self._unread))]
-            self._unread.extend(entry for entry in entries if entry[0] - stamp_ns > skew_ns)
-            return [read for own_ns, read in entries if abs(own_ns - stamp_ns) <= skew_ns]
+    def _due(self) -> Iterator[tuple[tuple[FusedFrame, Source], list[ReadDepth]]]:
+        while True:
+            with self._queue_changed:
+                if self._node.stopping.is_set():
+                    return
+                outcome = self._queue.poll(now_s := time.monotonic())
+                if not isinstance(outcome, tuple):
+                    self._queue_changed.wait(min(outcome - now_s, threading.TIMEOUT_MAX))
+                    continue
+            yield outcome
 
 
 def _message(points: NDArray[np.void], header: Header) -> PointCloud2:

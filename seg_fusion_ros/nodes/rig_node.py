@@ -123,6 +123,7 @@ class RigNode(Node):
             self.wake_workers()
             for worker in self._workers:
                 worker.join(_JOIN_S)
+            executor.shutdown(_JOIN_S)  # Left to the garbage collector, it may print a traceback.
         if self._failure is not None:
             raise self._failure
 

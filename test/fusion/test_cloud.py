@@ -1,9 +1,12 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from seg_fusion_ros.fusion.cloud import ground_metres
+from seg_fusion_ros.fusion.cloud_queue import CloudQueue
 from seg_fusion_ros.fusion.depths import DepthShot
 from seg_fusion_ros.fusion.disagreement import disagreement
 from seg_fusion_ros.fusion.job import forget_weak
@@ -87,6 +90,53 @@ def test_without_fitting_depth_or_a_lens_there_is_no_cloud_but_a_cause(cameras, 
     ranging, step = ranged(cameras)
     assert [step(lag_s) for _ in range(5)][-1] == ("none", None)
     assert cause in ranging.problem
+
+
+def test_still_depth_serves_only_while_its_expert_sends_tensors():
+    bench = Bench(cameras=[RGB, DEPTH]).join("rgb", cameras=RGB.topic)
+    bench.join("depth", cameras=DEPTH.topic)
+    ranging = Ranging(bench.engine.registrar.geometry, RGB.topic, FusionSettings())
+
+    def serves():
+        job, metres = bench.frame(ticks=1).job, np.ones(SIZE[::-1], np.float32)
+        view = View(DEPTH.topic, SIZE, "camera")
+        ranging.depths.add(DepthShot(view, job.stamp_ns, job.stamp_ns, metres))
+        return bool(ranging.distances(job, "depth", bench.now_s))
+
+    assert all(serves() for _ in range(5))
+    bench.mute.add("depth")
+    bench.frame()
+    assert bench.engine.standings(bench.now_s)["depth"].state == "ok"
+    assert not serves()
+
+
+def clouds_of(depth_every, late_ms, busy_ms=0, depth_until_ms=3000):
+    """(frame's stamp, its depth's stamps, time) in ms, for 3 s of labels at 40 Hz."""
+    queue, made, free_ms = CloudQueue(FusionSettings()), [], 0
+    for now_ms in range(3000):
+        if now_ms % 25 == 0:
+            queue.add_frame(now_ms, now_ms * 10**6, now_ms / 1000)
+        if (stamp_ms := now_ms - late_ms) % (25 * depth_every) == 0 and now_ms < depth_until_ms:
+            queue.add_depth(stamp_ms, stamp_ms * 10**6, now_ms / 1000)
+        if now_ms >= free_ms and isinstance(outcome := queue.poll(now_ms / 1000), tuple):
+            made.append((*outcome, now_ms))
+            free_ms = now_ms + busy_ms
+    return made
+
+
+@given(st.integers(1, 9), st.integers(-400, 190), st.integers(0, 90))
+def test_slow_early_or_late_depth_keeps_meeting_its_labels(depth_every, late_ms, busy_ms):
+    made = clouds_of(depth_every, late_ms, busy_ms)
+    assert all(earlier[0] < later[0] for earlier, later in pairwise(made))
+    assert all(abs(near - stamp) <= 50 for stamp, depths, _ in made for near in depths)
+    served_ms = [500, *(at_ms for _, depths, at_ms in made if depths and at_ms > 500), 3000]
+    assert np.diff(served_ms).max() <= 25 * depth_every + 2 * busy_ms + 100
+
+
+def test_a_frame_waits_for_its_own_depth_but_not_for_a_silent_camera():
+    made = clouds_of(1, 10, depth_until_ms=1000)
+    assert all(stamp in depths and at == stamp + 10 for stamp, depths, at in made[1:30])
+    assert all((depths, at) == ([], stamp) for stamp, depths, at in made[-60:])
 
 
 def test_the_ground_plane_is_not_guessed_for_a_camera_whose_place_is_unknown():

@@ -4,10 +4,12 @@ import os
 from pathlib import Path
 
 import pytest
+import yaml
 
 from seg_fusion_ros.devices import has_cuda_driver
 from seg_fusion_ros.errors import SetupError
 from seg_fusion_ros.launching import ARGUMENTS, launch_processes
+from support.builders import write_rig
 
 
 def processes(**arguments):
@@ -57,6 +59,17 @@ def test_rviz_follows_the_namespace(tmp_path, monkeypatch):
     for topic in ("overlay", "points", "experts/rgb/color"):
         assert f"/seg_fusion/{topic}:=/robot1/{topic}" in command
     assert os.path.isfile(command[command.index("-d") + 1])
+
+
+def test_rviz_has_a_display_for_an_expert_of_any_name(tmp_path, monkeypatch):
+    (tmp_path / "rviz2").touch(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    rig = write_rig(tmp_path / "rig", pair=True)
+    command = processes(rviz="true", rig=str(rig), namespace="robot1")["rviz2"].command
+    config = yaml.safe_load(Path(command[command.index("-d") + 1]).read_text())
+    shown = {d["Name"]: d["Topic"]["Value"] for d in config["Visualization Manager"]["Displays"]}
+    assert shown["Expert both"] == "/seg_fusion/experts/both/color"
+    assert f"{shown['Expert both']}:=/robot1/experts/both/color" in command
 
 
 @pytest.mark.parametrize(

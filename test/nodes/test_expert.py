@@ -1,9 +1,12 @@
 import json
+import os
 import subprocess
+import sys
 import time
 from pathlib import Path
 
 import numpy as np
+import pytest
 from rclpy.qos import ReliabilityPolicy
 from sensor_msgs.msg import CameraInfo
 from std_msgs.msg import String
@@ -126,6 +129,19 @@ def test_changed_weights_end_the_node_with_the_cause_and_no_traceback(tmp_path):
     result = subprocess.run(process.command, capture_output=True, text=True, timeout=60)
     assert result.returncode == 2
     assert "card.yaml: weights.sha256: does not match" in result.stderr
+    assert "Traceback" not in result.stderr
+
+
+@pytest.mark.parametrize(("node", "library"), [(1, "onnxruntime"), (0, "numba")])
+def test_a_library_that_does_not_import_is_named_with_the_python_and_the_cure(
+    tmp_path, monkeypatch, node, library
+):
+    (tmp_path / f"{library}.py").write_text(f"raise ImportError('no libcuda', name='{library}')")
+    command = Plan(load_rig(write_rig(tmp_path / "rig"))).graph()[node].command
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    result = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert result.returncode == 2
+    assert f"error: {sys.executable} cannot import {library} (no libcuda); install" in result.stderr
     assert "Traceback" not in result.stderr
 
 

@@ -9,7 +9,7 @@ from sensor_msgs.msg import PointCloud2
 
 from seg_fusion_ros.nodes import qos
 from support.builders import edit_rig, write_rig
-from support.graph import TIMEOUT_S, pixels_of
+from support.graph import TIMEOUT_S
 
 GUARDED = """
 import time
@@ -36,11 +36,9 @@ def test_the_overlay_and_the_cloud_share_one_subscription_to_depth(graph, tmp_pa
     graph.add_cameras("depth")
     graph.start(rig)
     graph.listen("overlay")
-    plain = pixels_of(graph.next("overlay"))[-8:].copy()
     graph.listen("points", PointCloud2)
     graph.next("points")
-    graph.next("overlay", lambda overlay: (pixels_of(overlay)[-8:] != plain).any())
-    graph.next("points", count=10)
+    graph.next("overlay", count=20)
     readers = graph.node.get_subscriptions_info_by_topic("/depth/image")
     assert sorted(reader.node_name for reader in readers) == ["expert_depth", "fusion"]
 

@@ -129,6 +129,16 @@ def test_labels_that_come_late_still_find_their_depth(graph, tmp_path):
     locked(graph, NO_POINTS, False)
 
 
+def test_depth_that_comes_late_and_seldom_still_finds_its_labels(graph, tmp_path):
+    graph.period_s = 0.03
+    start(graph, tmp_path, ["rgb"])
+    graph.cameras["depth"].every = 5
+    graph.cameras["depth"].clock = lambda stamp_ns: stamp_ns - 100_000_000
+    observation(graph, "depth")
+    graph.next(CLOUD, count=10)
+    locked(graph, NO_POINTS, False)
+
+
 def test_min_confidence_makes_weak_pixels_unknown_in_every_output(graph, tmp_path):
     start(graph, tmp_path, ["rgb"])
     graph.cameras["rgb"].pixels[:, 40:48] = 168  # Between two classes.

@@ -144,7 +144,7 @@ def test_a_static_transform_tells_an_expert_that_its_cameras_show_one_view(graph
     for publisher in mount_thermal_apart(graph):
         publisher.publish(camera_info((64, 48), 64))
     graph.start(write_rig(tmp_path, ["rgb", "thermal"], pair=True), ["both"])
-    graph.diagnosis("expert_both", "/tf_static")
+    graph.diagnosis("expert_both", "views are not known to be the same")
     publisher = graph.node.create_publisher(tf2.TFMessage, "/tf_static", qos.LATCHED)
     entries = [transform("camera", "ir", (0, 0, 0))]
     publisher.publish(bytes(ROS2.serialize_cdr(make(TF_MESSAGE, entries), TF_MESSAGE)))
