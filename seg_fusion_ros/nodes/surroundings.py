@@ -2,14 +2,14 @@
 
 import threading
 from dataclasses import replace
-from functools import cache, partial
+from functools import lru_cache, partial
 from typing import Any
 
-from seg_fusion_ros.fusion.depths import depth_shot
+from seg_fusion_ros.fusion.depths import DepthShot, depth_shot
 from seg_fusion_ros.fusion.registrar import Registrar
 from seg_fusion_ros.names import CAMERA_INFO
 from seg_fusion_ros.nodes import qos
-from seg_fusion_ros.nodes.points import Points
+from seg_fusion_ros.nodes.points import Points, ReadDepth
 from seg_fusion_ros.nodes.rig_node import RigNode
 from seg_fusion_ros.nodes.transforms import follow_transforms
 from seg_fusion_ros.sensors.warping import thinned
@@ -39,7 +39,7 @@ class Surroundings:
     def hear_depth(self, topic: str, message: Any) -> None:
         camera, arrival_ns = self._geometry.cameras[topic], self._node.clock_ns()
         # Unless parallax needs it, only the cloud's thread decodes it, and only if it is used.
-        read = cache(partial(depth_shot, camera, message, arrival_ns, whole=True))
+        read = partial(_remembered, partial(depth_shot, camera, message, arrival_ns, whole=True))
         if topic in self._parallax_topics and (shot := read()):
             with self._lock:
                 self._registrar.depths.add(replace(shot, metres=thinned(shot.metres)))
@@ -51,3 +51,9 @@ class Surroundings:
     def _on_info(self, topic: str, info: Any) -> None:
         with self._lock:
             self._geometry.hear_info(topic, info)
+
+
+@lru_cache(2)
+def _remembered(read: ReadDepth) -> DepthShot | None:
+    """Only the newest: pictures that wait for labels would take three times the memory."""
+    return read()
