@@ -141,7 +141,7 @@ class _Soak:
 
     def _weigh(self, now_s: float) -> None:
         for name in set(self._experts) - self._struck.keys():
-            if self._supervisor.children[expert_node(name)].poll() == -signal.SIGVTALRM:
+            if self._supervisor.children[expert_node(name)].poll() == -signal.SIGALRM:
                 self._counts["ended by its watchdog"] += 1
                 self._mend(name, "restart")  # As the launch file would.
         ending = {expert_node(n) for n, (fault, _) in self._struck.items() if fault in _FAULTS[:2]}

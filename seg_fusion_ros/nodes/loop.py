@@ -15,7 +15,7 @@ from rclpy.exceptions import InvalidHandle
 from rclpy.impl.implementation_singleton import rclpy_implementation
 from rclpy.node import Node
 
-from seg_fusion_ros.nodes.watchdog import watchdog
+from seg_fusion_ros.nodes.watchdog import Watchdog
 
 _LONGEST_WAIT_S = 0.2
 _LONGEST_TAKE_S = 5.0  # Fast DDS can loop forever there: see `qos.Follower`.
@@ -29,7 +29,10 @@ class _Timer:
 
 
 class Loop(CallbackGroup):
-    """As a callback group, it keeps an executor's hands off its members."""
+    """As a callback group, it keeps an executor's hands off its members.
+
+    Only the thread that makes it may spin it.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -37,6 +40,7 @@ class Loop(CallbackGroup):
         self._deferrals: list[tuple[Any, Callable[[], bool]]] = []
         self._wait_set: Any = None
         self._room = 0
+        self._watchdog = Watchdog(_LONGEST_TAKE_S)
 
     def can_execute(self, entity: Any) -> bool:
         return False
@@ -55,10 +59,10 @@ class Loop(CallbackGroup):
         ready = self._ready(node, deferred, max(min([_LONGEST_WAIT_S, *waits_s]), 0))
         for subscription in deferred:
             for _ in range(subscription.qos_profile.depth):
-                if not _serve(subscription):
+                if not self._serve(subscription):
                     break
         for subscription in ready:
-            _serve(subscription)
+            self._serve(subscription)
         for timer in self._timers:
             if timer.due_s <= (now_s := time.monotonic()):
                 # After a stall, go on from now: catching up would come as a burst.
@@ -95,14 +99,13 @@ class Loop(CallbackGroup):
             for subscription in held:
                 subscription.handle.__exit__(None, None, None)
 
-
-def _serve(subscription: Any) -> bool:
-    """Returns whether there was a message."""
-    try:
-        with subscription.handle, watchdog(_LONGEST_TAKE_S):
-            taken = subscription.handle.take_message(subscription.msg_type, subscription.raw)
-    except InvalidHandle:  # An earlier callback closed it.
-        return False
-    if taken is not None:
-        subscription.callback(taken[0])
-    return taken is not None
+    def _serve(self, subscription: Any) -> bool:
+        """Returns whether there was a message."""
+        try:
+            with subscription.handle, self._watchdog:
+                taken = subscription.handle.take_message(subscription.msg_type, subscription.raw)
+        except InvalidHandle:  # An earlier callback closed it.
+            return False
+        if taken is not None:
+            subscription.callback(taken[0])
+        return taken is not None

@@ -17,7 +17,6 @@ from rclpy.signals import SignalHandlerOptions
 from seg_fusion_ros.errors import EXIT_BAD_INPUT, SegFusionError, SetupError
 from seg_fusion_ros.names import NAMESPACE
 from seg_fusion_ros.nodes.loop import Loop
-from seg_fusion_ros.nodes.watchdog import report_where_it_strikes
 from seg_fusion_ros.rig import DEFAULT_RIG, Overrides, load_rig
 
 _JOIN_S = 2.0
@@ -131,7 +130,6 @@ class RigNode(Node):
 def run(make_node: Callable[[], RigNode]) -> NoReturn:
     """The main function of a node's process."""
     cv2.setNumThreads(1)
-    report_where_it_strikes()
     rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
     try:
         node = make_node()

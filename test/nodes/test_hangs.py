@@ -12,20 +12,23 @@ from support.builders import edit_rig, write_rig
 from support.graph import TIMEOUT_S
 
 GUARDED = """
-import time
-from seg_fusion_ros.nodes.watchdog import report_where_it_strikes, watchdog
+import threading, time
+from seg_fusion_ros.nodes.watchdog import Watchdog
 
-report_where_it_strikes()
-with watchdog(0.2):
-    time.sleep(0.4)
-while time.process_time() < 0.6:
-    pass
-print("neither waiting nor work outside counts", flush=True)
+def work():
+    while time.thread_time() < 0.6:
+        pass
 
 def hang():
     sum(range(10**15))  # It never lets go of the GIL.
 
-with watchdog(0.2):
+watchdog, other = Watchdog(0.2), threading.Thread(target=work)
+with watchdog:
+    other.start()
+    other.join()
+work()
+print("neither another thread's work nor work outside counts", flush=True)
+with watchdog:
     hang()
 """
 
@@ -59,5 +62,5 @@ def test_a_closed_subscription_rests_and_then_serves_again(graph):
 def test_a_process_that_spins_with_the_gil_ends_and_says_where():
     command = [sys.executable, "-c", GUARDED]
     result = subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT_S)
-    assert (result.returncode, result.stdout[:7]) == (-signal.SIGVTALRM, "neither")
+    assert (result.returncode, result.stdout[:7]) == (-signal.SIGALRM, "neither")
     assert "in hang" in result.stderr
