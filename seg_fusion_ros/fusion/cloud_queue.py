@@ -26,13 +26,19 @@ class CloudQueue(Generic[Frame, Depth]):
         self._frames: deque[tuple[_Times, Frame]] = deque(maxlen=_KEPT)
         self._depths: deque[tuple[int, Depth]] = deque(maxlen=_KEPT)
         self._newest_depth = _Times(0, -math.inf)
+        self._lag_ns = 0
+        """How far the last frame came behind the depth. Depth is kept only for about that long."""
 
     def add_frame(self, frame: Frame, stamp_ns: int, now_s: float) -> None:
         self._frames.append((_Times(stamp_ns, now_s), frame))
+        self._lag_ns = max(self._newest_depth.stamp_ns - stamp_ns, 0)
 
     def add_depth(self, depth: Depth, stamp_ns: int, now_s: float) -> None:
         self._depths.append((stamp_ns, depth))
         self._newest_depth = _Times(stamp_ns, now_s)
+        oldest_ns = stamp_ns - self._lag_ns - 1e9 * self._settings.max_age_s
+        while self._depths and self._depths[0][0] < oldest_ns:
+            self._depths.popleft()
 
     def poll(self, now_s: float) -> tuple[Frame, list[Depth]] | float:
         """A frame and the new depth near it, or the time at which to ask again.

@@ -1,3 +1,4 @@
+import weakref
 from itertools import pairwise
 
 import numpy as np
@@ -131,6 +132,13 @@ def test_slow_early_or_late_depth_keeps_meeting_its_labels(depth_every, late_ms,
     assert all(abs(near - stamp) <= 50 for stamp, depths, _ in made for near in depths)
     served_ms = [500, *(at_ms for _, depths, at_ms in made if depths and at_ms > 500), 3000]
     assert np.diff(served_ms).max() <= 25 * depth_every + 2 * busy_ms + 100
+
+
+def test_depth_is_not_hoarded_while_no_labels_come():
+    queue, pictures = CloudQueue(FusionSettings()), weakref.WeakValueDictionary()
+    for tenth in range(30):
+        queue.add_depth(pictures.setdefault(tenth, np.ones(1)), tenth * 10**8, tenth / 10)
+    assert list(pictures) == [27, 28, 29]
 
 
 def test_a_frame_waits_for_its_own_depth_but_not_for_a_silent_camera():
