@@ -1,6 +1,7 @@
 import importlib.util
 import subprocess
 import time
+from functools import partial
 
 import cv2
 import numpy as np
@@ -123,7 +124,8 @@ def test_rviz_displays_match_what_is_published_and_cost_nothing_until_then(graph
             reliability=ReliabilityPolicy[topic["Reliability Policy"].upper().replace(" ", "_")],
             durability=DurabilityPolicy[topic["Durability Policy"].upper().replace(" ", "_")],
         )
-        (offered,) = graph.node.get_publishers_info_by_topic(topic["Value"])
+        publishers = partial(graph.node.get_publishers_info_by_topic, topic["Value"])
+        (offered,) = graph.until(publishers, "its publisher")
         assert offered.qos_profile.reliability == profile.reliability
         assert offered.qos_profile.durability == profile.durability
         graph.listen(topic["Value"], kinds[display["Class"]], profile)
