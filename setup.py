@@ -28,7 +28,7 @@ setup(
         *((f"share/{PACKAGE}/{path}", glob(f"{path}/{files}")) for path, files in SHARED.items()),
     ],
     install_requires=[
-        "backports.zstd",
+        "backports.zstd; python_version < '3.14'",
         "jinja2>=3",
         "numba>=0.60",
         "numpy>=1.26",

@@ -1,6 +1,7 @@
 """Byte arrays kept in a temporary file, so that memory does not grow with a recording."""
 
 import os
+import sys
 import threading
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
@@ -8,8 +9,12 @@ from tempfile import TemporaryFile
 from typing import IO
 
 import numpy as np
-from backports import zstd
 from numpy.typing import NDArray
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 
 class Shelf:

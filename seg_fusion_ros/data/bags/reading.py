@@ -1,5 +1,6 @@
 """A whole bag as a recording."""
 
+import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -8,7 +9,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 from typing import Any
 
-from backports import zstd
 from rosbags.serde import SerdeError
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 from rosbags.typesys.store import Typestore
@@ -21,6 +21,11 @@ from seg_fusion_ros.data.recording import Kinds, Recorded
 from seg_fusion_ros.errors import FileError
 from seg_fusion_ros.names import CAMERA_INFO, DISPARITY_IMAGE, PICTURE_KINDS, TF_MESSAGE, TF_STATIC
 from seg_fusion_ros.sensors.camera import Camera
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 MAX_MESSAGE_BYTES = 2**29
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"

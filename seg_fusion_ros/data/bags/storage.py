@@ -2,18 +2,23 @@
 
 import shutil
 import sqlite3
+import sys
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 
-from backports import zstd
 from rosbags import rosbag1, rosbag2
 
 from seg_fusion_ros.data.bags.files import storage_format
 from seg_fusion_ros.data.bags.salvage import SALVAGERS, Raw
 from seg_fusion_ros.data.recording import Kinds
 from seg_fusion_ros.names import rooted
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 _COPY_BYTES = 2**16
 
