@@ -2,11 +2,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-# A sourced ROS supplies rclpy, and its binaries need NumPy 1. Without one, wheels supply rclpy.
+# A sourced ROS supplies rclpy. Without one, wheels do.
 ifdef ROS_DISTRO
   FLAVOUR := $(ROS_DISTRO)
   VENV_OPTIONS := --system-site-packages
-  PINS := --constraint constraints.txt
+  PINS := --constraint .venv/constraints.txt
+  # ROS's binaries, such as cv_bridge, need the major version of NumPy that they were built with.
+  WRITE_PINS := { cat constraints.txt; \
+    $(PYTHON) -s -c 'import numpy; print("numpy==%s.*" % numpy.__version__.split(".")[0])'; } >.venv/constraints.txt
+  FOR_COLCON := packaging
 else
   FLAVOUR := wheels
   ROS_EXTRA := [ros]
@@ -37,11 +41,12 @@ env: $(READY)
 train-env: .venv/extra-torch
 
 # Two rclpys must not meet. Ubuntu 22.04's own pip builds with the system's old setuptools.
-$(READY): setup.py
+$(READY): setup.py constraints.txt
 	$(if $(OTHERS),$(error .venv was made for $(OTHERS:.venv/ready-%=%), not $(FLAVOUR); source the same ROS, or none for wheels, or delete .venv))
 	$(if $(wildcard $@),,$(PYTHON) -m venv $(VENV_OPTIONS) .venv)
+	$(WRITE_PINS)
 	$(BIN)/python -m pip install --quiet 'pip>=23.1'
-	$(INSTALL) -e '.$(ROS_EXTRA)'
+	$(INSTALL) -e '.$(ROS_EXTRA)' $(FOR_COLCON)
 	touch $@
 
 .venv/extra-%: $(READY)
