@@ -15,7 +15,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        distro: [humble, jazzy]
+        distro: [humble, jazzy, lyrical]
     steps:
       - uses: actions/checkout@v4
       - run: docker build --build-arg DISTRO=${{ matrix.distro }} --tag seg_fusion_ros .
