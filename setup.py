@@ -70,5 +70,11 @@ setup(
         ],
         "lint": ["import-linter", "mypy", "ruff", "types-PyYAML"],
     },
-    entry_points={"console_scripts": [f"seg-fusion = {PACKAGE}.__main__:main"]},
+    entry_points={
+        "console_scripts": [
+            f"seg-fusion = {PACKAGE}.__main__:main",
+            f"fusion_node = {PACKAGE}.nodes.__main__:fusion_node",
+            f"expert_node = {PACKAGE}.nodes.__main__:expert_node",
+        ]
+    },
 )

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from benchmarks import calibration, failover, faults, memory, registration, soak, teaching
+from benchmarks import calibration, costmap, failover, faults, memory, registration, soak, teaching
 
 app = typer.Typer(no_args_is_help=True, add_completion=False)
 JsonFile = Annotated[Path | None, typer.Option("--json", help="Also write the figures here.")]
@@ -62,6 +62,12 @@ _speed_command("gpu", "The kernel's work on CUDA.")
 def failover_command(rig: str = "indoor", rounds: int = 5, path: JsonFile = None) -> None:
     """The gap in the labels when an expert dies, the time to rejoin, and memory per node."""
     _report(failover.measure(rig, rounds), path)
+
+
+@app.command("costmap")
+def costmap_command(source: str, path: JsonFile = None) -> None:
+    """The obstacle and floor cells that config/nav2.yaml makes lethal, on a split of NYUv2."""
+    _report(costmap.measure(source), path)
 
 
 @app.command("registration")

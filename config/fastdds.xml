@@ -22,7 +22,7 @@
         <userTransports>
           <transport_id>seg_fusion_udp</transport_id>
         </userTransports>
-        <!-- LOCALHOST discovery adds shared memory back. This keeps peers from sending over it. -->
+        <!-- LOCALHOST discovery may add shared memory back. This keeps peers from sending over it. -->
         <defaultUnicastLocatorList>
           <locator><udpv4/></locator>
         </defaultUnicastLocatorList>

@@ -1,4 +1,5 @@
 # The `indoor` rig's labels in a Nav2 costmap. Merge this into your Nav2 parameters.
+# For a robot in a namespace, put that before each topic, as in /robot1/seg_fusion/label_info.
 local_costmap:
   local_costmap:
     ros__parameters:
@@ -11,13 +12,13 @@ local_costmap:
         use_approximate_time_sync: false  # The three topics share their stamps.
         observation_sources: fusion
         fusion:
-          segmentation_topic: /seg_fusion/labels
-          confidence_topic: /seg_fusion/confidence
-          pointcloud_topic: /seg_fusion/points
+          segmentation_topic: /seg_fusion/costmap/labels
+          confidence_topic: /seg_fusion/costmap/confidence
+          pointcloud_topic: /seg_fusion/costmap/points
           labels_topic: /seg_fusion/label_info
           min_obstacle_distance: 0.3
           max_obstacle_distance: 5.0
-          tile_map_decay_time: 2.0
+          tile_map_decay_time: 1.0  # A cell clears within this time of being seen as floor.
           use_cost_selection: true  # Where a table and the floor share a tile, the table counts.
           # The layer logs an error for each class that is not listed here.
           class_types: [free, solid]
@@ -31,8 +32,9 @@ local_costmap:
             dominant_priority: false
           solid:
             classes: [bed, books, chair, furniture, objects, picture, sofa, table, tv, wall, window]
-            base_cost: 200
+            # One sighting is lethal, however unsure: the doubt is mostly between two solid classes.
+            base_cost: 254
             max_cost: 254
-            mark_confidence: 128  # Of 255.
-            samples_to_max_cost: 3
-            dominant_priority: false
+            mark_confidence: 0
+            samples_to_max_cost: 1
+            dominant_priority: true  # Something new need not outvote the floor that was there.

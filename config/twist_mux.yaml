@@ -1,4 +1,5 @@
-# Stops the robot while the costmap gets nothing new. Merge this into your twist_mux parameters.
+# Blocks navigation commands while the costmap gets nothing new. Merge this into your twist_mux parameters.
+# A lock sends no stop command, so your base must stop by itself when its commands cease.
 twist_mux:
   ros__parameters:
     locks:

@@ -3,24 +3,37 @@
 import os
 import random
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 from seg_fusion_ros.errors import SetupError
 from seg_fusion_ros.transport import PROFILE_VARIABLES
 
-LOCALHOST_ONLY = {
-    "ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST",
-    "ROS_STATIC_PEERS": "",
-    "ROS_DISCOVERY_SERVER": "",
-    # Humble knows only the older variable, which later releases warn about.
-    **({"ROS_LOCALHOST_ONLY": "1"} if os.environ.get("ROS_DISTRO") == "humble" else {}),
-}
-# A user's own DDS profile may name peers on other hosts.
-_PROFILES = (*PROFILE_VARIABLES, "CYCLONEDDS_URI")
+# These two honour the discovery range. Zenoh does not, and its router may lead to any robot.
+_CONFINABLE = ("rmw_fastrtps_cpp", "rmw_cyclonedds_cpp")
+_WAYS_OUT = (
+    "ROS_STATIC_PEERS",
+    "ROS_DISCOVERY_SERVER",
+    "ROS2_EASY_MODE",
+    "CYCLONEDDS_URI",  # A user's own DDS profile may name peers on other hosts.
+    *PROFILE_VARIABLES,
+)
 _DOMAINS = range(30, 101)  # Their ports lie below Linux's ephemeral range.
 _FIRST_PORT, _PORTS_PER_DOMAIN = 7400, 250
+
+
+def confining_variables() -> dict[str, str | None]:
+    """Those that keep a process on this machine, whatever is set now. None removes a variable."""
+    middleware = os.environ.get("RMW_IMPLEMENTATION")
+    return {
+        "RMW_IMPLEMENTATION": middleware if middleware in _CONFINABLE else _CONFINABLE[0],
+        "ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST",
+        # Humble knows only the older variable, which later releases warn about.
+        "ROS_LOCALHOST_ONLY": "1" if os.environ.get("ROS_DISTRO") == "humble" else None,
+        "SKIP_DEFAULT_XML_FILE": "1",  # A profile in the working folder.
+        **dict.fromkeys(_WAYS_OUT),
+    }
 
 
 @contextmanager
@@ -35,17 +48,22 @@ def private_domain() -> Iterator[int]:
                 claim.bind(f"\0seg_fusion_ros.domain.{domain}")  # Released even if we are killed.
             except OSError:
                 continue
-            os.environ.update(LOCALHOST_ONLY, ROS_DOMAIN_ID=str(domain))
-            for key in _PROFILES:
-                os.environ.pop(key, None)
+            changes = confining_variables() | {"ROS_DOMAIN_ID": str(domain)}
+            _set_variables(changes)
             try:
                 yield domain
             finally:
-                for key in (*LOCALHOST_ONLY, *_PROFILES, "ROS_DOMAIN_ID"):
-                    os.environ.pop(key, None)
-                    os.environ.update({key: before[key]} if key in before else {})
+                _set_variables({name: before.get(name) for name in changes})
             return
     raise SetupError("every ROS domain from 30 to 100 is in use on this machine; stop some graphs")
+
+
+def _set_variables(changes: Mapping[str, str | None]) -> None:
+    for name, value in changes.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
 
 
 def _udp_ports() -> list[int]:

@@ -1,12 +1,15 @@
 """The names that the graph's processes agree on."""
 
+import posixpath
 import re
 from typing import Annotated
 
 from pydantic import AfterValidator
 
-PACKAGE = "seg_fusion_ros"
-NAMESPACE = "/seg_fusion"
+from seg_fusion_ros.errors import SetupError
+
+RELATIVE_NAMESPACE = "seg_fusion"
+NAMESPACE = f"/{RELATIVE_NAMESPACE}"
 FUSION_NODE = "fusion"
 PLAYER_NODE = "player"
 HEARTBEATS = "heartbeats"
@@ -15,6 +18,7 @@ GROUND_TRUTH = "/ground_truth/labels"
 GROUND_TRUTH_CLASSES = "/ground_truth/classes"
 GROUND_TRUTH_NAME = "/ground_truth/name"
 TF_STATIC = "/tf_static"
+DIAGNOSTICS = "/diagnostics"
 
 IMAGE, COMPRESSED_IMAGE = "sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage"
 DISPARITY_IMAGE = "stereo_msgs/msg/DisparityImage"
@@ -23,6 +27,21 @@ CAMERA_INFO, TF_MESSAGE = "sensor_msgs/msg/CameraInfo", "tf2_msgs/msg/TFMessage"
 LABEL_INFO, VISION_CLASS = "vision_msgs/msg/LabelInfo", "vision_msgs/msg/VisionClass"
 
 _PART = "[A-Za-z_][A-Za-z0-9_]*"
+
+
+def robot_namespace_of(namespace: str) -> str:
+    """For a node in this namespace: the same, less a last part that is ours."""
+    return namespace.removesuffix(NAMESPACE) or "/"
+
+
+def in_namespace(name: str, namespace: str) -> str:
+    """As ROS resolves it: a name with a first slash stays as it is."""
+    return posixpath.join(rooted(namespace), name)
+
+
+def body_frame(namespace: str) -> str:
+    """The TF frame at the labels' camera that has x ahead and z up."""
+    return in_namespace("labels_link", namespace).removeprefix("/")
 
 
 def expert_node(expert: str) -> str:
@@ -35,8 +54,8 @@ def expert_topic(expert: str, leaf: str) -> str:
 
 def camera_info_beside(image_topic: str) -> str:
     """Where image_transport and stereo_image_proc put it."""
-    folder, _, leaf = without_transport(image_topic).rpartition("/")
-    return f"{folder}/{'left/' * (leaf == 'disparity')}camera_info"
+    folder, slash, leaf = without_transport(image_topic).rpartition("/")
+    return f"{folder}{slash}{'left/' * (leaf == 'disparity')}camera_info"
 
 
 def without_transport(image_topic: str) -> str:
@@ -64,5 +83,19 @@ def absolute_topic(topic: str) -> str:
     return topic
 
 
+def absolute_namespace(namespace: str) -> str:
+    try:
+        return absolute_topic(namespace.rstrip("/")) if namespace.strip("/") else "/"
+    except ValueError as error:
+        raise SetupError(f"namespace: {namespace!r:.80} is not like /robot1/fusion") from error
+
+
+def valid_topic(topic: str) -> str:
+    absolute_topic(topic)
+    return topic
+
+
 Name = Annotated[str, AfterValidator(valid_name)]
 Topic = Annotated[str, AfterValidator(absolute_topic)]
+RigTopic = Annotated[str, AfterValidator(valid_topic)]
+"""Without a first slash it lies in the robot's namespace, which in a recording is the root."""

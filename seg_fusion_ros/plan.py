@@ -1,34 +1,24 @@
 """From a rig to a list of processes. The launch file, `run`, `play` and the demo all use it."""
 
 import json
-import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from seg_fusion_ros.devices import has_cuda_driver
 from seg_fusion_ros.errors import SetupError
 from seg_fusion_ros.names import (
     FUSION_NODE,
-    NAMESPACE,
-    PACKAGE,
     PLAYER_NODE,
-    absolute_topic,
+    RELATIVE_NAMESPACE,
+    absolute_namespace,
     expert_node,
+    in_namespace,
 )
+from seg_fusion_ros.resources import PACKAGE
 from seg_fusion_ros.rig import NO_OVERRIDES, Overrides, Rig
-from seg_fusion_ros.transport import transport_environment
 
 RESPAWN_DELAY_S = 2.0
-
-_DEFAULT_ENVIRONMENT = {
-    # Each process keeps to one core's worth of threads, so that they do not fight.
-    "OMP_NUM_THREADS": "1",
-    "OPENBLAS_NUM_THREADS": "1",
-    # glibc would hand each frame's memory back to the system, and fault it in again for the next.
-    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
-    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
-}
 
 ParameterValue = str | float | bool
 
@@ -36,23 +26,38 @@ ParameterValue = str | float | bool
 @dataclass(frozen=True)
 class Process:
     name: str
-    command: tuple[str, ...]
-    environment: dict[str, str] = field(default_factory=dict)
-    """Added to the parent's. It holds nothing that the user has set."""
+    program: tuple[str, ...]
+    """The command, without ROS's arguments."""
+    environment: Mapping[str, str] = field(default_factory=dict)
+    """Added to the parent's."""
     essential: bool = False
     """If it refuses its settings, the rest of the graph has no purpose."""
     respawn: bool = False
+    namespace: str = ""
+    """Absolute. Empty for a program that is given no ROS arguments."""
+    parameters: Mapping[str, ParameterValue] = field(default_factory=dict)
+
+    @property
+    def command(self) -> tuple[str, ...]:
+        if not self.namespace:
+            return self.program
+        arguments = ["--ros-args", "-r", f"__ns:={self.namespace}", "-r", f"__node:={self.name}"]
+        for key, value in self.parameters.items():
+            # ROS reads the value as YAML. Quoted, a path or an expert named `on` stays text.
+            arguments += ["-p", f"{key}:={json.dumps(value, ensure_ascii=False)}"]
+        return (*self.program, *arguments)
 
 
 @dataclass(frozen=True)
 class Plan:
     rig: Rig
     overrides: Overrides = NO_OVERRIDES
-    namespace: str = NAMESPACE
-    use_sim_time: bool = False
+    namespace: str = RELATIVE_NAMESPACE
+    use_sim_time: bool | None = None
+    """None leaves it to the parameter files."""
     respawn: bool = False
-    confined: bool = False
-    """Whether the caller will keep the processes on this machine."""
+    robot_namespace: str = "/"
+    """Of the rig's relative topics, and of a relative `namespace`."""
 
     def graph(self, experts: Sequence[str] | None = None, fusion: bool = True) -> list[Process]:
         """Checks what it can first, so that a wrong rig or card stops before anything starts."""
@@ -74,31 +79,27 @@ class Plan:
     def player(self, source: str, **parameters: ParameterValue) -> Process:
         return self._node("player", PLAYER_NODE, {"source": source, **parameters}, essential=True)
 
-    def absolute_namespace(self) -> str:
-        try:
-            return absolute_topic(self.namespace.rstrip("/")) if self.namespace.strip("/") else "/"
-        except ValueError as error:
-            raise SetupError(f"namespace: {self.namespace!r} is not like /robot1/fusion") from error
+    @property
+    def node_namespace(self) -> str:
+        return absolute_namespace(in_namespace(self.namespace, self.robot_namespace))
+
+    @property
+    def clock_parameters(self) -> dict[str, ParameterValue]:
+        return {} if self.use_sim_time is None else {"use_sim_time": self.use_sim_time}
 
     def _node(
         self, module: str, name: str, own: dict[str, ParameterValue], essential: bool
     ) -> Process:
         parameters = {
             "rig": str(self.rig.path),
-            "use_sim_time": self.use_sim_time,
+            "robot_namespace": absolute_namespace(self.robot_namespace),
+            **self.clock_parameters,
             **self.overrides.model_dump(exclude_defaults=True),
             **own,
         }
-        # colcon installs scripts off the PATH, and with the wrong interpreter; -m always works.
-        command = [sys.executable, "-m", f"{PACKAGE}.nodes", module, "--ros-args"]
-        command += ["-r", f"__ns:={self.absolute_namespace()}", "-r", f"__node:={name}"]
-        for key, value in parameters.items():
-            # ROS reads the value as YAML. Quoted, a path or an expert named `on` stays text.
-            command += ["-p", f"{key}:={json.dumps(value, ensure_ascii=False)}"]
-        unset = {key: value for key, value in _DEFAULT_ENVIRONMENT.items() if key not in os.environ}
-        local = self.confined or os.environ.get("ROS_AUTOMATIC_DISCOVERY_RANGE") == "LOCALHOST"
-        transport = transport_environment(large_segments=local and module != "expert")
-        return Process(name, tuple(command), unset | transport, essential, self.respawn)
+        # colcon's scripts may name another Python than this one, which has checked the libraries.
+        program = (sys.executable, "-m", f"{PACKAGE}.nodes", module)
+        return Process(name, program, {}, essential, self.respawn, self.node_namespace, parameters)
 
 
 def _check_device(device: str) -> None:

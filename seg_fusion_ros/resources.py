@@ -1,10 +1,12 @@
 """Finds the shipped rigs, models and launch files, however the package was installed."""
 
+import os
 from functools import cache
 from pathlib import Path
 
 from seg_fusion_ros.errors import SetupError
-from seg_fusion_ros.names import PACKAGE
+
+PACKAGE = "seg_fusion_ros"
 
 
 @cache
@@ -27,3 +29,8 @@ def recipes_folder() -> Path:
 
 def models_folder() -> Path:
     return share_folder() / "models"
+
+
+def ros_home() -> Path:
+    """Where ROS keeps a user's files, such as the logs."""
+    return Path(os.path.expanduser(os.environ.get("ROS_HOME") or "~/.ros")).absolute()

@@ -1,7 +1,7 @@
 """A loaded rig: its file, with the cameras, cards and calibration that it refers to."""
 
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -18,6 +18,7 @@ from seg_fusion_ros.experts.scope import Scope
 from seg_fusion_ros.files import read_yaml, typed_path, write_yaml
 from seg_fusion_ros.fusion.joint import JointCalibration
 from seg_fusion_ros.fusion.methods import METHOD_NAMES, SUPPLY_VARIANCE, VARIANCE
+from seg_fusion_ros.names import camera_info_beside, rooted
 from seg_fusion_ros.resources import models_folder, rigs_folder
 from seg_fusion_ros.rig_file import ExpertEntry, RigFile
 from seg_fusion_ros.schema import Schema, explain
@@ -67,9 +68,9 @@ class Rig:
             fields = entry.model_dump(exclude_unset=True)
             fields.update(name=name, modality=entry.modality or name)
             if entry.mount:
-                fields["mount"]["parent"] = entries[entry.mount.parent].topic
+                fields["mount"]["parent"] = rooted(entries[entry.mount.parent].topic)
             if entry.aligned_with:
-                fields["aligned_with"] = entries[entry.aligned_with].topic
+                fields["aligned_with"] = rooted(entries[entry.aligned_with].topic)
             cameras[name] = Camera.model_validate(fields)
         return cameras
 
@@ -83,6 +84,19 @@ class Rig:
     def with_cameras(self, entries: Mapping[str, CameraEntry]) -> "Rig":
         cameras = self.file.cameras | dict(entries)
         return replace(self, file=self.file.model_copy(update={"cameras": cameras}))
+
+    def with_resolved_topics(self, resolve: Callable[[str, bool], str]) -> "Rig":
+        """`resolve` makes a topic absolute, and if asked to, applies the remapping rules."""
+        entries = {}
+        for name, entry in self.file.cameras.items():
+            changes = {"topic": resolve(entry.topic, True)}
+            info = resolve(entry.info_topic, True)
+            # As in image_transport, CameraInfo follows a remapped image unless it is named itself.
+            named = entry.camera_info or info != resolve(entry.info_topic, False)
+            if entry.camera_info or (named and info != camera_info_beside(changes["topic"])):
+                changes["camera_info"] = info
+            entries[name] = entry.model_copy(update=changes)
+        return self.with_cameras(entries)
 
     def without_models(self, cameras: Iterable[str], classes: Sequence[SemanticClass]) -> "Rig":
         """For work on pictures alone: an expert in name only for each, and for the reference."""

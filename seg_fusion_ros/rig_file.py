@@ -10,7 +10,7 @@ from seg_fusion_ros.experts.classes import ClassNames
 from seg_fusion_ros.experts.mapping import ClassMap
 from seg_fusion_ros.fusion.rule import MAX_EXPERTS
 from seg_fusion_ros.fusion.settings import FusionSettings
-from seg_fusion_ros.names import Name
+from seg_fusion_ros.names import Name, rooted
 from seg_fusion_ros.schema import AnyCase, Schema, Version
 from seg_fusion_ros.sensors.camera import CameraEntry
 from seg_fusion_ros.sensors.health import Blindness
@@ -44,7 +44,7 @@ class RigFile(Schema):
             if camera.modality is None and name.lower() not in MODALITIES:
                 raise ValueError(f"cameras.{name}.modality: set it to {' or '.join(MODALITIES)}")
             self._check_parents(name)
-            if any(other.info_topic == camera.topic for other in self.cameras.values()):
+            if rooted(camera.topic) in (rooted(one.info_topic) for one in self.cameras.values()):
                 raise ValueError(
                     f"cameras.{name}.topic: {camera.topic} is also where a camera_info is looked "
                     "for; set topic to the pictures, and camera_info to the CameraInfo"

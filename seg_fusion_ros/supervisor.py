@@ -43,7 +43,7 @@ class Supervisor:
     def start(self, process: Process) -> None:
         self.children[process.name] = subprocess.Popen(
             process.command,
-            env=os.environ | process.environment,
+            env={**os.environ, **process.environment},
             stdin=subprocess.DEVNULL,
             stdout=self._log,
             stderr=self._log,

@@ -1,29 +1,118 @@
-"""Selects our Fast DDS profile, unless the user has configured the transport."""
+"""Configures Fast DDS for our processes, unless the user has configured it.
+
+Our profile keeps a node off shared memory, where a frozen reader can hold a lock that the
+publisher needs. Over UDP, though, a reader without a profile has room for only three datagrams
+of 64 kB, so large images are paced: sent a few datagrams at a time.
+"""
 
 import os
+import resource
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
+from tempfile import NamedTemporaryFile
+from xml.sax.saxutils import escape, quoteattr
 
-from seg_fusion_ros.resources import share_folder
+from seg_fusion_ros.resources import ros_home, share_folder
 
 PROFILE_VARIABLES = ("FASTDDS_DEFAULT_PROFILES_FILE", "FASTRTPS_DEFAULT_PROFILES_FILE")
 """From Kilted on, and before it."""
+PACED_BYTES_PER_MS = 135_000
+"""Two datagrams."""
 _HUMBLE_RCLPY, _KILTED_RCLPY = 3, 9
 _PROFILES_IN_WORKING_FOLDER = ("DEFAULT_FASTDDS_PROFILES.xml", "DEFAULT_FASTRTPS_PROFILES.xml")
+_UNDER_A_SEGMENT_BYTES = 500_000
 
 
-def transport_environment(large_segments: bool = False) -> dict[str, str]:
-    """A killed process leaves its segment behind, so only those that need a large one get it."""
-    users_own = any(map(os.environ.get, (*PROFILE_VARIABLES, "FASTDDS_BUILTIN_TRANSPORTS")))
-    if users_own or any(Path(name).exists() for name in _PROFILES_IN_WORKING_FOLDER):
+def transport_environment() -> dict[str, str]:
+    """The variable that selects `config/fastdds.xml`, if that is to be used."""
+    ours = str(share_folder() / "config" / "fastdds.xml")
+    chosen = {os.environ.get(name) for name in (*PROFILE_VARIABLES, "FASTDDS_BUILTIN_TRANSPORTS")}
+    files = () if os.environ.get("SKIP_DEFAULT_XML_FILE") == "1" else _PROFILES_IN_WORKING_FOLDER
+    if chosen - {None, "", ours} or any(Path(name).exists() for name in files):
         return {}
     try:
         release = int(metadata.version("rclpy").partition(".")[0])
     except metadata.PackageNotFoundError:
         return {}
     # Humble confines a node by adding a transport, so ours would undo ROS_LOCALHOST_ONLY.
-    if release <= _HUMBLE_RCLPY:
+    if release <= _HUMBLE_RCLPY and os.environ.get("ROS_LOCALHOST_ONLY") == "1":
         return {}
-    variable = PROFILE_VARIABLES[0] if release >= _KILTED_RCLPY else PROFILE_VARIABLES[1]
-    profile = "fastdds-pictures.xml" if large_segments else "fastdds.xml"
-    return {variable: str(share_folder() / "config" / profile)}
+    return {PROFILE_VARIABLES[0] if release >= _KILTED_RCLPY else PROFILE_VARIABLES[1]: ours}
+
+
+@contextmanager
+def node_transport(paced: Sequence[Sequence[str]]) -> Iterator[bool]:
+    """Make the process's first node inside it. Yields whether our profile is in use.
+
+    `paced` holds groups of absolute topics. Each group shares PACED_BYTES_PER_MS.
+    """
+    if not (selection := transport_environment()):
+        yield False
+        return
+    ((variable, path),) = selection.items()
+    profile = _with_pacing(Path(path).read_text("utf-8"), paced)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    range_ = os.environ.get("ROS_AUTOMATIC_DISCOVERY_RANGE")
+    confined = range_ == "LOCALHOST" or os.environ.get("ROS_LOCALHOST_ONLY") == "1"
+    with NamedTemporaryFile("w", encoding="utf-8", suffix=".xml") as file:
+        print(_logging_to_a_file(profile) if confined else profile, file=file, flush=True)
+        os.environ[variable] = file.name
+        os.environ.setdefault("RMW_FASTRTPS_PUBLICATION_MODE", "AUTO")  # As the profile says.
+        if confined and not 0 <= limits[0] < _UNDER_A_SEGMENT_BYTES:
+            # ROS then adds shared memory whatever the profile says, and has no switch for it.
+            # Fast DDS goes on without it if it cannot make the file for its segment.
+            _remove_failed_segments()
+            resource.setrlimit(resource.RLIMIT_FSIZE, (_UNDER_A_SEGMENT_BYTES, limits[1]))
+        try:
+            yield True
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+            os.environ[variable] = path
+
+
+def _remove_failed_segments() -> None:
+    """Each earlier start has left a file of one byte. A new one may yet grow into a segment."""
+    for path in Path("/dev/shm").glob("fast*s_" + "[0-9a-f]" * 16):
+        with suppress(OSError):
+            if (status := path.stat()).st_size == 1 and time.time() - status.st_mtime > 60:
+                path.unlink()
+
+
+def _with_pacing(profile: str, groups: Sequence[Sequence[str]]) -> str:
+    """ROS gives a publisher the writer profile that has the name of its topic."""
+    if not groups:
+        return profile
+    controllers = "".join(
+        f"<flow_controller_descriptor><name>group{number}</name><period_ms>1</period_ms>"
+        f"<max_bytes_per_period>{PACED_BYTES_PER_MS}</max_bytes_per_period>"
+        "</flow_controller_descriptor>"
+        for number in range(len(groups))
+    )
+    controllers = (
+        f"<flow_controller_descriptor_list>{controllers}</flow_controller_descriptor_list>"
+    )
+    writers = "".join(
+        f"<data_writer profile_name={quoteattr(topic)}><qos><publishMode><kind>ASYNCHRONOUS</kind>"
+        f"<flow_controller_name>group{number}</flow_controller_name></publishMode></qos>"
+        "</data_writer>"
+        for number, topics in enumerate(groups)
+        for topic in topics
+    )
+    return _inserted(_inserted(profile, controllers, "</rtps>"), writers, "</profiles>")
+
+
+def _logging_to_a_file(profile: str) -> str:
+    """Fast DDS would report the missing shared memory as three errors at every start."""
+    log = (
+        "<log><use_default>FALSE</use_default><consumer><class>FileConsumer</class>"
+        f"<property><name>filename</name><value>{escape(str(ros_home() / 'fastdds.log'))}</value>"
+        "</property></consumer></log>"
+    )
+    return _inserted(profile, log, "</dds>")
+
+
+def _inserted(profile: str, elements: str, before: str) -> str:
+    return profile.replace(before, elements + before, 1)

@@ -8,7 +8,7 @@ from typing import Any
 from benchmarks.speed.stage import Spell, Stage, staged
 from benchmarks.speed.timing import Timing
 from benchmarks.viewer import VIEWER, viewer_of
-from seg_fusion_ros.confinement import private_domain
+from seg_fusion_ros.environment import NODE_VARIABLES
 from seg_fusion_ros.plan import Plan, Process
 from seg_fusion_ros.rig import Rig, load_rig
 from seg_fusion_ros.transport import PROFILE_VARIABLES
@@ -22,11 +22,10 @@ def measure(rounds: int) -> dict[str, Any]:
     """Latencies are taken over `rounds` seconds, and each rate is tried for a quarter of that."""
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
     rig = load_rig("sim")
-    with private_domain():  # So that the plan does not find the user's DDS profile.
-        graph = Plan(rig).graph()
+    graph = Plan(rig).graph()
     plain_hz, baseline = _baseline(rig, {"OMP_NUM_THREADS": "1"}, rounds)
     segments = dict.fromkeys(PROFILE_VARIABLES, str(Path(__file__).with_name("large_segments.xml")))
-    tuned_hz, tuned = _baseline(rig, graph[0].environment | segments, rounds)
+    tuned_hz, tuned = _baseline(rig, NODE_VARIABLES | segments, rounds)
     with staged(rig, graph) as stage:
         slow, usual = stage.spell(plain_hz, rounds), stage.spell(_CAMERA_HZ, rounds)
         watched = _watched(stage, rounds, "overlay", "labels/color")

@@ -42,7 +42,7 @@ def measure(rounds: int) -> dict[str, Any]:
 
 
 def _start_s(process: Process, **environment: str) -> float:
-    variables = os.environ | process.environment | environment | {"CUDA_VISIBLE_DEVICES": ""}
+    variables = os.environ | environment | {"CUDA_VISIBLE_DEVICES": ""}
     start_s = time.perf_counter()
     with subprocess.Popen(process.command, env=variables, stderr=subprocess.PIPE) as child:
         ready = any(_READY in line for line in child.stderr or ())

@@ -10,31 +10,31 @@ inputs:
   focal_ratio: 0.81
 classes:
 - name: bed
-  color: [255, 25, 25]
+  color: [225, 20, 40]
 - name: books
-  color: [121, 156, 242]
+  color: [20, 30, 150]
 - name: ceiling
-  color: [100, 166, 8]
+  color: [200, 175, 255]
 - name: chair
-  color: [255, 25, 226]
+  color: [255, 230, 0]
 - name: floor
-  color: [121, 242, 222]
+  color: [30, 180, 50]
 - name: furniture
-  color: [166, 93, 8]
+  color: [255, 130, 0]
 - name: objects
-  color: [83, 25, 255]
+  color: [255, 40, 210]
 - name: picture
-  color: [126, 242, 121]
+  color: [0, 240, 240]
 - name: sofa
-  color: [166, 8, 61]
+  color: [135, 10, 150]
 - name: table
-  color: [25, 169, 255]
+  color: [125, 70, 20]
 - name: tv
-  color: [232, 242, 121]
+  color: [255, 160, 170]
 - name: wall
-  color: [133, 8, 166]
+  color: [30, 125, 255]
 - name: window
-  color: [25, 255, 140]
+  color: [255, 250, 200]
 weights: {file: model.onnx, sha256: bc25dbfeb2dee9e39f88aad4ceaa5dacf48827efc65b480734035a3fab4bb408, output: logits}
 provenance: {network: light, backbone: mobilenetv3_large_100.ra_in1k, dataset: nyuv2, credit: 'NYU Depth v2 (Silberman, Hoiem, Kohli and Fergus, ECCV 2012). Check the data set''s terms before you use these
     weights.', command: seg-fusion train nyuv2 --modality depth --network light --backbone mobilenetv3_large_100.ra_in1k --size 256x192 --steps 3000 --seed 0 --out indoor_depth}

@@ -11,21 +11,21 @@ classes:
 - name: unlabelled
   color: [0, 0, 0]
 - name: car
-  color: [121, 156, 242]
+  color: [20, 30, 150]
 - name: person
-  color: [100, 166, 8]
+  color: [200, 175, 255]
 - name: bike
-  color: [255, 25, 226]
+  color: [255, 230, 0]
 - name: curve
-  color: [121, 242, 222]
+  color: [30, 180, 50]
 - name: car_stop
-  color: [166, 93, 8]
+  color: [255, 130, 0]
 - name: guardrail
-  color: [83, 25, 255]
+  color: [255, 40, 210]
 - name: color_cone
-  color: [126, 242, 121]
+  color: [0, 240, 240]
 - name: bump
-  color: [166, 8, 61]
+  color: [135, 10, 150]
 weights: {file: model.onnx, sha256: a3a292fa220ba2377afcc8dfd763c7ed3310fa05a179f7432f97de49b7a9a7ff, output: logits}
 provenance: {network: light, backbone: mobilenetv3_large_100.ra_in1k, dataset: mfnet, credit: 'MFNet (Ha, Watanabe, Karasawa, Ushiku and Harada, IROS 2017). Check the data set''s terms before you use these
     weights.', command: seg-fusion train mfnet --modality rgb --network light --backbone mobilenetv3_large_100.ra_in1k --size 256x192 --steps 2000 --seed 0 --out street_rgb}

@@ -1,12 +1,13 @@
 """seg-fusion doctor"""
 
 import os
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from seg_fusion_ros.cli.options import RIG_HELP, Force
+from seg_fusion_ros.cli.options import RIG_HELP, Force, RobotNamespace
 from seg_fusion_ros.cli.terminal import console, print_table
 from seg_fusion_ros.data.bags.reading import open_bag
 from seg_fusion_ros.data.recording import loss_notes
@@ -16,7 +17,7 @@ from seg_fusion_ros.doctor.sections import printable
 from seg_fusion_ros.doctor.starter import camera_topics, candidates, starter_rig
 from seg_fusion_ros.errors import FileError, SetupError
 from seg_fusion_ros.files import typed_path, write_yaml
-from seg_fusion_ros.names import NAMESPACE, rooted
+from seg_fusion_ros.names import RELATIVE_NAMESPACE, absolute_namespace, in_namespace
 from seg_fusion_ros.rig import Rig, load_rig
 from seg_fusion_ros.supervisor import require_ros
 from seg_fusion_ros.transport import transport_environment
@@ -31,7 +32,8 @@ def doctor(
     ] = None,
     source: Annotated[str | None, typer.Option(help="A bag. Default: the live system.")] = None,
     seconds: Annotated[float, typer.Option(min=0.5, max=600, help="How long to watch.")] = 3,
-    namespace: Annotated[str, typer.Option(help="Of a running fusion node.")] = NAMESPACE,
+    namespace: Annotated[str, typer.Option(help="Of a running fusion node.")] = RELATIVE_NAMESPACE,
+    robot_namespace: RobotNamespace = "/",
     out: Annotated[
         Path | None, typer.Option(help="For the starter rig. Default: rig.yaml.")
     ] = None,
@@ -41,15 +43,17 @@ def doctor(
     from seg_fusion_ros.doctor.cameras import Cameras  # Imports ONNX Runtime.
     from seg_fusion_ros.doctor.experts import examine_expert, examine_fusion
 
+    robot = absolute_namespace(robot_namespace)
+    namespace = absolute_namespace(in_namespace(namespace, robot))
     if rig is None:
         out = out or Path("rig.yaml")
         refuse_writing_into_a_bag(out, source or "sim")
-        seen = _observe(source, camera_topics, seconds, namespace)
-        loaded = _write_starter(seen, out, force)
+        seen = _observe(source, partial(camera_topics, namespace=robot), seconds, namespace)
+        loaded = _write_starter(seen, robot, out, force)
     elif out is not None:
         raise SetupError("--out is for a starter rig; leave out RIG to get one")
     else:
-        loaded = load_rig(rig)
+        loaded = load_rig(rig).with_resolved_topics(lambda topic, _: in_namespace(topic, robot))
         topics = {camera.topic for camera in loaded.cameras.values()}
         seen = _observe(source, lambda _: topics, seconds, namespace)
 
@@ -68,9 +72,12 @@ def _observe(source: str | None, choose: Choose, seconds: float, namespace: str)
     if source is None:
         require_ros()
         os.environ.update(transport_environment())  # So that it receives what the nodes would.
+        if os.environ.get("ROS_DISCOVERY_SERVER"):
+            # A plain client is told only of the topics that it has subscribed to already.
+            os.environ["ROS_SUPER_CLIENT"] = "TRUE"
         from seg_fusion_ros.nodes.listener import observe_live  # Imports rclpy.
 
-        return observe_live(choose, seconds, rooted(namespace))
+        return observe_live(choose, seconds, namespace)
     if not is_bag(source):
         raise FileError(f"--source: {source} is no bag folder, or .mcap, .db3 or .bag file")
     with open_bag(typed_path(source)) as bag:
@@ -80,9 +87,9 @@ def _observe(source: str | None, choose: Choose, seconds: float, namespace: str)
         return seen
 
 
-def _write_starter(seen: Observation, out: Path, force: bool) -> Rig:
+def _write_starter(seen: Observation, namespace: str, out: Path, force: bool) -> Rig:
     rows = []
-    for one in (found := candidates(seen)):
+    for one in (found := candidates(seen, namespace)):
         picture, rate_hz = one.picture, seen.traces[one.topic].rate_hz
         size = f"{picture.size[0]}x{picture.size[1]}" if picture else ""
         facts = [one.form, size, f"{rate_hz:.1f}" if rate_hz else "", one.frame_id[:80]]

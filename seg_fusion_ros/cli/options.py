@@ -18,6 +18,9 @@ Faults = Annotated[
         f"(seconds). Repeatable. Kinds: {', '.join(KINDS)}."
     ),
 ]
+RobotNamespace = Annotated[
+    str, typer.Option(help="Of the rig's relative topics, as if a launch file had pushed it.")
+]
 LabelsFolder = Annotated[
     Path | None, typer.Option(help="A bag's ground truth: CVAT's export, or images named by stamp.")
 ]

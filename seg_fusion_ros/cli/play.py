@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from seg_fusion_ros.cli.options import RIG_HELP, Faults
+from seg_fusion_ros.cli.options import RIG_HELP, Faults, RobotNamespace
 from seg_fusion_ros.cli.terminal import console
 from seg_fusion_ros.data.faults import parse_faults
 from seg_fusion_ros.plan import Plan
@@ -20,9 +20,11 @@ def play(
         typer.Option(min=0.01, max=1000, help="Hz; 10 for a split, 15 for sim. Not for bags."),
     ] = None,
     fault: Faults = None,
+    robot_namespace: RobotNamespace = "/",
 ) -> None:
     """Publish a source on the rig's camera topics, over and over."""
     loaded = load_rig(rig)
     faults = " ".join(map(str, parse_faults(fault or [], loaded)))
-    player = Plan(loaded).player(source, rate_hz=rate or 0.0, faults=faults)
+    plan = Plan(loaded, robot_namespace=robot_namespace)
+    player = plan.player(source, rate_hz=rate or 0.0, faults=faults)
     supervise([player], console.print)

@@ -16,7 +16,7 @@ from seg_fusion_ros.data.layouts.folder import DATASET_FILE, DatasetFile
 from seg_fusion_ros.data.layouts.images import find_entry, images_in, open_image
 from seg_fusion_ros.data.layouts.masks import Legend, mask_ids
 from seg_fusion_ros.errors import FileError, brief
-from seg_fusion_ros.experts.classes import SemanticClass
+from seg_fusion_ros.experts.classes import SemanticClass, ids_by_color
 from seg_fusion_ros.files import read_text, read_yaml
 
 MAX_UNPACKED_BYTES, MAX_MEMBERS = 2**32, 200_000
@@ -40,7 +40,7 @@ class StampedLabels:
         self.notes: list[str] = []
         self._folder, self.classes = folder, tuple(entry.name for entry in classes)
         self._labelmap: Labelmap | None = None
-        self._legend = Legend("the rig", len(classes), {c.color: k for k, c in enumerate(classes)})
+        self._legend = Legend("the rig", len(classes), ids_by_color(classes))
         if labelmap := labelmap_in(folder):
             self._labelmap = parse_labelmap(read_text(labelmap), str(labelmap), self.classes)
             self.classes, masks = self._labelmap.classes, find_entry(labelmap.parent, MASKS)

@@ -114,7 +114,8 @@ class _Stage:
         on_update: OnUpdate,
         slow_topics: set[str],
     ) -> None:
-        self._slow_topics = slow_topics
+        self._between_frames = slow_topics | {"overlay"}
+        """Topics with stamps of their own. The overlay has such while there are no labels."""
         self.scores: list[Score] = []
         self._newest_ns = 0
         self._supervisor, self._monitor, self._scorer = supervisor, monitor, scorer
@@ -131,9 +132,9 @@ class _Stage:
             if start_ns is None and phase.ready():
                 start_ns = time.time_ns()
             for seen in self._monitor.observe(_GLANCE_S):
-                if seen.labels_at_ns is None and seen.images.keys() <= self._slow_topics:
-                    self._video.draw_cameras(seen)
-                    continue  # A slow camera's picture from between two frames.
+                if seen.labels_at_ns is None and seen.images.keys() <= self._between_frames:
+                    self._video.draw(seen)
+                    continue
                 if seen.stamp_ns <= self._newest_ns:
                     continue  # A delayed camera's picture of a frame that is done.
                 self._newest_ns = seen.stamp_ns

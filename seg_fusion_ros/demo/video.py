@@ -35,13 +35,13 @@ class Video:
         """A picture that did not arrive keeps its last one, as in a viewer."""
         self._canvas[:_TITLE_PX] = 0
         caption(self._canvas, title)
-        self.draw_cameras(seen)
+        self.draw(seen)
+        self._writer.write(cv2.cvtColor(self._canvas, cv2.COLOR_RGB2BGR))
+
+    def draw(self, seen: Observation) -> None:
         if (image := seen.images.get("overlay")) is not None:
             overlay = displayable(decode(image, "rgb"), (_WIDTH, _HEIGHT))
             self._canvas[_TITLE_PX:, self._tile[0] :] = overlay
-        self._writer.write(cv2.cvtColor(self._canvas, cv2.COLOR_RGB2BGR))
-
-    def draw_cameras(self, seen: Observation) -> None:
         width, height = self._tile
         for row, camera in enumerate(self._cameras):
             if (image := seen.images.get(camera.topic)) is not None:

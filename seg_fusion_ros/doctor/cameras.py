@@ -3,7 +3,7 @@
 import difflib
 
 from seg_fusion_ros.doctor.drivers import with_driver_cure
-from seg_fusion_ros.doctor.observation import Observation
+from seg_fusion_ros.doctor.observation import Observation, discovery_settings
 from seg_fusion_ros.doctor.pictures import examine_pictures
 from seg_fusion_ros.doctor.sections import Section
 from seg_fusion_ros.doctor.timing import examine_timing
@@ -60,7 +60,11 @@ class Cameras:
         near = [name for name in pictures if without_transport(name) == without_transport(topic)]
         near = near or difflib.get_close_matches(topic, pictures, cutoff=0.3) or pictures[:3]
         absence = "nothing publishes it" if self._seen.live else "the bag does not hold it"
-        cure = "start the driver, and check ROS_DOMAIN_ID" if self._seen.live else "record it"
+        cure = (
+            f"start the driver, and check {discovery_settings()}"
+            if self._seen.live
+            else "record it"
+        )
         if near:
             cure += f", or set the topic to {' or '.join(near)}"
         return with_driver_cure(f"{absence}; {cure}", "missing", topic, *near)

@@ -1,5 +1,6 @@
 """A few seconds of a system's camera topics. Only a sample of the pictures is kept."""
 
+import os
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -79,6 +80,13 @@ class Observation:
             if self.kinds.get(topic) == CAMERA_INFO and trace.samples:
                 geometry.hear_info(topic, trace.samples[-1].message)
         return geometry
+
+
+def discovery_settings() -> str:
+    """What to check when a running driver's topics are not seen."""
+    if server := os.environ.get("ROS_DISCOVERY_SERVER"):
+        return f"that the Discovery Server at {server!r:.80} runs, and that the driver uses it too"
+    return "ROS_DOMAIN_ID, and ROS_DISCOVERY_SERVER if the driver uses one"
 
 
 def observe_bag(bag: Bag, choose: Choose, seconds: float) -> Observation:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from seg_fusion_ros.doctor.observation import Observation
+from seg_fusion_ros.doctor.observation import Observation, discovery_settings
 from seg_fusion_ros.doctor.pictures import telemetry_in
 from seg_fusion_ros.errors import MessageError, SetupError
 from seg_fusion_ros.names import (
@@ -12,6 +12,7 @@ from seg_fusion_ros.names import (
     IMAGE,
     PICTURE_KINDS,
     absolute_topic,
+    in_namespace,
     without_transport,
 )
 from seg_fusion_ros.rig_file import RigFile
@@ -39,23 +40,28 @@ class Candidate:
     """None if it is no camera that we can read."""
 
 
-def camera_topics(kinds: Mapping[str, str]) -> set[str]:
+def camera_topics(kinds: Mapping[str, str], namespace: str = "/") -> set[str]:
     """Where the raw topic is there too, a driver would compress each frame just for us."""
     topics = set()
     for topic in (topic for topic, kind in kinds.items() if kind in PICTURE_KINDS):
         raw = without_transport(topic)
         other, twin = (
-            topic == GROUND_TRUTH or _NO_CAMERA.search(raw),
+            topic.endswith(GROUND_TRUTH) or _NO_CAMERA.search(raw),
             raw != topic and kinds.get(raw) == IMAGE,
         )
-        if _is_valid(topic) and not other and not twin:
+        if (
+            _is_valid(topic)
+            and topic.startswith(in_namespace("", namespace))
+            and not other
+            and not twin
+        ):
             topics.add(topic)
     return topics
 
 
-def candidates(seen: Observation) -> list[Candidate]:
+def candidates(seen: Observation, namespace: str) -> list[Candidate]:
     found = []
-    for topic in sorted(camera_topics(seen.kinds)):
+    for topic in sorted(camera_topics(seen.kinds, namespace)):
         if not (samples := seen.traces[topic].samples):
             found.append(Candidate(topic, "no frame came", "", None))
             continue
@@ -84,7 +90,7 @@ def starter_rig(found: list[Candidate]) -> RigFile:
     if not chosen:
         raise SetupError(
             "found no camera that sends readable pictures; start the drivers and check "
-            "ROS_DOMAIN_ID, or give a bag that has some with --source"
+            f"{discovery_settings()}, or give a bag that has some with --source"
         )
     cameras: dict[str, dict[str, object]] = {name: {"topic": c.topic} for name, c in chosen.items()}
     for name, candidate in chosen.items():

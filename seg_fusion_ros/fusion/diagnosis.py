@@ -22,10 +22,17 @@ class Finding:
     level: Level
     message: str
     values: dict[str, str]
+    outage: tuple[str, ...] = ()
+    """While there are no labels, the sentences that say why."""
 
 
-def diagnose(engine: Engine, now_s: float, clock_ns: int, remark: str = "") -> list[Finding]:
-    """The node's finding, with its `remark`, then each expert's. `clock_ns` is the stamps'."""
+def diagnose(
+    engine: Engine, now_s: float, clock_ns: int, remark: str = "", fault: str = ""
+) -> list[Finding]:
+    """The node's finding, then each expert's. `clock_ns` is the stamps'.
+
+    The node's own `remark` is a warning, and its `fault` an error.
+    """
     standings = engine.standings(now_s)
     experts = [_of_expert(engine, name, s, now_s, clock_ns) for name, s in standings.items()]
     live = sorted(name for name, standing in standings.items() if standing.state == "ok")
@@ -42,12 +49,13 @@ def diagnose(engine: Engine, now_s: float, clock_ns: int, remark: str = "") -> l
         )
     if not clock_ns:
         remarks.append("use_sim_time is set, but nothing publishes /clock; play bags with --clock")
+    outage = ""
     if not live:
-        level, summary = Level.ERROR, "no live expert, so no labels"
+        outage = "no live expert, so no labels"
     elif not sent_s or now_s - sent_s[-1] > _NO_LABELS_AFTER_S:
-        level, summary = Level.ERROR, f"no usable tensor from {', '.join(live)}, so no labels"
-    else:
-        level, summary = Level.WARN if remarks else Level.OK, f"fusing {', '.join(live)}"
+        outage = f"no usable tensor from {', '.join(live)}, so no labels"
+    level = Level.ERROR if outage or fault else Level.WARN if remarks else Level.OK
+    message = " | ".join(filter(None, [outage, fault])) or f"fusing {', '.join(live)}"
     values = {
         "method": job.recipe.title if job else engine.method,
         "setting": engine.method,
@@ -58,7 +66,9 @@ def diagnose(engine: Engine, now_s: float, clock_ns: int, remark: str = "") -> l
         "rate_hz": f"{rate_hz:.1f}",
         "dropped_messages": str(engine.output.dropped_messages),
     }
-    return [Finding(None, level, " | ".join([summary, *remarks]), values), *experts]
+    causes = [outage, *(f"{f.expert}: {f.message}" for f in experts)] if outage else []
+    own = Finding(None, level, " | ".join([message, *remarks]), values, tuple(causes))
+    return [own, *experts]
 
 
 def _of_expert(

@@ -1,14 +1,34 @@
-"""Starts the node that the first argument names: expert, fusion or player."""
+"""The nodes' executables. As a module, it starts the node that the first argument names.
+
+It imports no library until the process has its environment, and can explain a missing one.
+"""
 
 import sys
+from contextlib import suppress
 from importlib import import_module
 
-from seg_fusion_ros.errors import EXIT_BAD_INPUT, SetupError
+from seg_fusion_ros.environment import adopt_node_environment
+from seg_fusion_ros.errors import EXIT_BAD_INPUT, SegFusionError
 from seg_fusion_ros.libraries import explaining_imports
 
-try:
-    with explaining_imports():
-        import_module(f"{__package__}.{sys.argv[1]}").main()
-except SetupError as error:
-    print(f"error: {error}", file=sys.stderr)
-    sys.exit(EXIT_BAD_INPUT)
+
+def fusion_node() -> None:
+    _start("fusion")
+
+
+def expert_node() -> None:
+    _start("expert")
+
+
+def _start(module: str) -> None:
+    try:
+        with suppress(KeyboardInterrupt), explaining_imports():
+            adopt_node_environment()
+            import_module(f"{__package__}.{module}").main()
+    except SegFusionError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(EXIT_BAD_INPUT)
+
+
+if __name__ == "__main__":
+    _start(sys.argv[1])

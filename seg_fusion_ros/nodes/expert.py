@@ -52,10 +52,8 @@ class ExpertNode(RigNode):
         self._reloads: Newest[Empty] = Newest()
 
         card_json = card_to_json(self._card)
-        self._topics = [self.resolve_topic_name(camera.topic) for camera in self._cameras]
-        remapped = zip(self._cameras, self._topics, strict=True)
-        cameras = [camera.model_copy(update={"topic": topic}) for camera, topic in remapped]
-        self._vitals = Vitals(name, card_json, cameras)
+        self._topics = [camera.topic for camera in self._cameras]
+        self._vitals = Vitals(name, card_json, self._cameras)
         self._vitals_lock = threading.Lock()
 
         self._tensors = self.create_publisher(

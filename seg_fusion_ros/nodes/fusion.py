@@ -17,6 +17,7 @@ from seg_fusion_ros.names import FUSION_NODE, RELOADS
 from seg_fusion_ros.nodes import qos
 from seg_fusion_ros.nodes.approximate import ApproximateSynchroniser
 from seg_fusion_ros.nodes.diagnostics import Diagnostics
+from seg_fusion_ros.nodes.label_info import LabelInfo
 from seg_fusion_ros.nodes.links import Links
 from seg_fusion_ros.nodes.outputs import Outputs
 from seg_fusion_ros.nodes.pictures import Pictures
@@ -28,7 +29,7 @@ from seg_fusion_ros.nodes.views import Views
 
 class FusionNode(RigNode):
     def __init__(self) -> None:
-        super().__init__(FUSION_NODE, changeable=("method",))
+        super().__init__(FUSION_NODE, changeable=("method",), paced=(Outputs.IMAGES, Views.IMAGES))
         settings, classes = self.rig.file.fusion, self.rig.classes()
         self._engine = Engine(
             self.rig.class_names(),
@@ -42,7 +43,8 @@ class FusionNode(RigNode):
         self._engine_changed = threading.Condition()
         self._min_confidence = settings.min_confidence
         registrar, palette, lock = self._engine.registrar, palette_of(classes), self._engine_changed
-        self._points = Points(self, registrar.geometry, palette, lock)
+        self._label_info = LabelInfo(self)
+        self._points = Points(self, registrar.geometry, palette, self._label_info, lock)
         self._surroundings = Surroundings(self, registrar, self._points, lock)
         self._outputs = Outputs(self, registrar.geometry)
         self._views = Views(self, palette)
@@ -105,7 +107,7 @@ class FusionNode(RigNode):
 
         def change() -> None:
             self._min_confidence = float(value)
-            self._outputs.announce_classes(self._min_confidence)
+            self._label_info.publish(self._min_confidence)
 
         return change
 
@@ -132,7 +134,9 @@ class FusionNode(RigNode):
                 self._views.hear_backdrop: self._views.backdrop_topics(),
             }
         )
-        self._diagnostics.publish_if_due(self._points.remark)
+        finding = self._diagnostics.publish_if_due(self._points.remark, self._points.fault)
+        if finding and finding.outage:
+            self._views.offer_outage(finding.outage)
 
 
 def main() -> None:

@@ -12,7 +12,7 @@ from rclpy.node import Node
 from seg_fusion_ros.data.recording import Recorded
 from seg_fusion_ros.doctor.observation import Choose, Observation
 from seg_fusion_ros.errors import SetupError
-from seg_fusion_ros.names import FUSION_NODE, PICTURE_KINDS, TF_MESSAGE, expert_node
+from seg_fusion_ros.names import DIAGNOSTICS, FUSION_NODE, PICTURE_KINDS, TF_MESSAGE, expert_node
 from seg_fusion_ros.nodes import qos
 from seg_fusion_ros.nodes.context import own_context
 from seg_fusion_ros.nodes.kinds import message_class
@@ -43,7 +43,7 @@ class _Listener(Node):
         self._choose, self._prefix = choose, f"{namespace.rstrip('/')}/"
         self._followers: dict[str, qos.Follower] = {}
         self._hears_tf = False
-        self.create_subscription(DiagnosticArray, "/diagnostics", self._on_diagnostics, 10)
+        self.create_subscription(DiagnosticArray, DIAGNOSTICS, self._on_diagnostics, 10)
         self.create_timer(2 * qos.FOLLOW_PERIOD_S, self._look_around)
 
     def _look_around(self) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from diagnostic_msgs.msg import DiagnosticStatus, KeyValue
 from numpy.typing import NDArray
-from sensor_msgs.msg import Image
+from sensor_msgs.msg import Image, PointCloud2, PointField
 from std_msgs.msg import Header
 
 _END_NS = 2**31 * 10**9 - 1
@@ -24,6 +24,19 @@ def image(pixels: NDArray[Any], encoding: str, head: Header) -> Image:
     message.step = pixels.nbytes // height
     # Assigning the array instead would convert it byte by byte, 2000 times slower.
     message.data.frombytes(np.ascontiguousarray(pixels).data.cast("B"))
+    return message
+
+
+def cloud(points: NDArray[np.void], head: Header) -> PointCloud2:
+    """Of (H, W) records, whose fields are bytes or 32-bit floats."""
+    (height, width), kinds = points.shape, {"u": PointField.UINT8, "f": PointField.FLOAT32}
+    message = PointCloud2(header=head, height=height, width=width, is_dense=False)
+    message.fields = [
+        PointField(name=name, offset=offset, datatype=kinds[kind.kind], count=1)
+        for name, (kind, offset, *_) in (points.dtype.fields or {}).items()
+    ]
+    message.point_step, message.row_step = points.itemsize, points.itemsize * width
+    message.data.frombytes(points.view(np.uint8).data.cast("B"))
     return message
 
 

@@ -16,7 +16,7 @@ from rclpy.parameter import Parameter
 from sensor_msgs.msg import Image
 
 from seg_fusion_ros.errors import SetupError
-from seg_fusion_ros.names import NAMESPACE, expert_node
+from seg_fusion_ros.names import DIAGNOSTICS, NAMESPACE, expert_node
 from seg_fusion_ros.nodes import messages
 from seg_fusion_ros.nodes.context import own_context
 from seg_fusion_ros.sensors.camera import header_stamp_ns
@@ -52,7 +52,7 @@ class Monitor(Node):
         for topic in topics:
             self.create_subscription(Image, topic, partial(self._on_image, topic), _QUEUE)
         self.create_subscription(DiagnosticArray, "status", self._on_status, _QUEUE)
-        self.create_subscription(DiagnosticArray, "/diagnostics", self._on_diagnostics, 1)
+        self.create_subscription(DiagnosticArray, DIAGNOSTICS, self._on_diagnostics, 1)
 
     @property
     def working_experts(self) -> set[str]:

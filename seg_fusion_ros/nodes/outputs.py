@@ -1,55 +1,37 @@
 """What a robot reads from the fusion node: labels, confidence, and what describes them."""
 
 import copy
-from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticArray
-from sensor_msgs.msg import CameraInfo, Image
+from sensor_msgs.msg import CameraInfo
 
-from seg_fusion_ros.errors import SetupError
 from seg_fusion_ros.experts.heartbeat import Level
 from seg_fusion_ros.fusion.job import FusedFrame, Job
 from seg_fusion_ros.fusion.ranging import Source
-from seg_fusion_ros.names import LABEL_INFO, VISION_CLASS
-from seg_fusion_ros.nodes import messages, qos
+from seg_fusion_ros.nodes import messages
 from seg_fusion_ros.nodes.alarm import Alarm
-from seg_fusion_ros.nodes.kinds import message_class
+from seg_fusion_ros.nodes.image_publisher import ImagePublishers
 from seg_fusion_ros.nodes.rig_node import RigNode
 from seg_fusion_ros.sensors.camera_info import info_fields
 from seg_fusion_ros.sensors.geometry import Geometry
 
 
 class Outputs:
+    IMAGES = ("labels", "confidence")
+
     def __init__(self, node: RigNode, geometry: Geometry) -> None:
         self._node, self._geometry = node, geometry
-        self._labels = node.create_publisher(Image, "labels", qos.FRAMES)
-        self._confidence = node.create_publisher(Image, "confidence", qos.FRAMES)
+        self._images = ImagePublishers(node, self.IMAGES)
         self._status = node.create_publisher(DiagnosticArray, "status", 10)
         self._infos = node.create_publisher(CameraInfo, "camera_info", 10)
         self._blind = Alarm(node, "blind")
-        self._classes: Any = None
-        try:
-            self._classes = node.create_publisher(
-                message_class(LABEL_INFO), "label_info", qos.LATCHED
-            )
-        except SetupError as error:
-            node.get_logger().info(f"no label_info, which Nav2 needs: {error}")
-
-    def announce_classes(self, min_confidence: float) -> None:
-        if self._classes is not None:
-            entry, names = message_class(VISION_CLASS), self._node.rig.class_names()
-            info = self._classes.msg_type(threshold=min_confidence)
-            info.header = messages.header(self._node.clock_ns())
-            info.class_map = [entry(class_id=k, class_name=name) for k, name in enumerate(names)]
-            self._classes.publish(info)
 
     def publish(self, frame: FusedFrame, points: Source | None) -> None:
         job = frame.job
         header = messages.header(job.stamp_ns, job.view.frame_id)
-        self._labels.publish(messages.image(frame.labels, "mono8", header))
+        self._images.publish("labels", frame.labels, "mono8", header)
         self._blind.calm()
-        if self._confidence.get_subscription_count():
-            self._confidence.publish(messages.image(frame.confidence, "mono8", header))
+        self._images.publish("confidence", frame.confidence, "mono8", header)
         values = {
             "method": job.recipe.title,
             "experts": ",".join(frame.experts),

@@ -19,7 +19,14 @@ from seg_fusion_ros.data.sources import SIMULATOR, is_bag
 from seg_fusion_ros.data.split import label_table
 from seg_fusion_ros.errors import FileError, SetupError
 from seg_fusion_ros.files import typed_path
-from seg_fusion_ros.names import GROUND_TRUTH, IMAGE, PICTURE_KINDS, PLAYER_NODE, TF_MESSAGE
+from seg_fusion_ros.names import (
+    GROUND_TRUTH,
+    IMAGE,
+    PICTURE_KINDS,
+    PLAYER_NODE,
+    TF_MESSAGE,
+    TF_STATIC,
+)
 from seg_fusion_ros.nodes import messages, qos
 from seg_fusion_ros.nodes.kinds import message_class
 from seg_fusion_ros.nodes.rig_node import RigNode, run
@@ -74,31 +81,43 @@ class PlayerNode(RigNode):
 
     def _play_bag(self) -> None:
         with open_bag(typed_path(self._source)) as bag:
-            topics = [camera.topic for camera in self._cameras]
-            kinds = bag.kinds_for(self._cameras)
+            # The bag may have been recorded without this robot's namespace and remappings.
+            pairs = [
+                (camera if camera.topic in bag.kinds else self.rig_as_written.cameras[name], camera)
+                for name, camera in self.rig.cameras.items()
+            ]
+            renamed = {old.topic: new.topic for old, new in pairs}
+            topics, kinds = list(renamed), bag.kinds_for([old for old, _ in pairs])
+            renamed |= {old.info_topic: new.info_topic for old, new in pairs} | {
+                TF_STATIC: TF_STATIC
+            }
             if not set(kinds.values()).intersection(PICTURE_KINDS):
                 raise FileError(f"{bag.lacking(topics)}; set the rig's topics to those")
             for remark in filter(None, [bag.lacking(topics), *bag.losses]):
                 self.get_logger().warning(f"playing the rest: {remark}")
-            kinds = self._advertise(kinds)
+            self._advertise({renamed[topic]: kind for topic, kind in kinds.items()})
+            kinds[GROUND_TRUTH], renamed[GROUND_TRUTH] = IMAGE, GROUND_TRUTH
+            kinds = {
+                topic: kind for topic, kind in kinds.items() if renamed[topic] in self._outlets
+            }
             while not self.stopping.wait(_PAUSE_BETWEEN_LAPS_S):
                 origin_s = None
-                for recorded in self._injector.apply(bag.messages(kinds)):
+                lap = (replace(one, topic=renamed[one.topic]) for one in bag.messages(kinds))
+                for recorded in self._injector.apply(lap):
                     origin_s = origin_s or time.monotonic() - recorded.time_ns / 1e9
                     if self.stopping.wait(origin_s + recorded.time_ns / 1e9 - time.monotonic()):
                         return
                     self._publish(recorded)
 
-    def _advertise(self, kinds: Kinds) -> dict[str, str]:
-        """Returns what can be published of these and the ground truth."""
-        kinds = {**kinds, GROUND_TRUTH: IMAGE}
-        for topic, kind in kinds.items():
+    def _advertise(self, kinds: Kinds) -> None:
+        """These, and the ground truth."""
+        for topic, kind in {**kinds, GROUND_TRUTH: IMAGE}.items():
             try:
                 profile = qos.LATCHED if kind == TF_MESSAGE else qos.FRAMES
-                self._outlets[topic] = self.create_publisher(message_class(kind), topic, profile)
+                name = self.robot_topics.get(topic, topic)
+                self._outlets[topic] = self.create_publisher(message_class(kind), name, profile)
             except SetupError as error:
                 self.get_logger().warning(f"not playing {topic}: {error}")
-        return {topic: kind for topic, kind in kinds.items() if topic in self._outlets}
 
     def _publish(self, recorded: Recorded) -> None:
         if recorded.topic not in self._outlets:

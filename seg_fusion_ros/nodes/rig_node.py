@@ -3,21 +3,24 @@
 import signal
 import sys
 import threading
-from collections.abc import Callable
-from typing import Any, NoReturn
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import cv2
 import rclpy
 from rcl_interfaces.msg import ParameterDescriptor, SetParametersResult
+from rclpy.exceptions import ParameterException
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 from rclpy.parameter import Parameter
 from rclpy.signals import SignalHandlerOptions
 
-from seg_fusion_ros.errors import EXIT_BAD_INPUT, SegFusionError, SetupError
-from seg_fusion_ros.names import NAMESPACE
+from seg_fusion_ros.errors import SegFusionError, SetupError, brief
+from seg_fusion_ros.names import DIAGNOSTICS, GROUND_TRUTH, NAMESPACE, TF_STATIC, robot_namespace_of
 from seg_fusion_ros.nodes.loop import Loop
+from seg_fusion_ros.nodes.remapping import foreseen_topic, robot_resolver
 from seg_fusion_ros.rig import DEFAULT_RIG, Overrides, load_rig
+from seg_fusion_ros.transport import node_transport
 
 _JOIN_S = 2.0
 
@@ -32,10 +35,14 @@ def boolean(name: str, value: object) -> bool:
 
 
 class RigNode(Node):
-    def __init__(self, name: str, changeable: tuple[str, ...] = ()) -> None:
-        """The overrides in `changeable` can be set while the node runs."""
+    def __init__(
+        self, name: str, changeable: tuple[str, ...] = (), paced: Sequence[Sequence[str]] = ()
+    ) -> None:
+        """The overrides in `changeable` can be set while it runs. `paced` has groups of topics."""
         self.loop = Loop()  # First, since rclpy may subscribe to /clock.
-        super().__init__(name, namespace=NAMESPACE)
+        groups = [[foreseen_topic(topic, sys.argv) for topic in group] for group in paced]
+        with node_transport(groups) as self.is_paced:
+            super().__init__(name, namespace=NAMESPACE)
         self.stopping = threading.Event()
         self.signalled = False
         """No Event: a second signal would interrupt the first one's handler inside its lock."""
@@ -47,7 +54,14 @@ class RigNode(Node):
             for key, field in Overrides.model_fields.items()
         }
         rig = self.text_parameter("rig", DEFAULT_RIG, "A rig file, or a built-in rig's name.")
-        self.rig = load_rig(rig, Overrides(**overrides))
+        self.rig_as_written = load_rig(rig, Overrides(**overrides))
+        meaning = "The namespace of the rig's relative topics. Empty infers it from the node's."
+        robot = self.text_parameter("robot_namespace", "", meaning)
+        with robot_resolver(self, robot or robot_namespace_of(self.get_namespace())) as resolve:
+            self.rig = self.rig_as_written.with_resolved_topics(resolve)
+            self.robot_topics = {name: resolve(name, True) for name in (TF_STATIC, DIAGNOSTICS)}
+            """The other topics that lie outside our namespace, by their usual names."""
+            self.robot_topics[GROUND_TRUTH] = resolve(GROUND_TRUTH.removeprefix("/"), True)
         self.add_on_set_parameters_callback(self._on_parameters)
 
     def text_parameter(self, name: str, default: str, meaning: str, read_only: bool = True) -> str:
@@ -127,21 +141,22 @@ class RigNode(Node):
             raise self._failure
 
 
-def run(make_node: Callable[[], RigNode]) -> NoReturn:
+def run(make_node: Callable[[], RigNode]) -> None:
     """The main function of a node's process."""
     cv2.setNumThreads(1)
-    rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
+    try:
+        rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
+    except RuntimeError as error:  # rclpy's RCLError and UnknownROSArgsError have no public names.
+        raise SetupError(
+            f"ROS refuses the arguments or a parameter file: {brief(error)}"
+        ) from error
     try:
         node = make_node()
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: setattr(node, "signalled", True))
         node.spin_until_stopped()
         node.destroy_node()
-    except SegFusionError as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(EXIT_BAD_INPUT)
-    except KeyboardInterrupt:
-        pass
+    except ParameterException as error:
+        raise SetupError(f"bad parameter: {error}") from error
     finally:
         rclpy.shutdown()
-    sys.exit(0)

@@ -1,20 +1,25 @@
 """What people look at: coloured labels, overlay and disagreement, on a thread of their own."""
 
 from collections import deque
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import cv2
-from sensor_msgs.msg import CompressedImage, Image
+from sensor_msgs.msg import CompressedImage
+from std_msgs.msg import Header
 
 from seg_fusion_ros.errors import MessageError
 from seg_fusion_ros.fusion.disagreement import disagreement
 from seg_fusion_ros.fusion.job import FusedFrame, Job
 from seg_fusion_ros.fusion.sampling import finest_grid
 from seg_fusion_ros.nodes import messages, qos
+from seg_fusion_ros.nodes.image_publisher import ImagePublishers
 from seg_fusion_ros.nodes.newest import Newest, rationed
 from seg_fusion_ros.nodes.rig_node import RigNode
 from seg_fusion_ros.sensors.camera import Camera
-from seg_fusion_ros.sensors.drawing import Palette, displayable
+from seg_fusion_ros.sensors.drawing import Palette, Rgb, displayable, notice
+from seg_fusion_ros.sensors.geometry import View
 from seg_fusion_ros.sensors.picture import Picture
 from seg_fusion_ros.sensors.warping import warp_picture
 
@@ -25,22 +30,27 @@ _CORE_SHARE = 0.25
 class Views:
     """Draws nothing, and asks for no camera, while nobody looks."""
 
+    IMAGES = ("labels/color", "disagreement", "overlay")
+
     def __init__(self, node: RigNode, palette: Palette) -> None:
         self._node, self._palette = node, palette
-        self._colors = node.create_publisher(Image, "labels/color", qos.FRAMES)
-        self._doubts = node.create_publisher(Image, "disagreement", qos.FRAMES)
-        self._overlays = node.create_publisher(Image, "overlay", qos.FRAMES)
+        self._images = ImagePublishers(node, self.IMAGES)
         self._jpegs = node.create_publisher(CompressedImage, "overlay/compressed", qos.FRAMES)
-        self._frames: Newest[FusedFrame] = Newest()
+        self._drawings: Newest[Callable[[], None]] = Newest()
         self._lead: Camera | None = None
+        self._view = View("", (640, 480), "")
         self._pictures: deque[tuple[str, int, Any]] = deque(maxlen=_PICTURES_KEPT)
         """Topic, time of arrival and message."""
 
     def offer(self, frame: FusedFrame) -> None:
-        self._lead = frame.job.lead_camera
-        outlets = (self._colors, self._doubts, self._overlays, self._jpegs)
-        if any(outlet.get_subscription_count() for outlet in outlets):
-            self._frames.put(frame)
+        self._lead, self._view = frame.job.lead_camera, frame.job.view
+        if any(map(self._images.is_read, self.IMAGES)) or self._overlay_is_watched():
+            self._drawings.put(partial(self._draw, frame))
+
+    def offer_outage(self, causes: Sequence[str]) -> None:
+        """A viewer would go on showing the last overlay, as if all were well."""
+        if self._overlay_is_watched():
+            self._drawings.put(partial(self._draw_outage, causes))
 
     def backdrop_topics(self) -> list[str]:
         return [self._lead.topic] if self._lead and self._overlay_is_watched() else []
@@ -49,25 +59,29 @@ class Views:
         self._pictures.append((topic, self._node.clock_ns(), message))
 
     def work(self) -> None:
-        for frame in rationed(self._frames, _CORE_SHARE, self._node.stopping):
-            self._draw(frame)
+        for draw in rationed(self._drawings, _CORE_SHARE, self._node.stopping):
+            draw()
 
     def close(self) -> None:
-        self._frames.close()
+        self._drawings.close()
 
     def _draw(self, frame: FusedFrame) -> None:
-        header = messages.header(frame.job.stamp_ns, frame.job.view.frame_id)
-        if self._colors.get_subscription_count():
-            colors = self._palette.colorize(frame.labels)
-            self._colors.publish(messages.image(colors, "rgb8", header))
-        if self._doubts.get_subscription_count():
-            self._doubts.publish(messages.image(disagreement(frame), "mono8", header))
-        if not self._overlay_is_watched():
-            return
-        title = f"{frame.job.recipe.title}: {' + '.join(frame.experts)}"
-        overlay = self._palette.overlay(frame.labels, self._backdrop(frame.job), title)
-        if self._overlays.get_subscription_count():
-            self._overlays.publish(messages.image(overlay, "rgb8", header))
+        images, header = self._images, messages.header(frame.job.stamp_ns, frame.job.view.frame_id)
+        if images.is_read("labels/color"):
+            images.publish("labels/color", self._palette.colorize(frame.labels), "rgb8", header)
+        if images.is_read("disagreement"):
+            images.publish("disagreement", disagreement(frame), "mono8", header)
+        if self._overlay_is_watched():
+            title = f"{frame.job.recipe.title}: {' + '.join(frame.experts)}"
+            overlay = self._palette.overlay(frame.labels, self._backdrop(frame.job), title)
+            self._publish_overlay(overlay, header)
+
+    def _draw_outage(self, causes: Sequence[str]) -> None:
+        header = messages.header(self._node.clock_ns(), self._view.frame_id)
+        self._publish_overlay(notice(self._view.size, "No labels", causes), header)
+
+    def _publish_overlay(self, overlay: Rgb, header: Header) -> None:
+        self._images.publish("overlay", overlay, "rgb8", header)
         if self._jpegs.get_subscription_count():
             jpeg = CompressedImage(header=header, format="rgb8; jpeg compressed bgr8")
             _, data = cv2.imencode(".jpg", cv2.cvtColor(overlay, cv2.COLOR_RGB2BGR))
@@ -97,4 +111,4 @@ class Views:
         )
 
     def _overlay_is_watched(self) -> bool:
-        return bool(self._overlays.get_subscription_count() or self._jpegs.get_subscription_count())
+        return self._images.is_read("overlay") or bool(self._jpegs.get_subscription_count())

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
 
-from seg_fusion_ros.names import Topic, camera_info_beside
+from seg_fusion_ros.names import RigTopic, Topic, camera_info_beside
 from seg_fusion_ros.schema import AnyCase, Schema
 from seg_fusion_ros.sensors.decoding import Reading, decode
 from seg_fusion_ros.sensors.picture import Intrinsics, Modality, Picture, Size
@@ -55,10 +55,10 @@ class Simulation(Schema):
 
 
 class CameraEntry(Reading):
-    topic: Topic
+    topic: RigTopic
     modality: Annotated[Modality, AnyCase] | None = None
     """Needed unless the camera is named after it."""
-    camera_info: Topic | None = None
+    camera_info: RigTopic | None = None
     rectified: bool | None = None
     lens: Lens | None = None
     mount: Mount | None = None
@@ -106,6 +106,8 @@ class CameraEntry(Reading):
 
 class Camera(CameraEntry):
     name: CameraName
+    topic: Topic
+    camera_info: Topic | None = None
     modality: Annotated[Modality, AnyCase]
 
     def decode(self, message: Any) -> Picture:

@@ -1,6 +1,7 @@
 """Pictures and labels as RGB images for people."""
 
 from collections.abc import Sequence
+from textwrap import TextWrapper
 from typing import Any
 
 import cv2
@@ -16,6 +17,7 @@ Rgb = NDArray[Any]
 _FONT = cv2.FONT_HERSHEY_SIMPLEX
 _LABEL_OPACITY = 0.55
 _MAX_LEGEND_ROWS = 3
+_ALERT = (190, 0, 0)
 
 
 def displayable(picture: Picture, size: Size) -> Rgb:
@@ -36,6 +38,20 @@ def caption(image: Rgb, text: str) -> None:
     line_px = _line_px(image)
     image[:line_px] //= 3
     _write(image, text, 4, 0, line_px)
+
+
+def notice(size: Size, heading: str, paragraphs: Sequence[str]) -> Rgb:
+    """An image of text alone, under a red heading."""
+    image = np.zeros((size[1], size[0], 3), np.uint8)
+    line_px = _line_px(image)
+    image[: 2 * line_px] = _ALERT
+    _write(image, heading, 4, 0, 2 * line_px)
+    letter_px = cv2.getTextSize("n", _FONT, _scale(line_px), 1)[0][0]
+    wrap = TextWrapper(max((size[0] - 8) // letter_px, 10), subsequent_indent="  ").wrap
+    lines = [line for paragraph in paragraphs for line in ("", *wrap(paragraph))]
+    for number, line in enumerate(lines, start=2):
+        _write(image, line, 4, number * line_px, line_px)
+    return image
 
 
 class Palette:
@@ -61,16 +77,18 @@ class Palette:
         return image
 
     def _legend(self, image: Rgb, labels: NDArray[np.uint8]) -> None:
-        """Every class where that fits, so the legend holds still; else those in the picture."""
+        """Every class where that fits, so the legend holds still; else those in the picture.
+
+        It lies under the caption, since the bottom is where a robot is about to drive.
+        """
         line_px = _line_px(image)
         rows = self._wrap(range(len(self._names)), image.shape[1], line_px)
         if len(rows) > _MAX_LEGEND_ROWS:
             present = [int(k) for k in np.unique(labels[::4, ::4]) if k < len(self._names)]
             rows = self._wrap(present, image.shape[1], line_px)[:_MAX_LEGEND_ROWS]
-        top = max(image.shape[0] - len(rows) * line_px, 0)
-        image[top:] //= 3
-        for number, row in enumerate(rows):
-            y = top + number * line_px
+        image[line_px : (1 + len(rows)) * line_px] //= 3
+        for number, row in enumerate(rows, start=1):
+            y = number * line_px
             for x, k in row:
                 image[y + 3 : y + line_px - 3, x : x + line_px - 6] = self._colors[k]
                 _write(image, self._names[k], x + line_px - 3, y, line_px)

@@ -9,7 +9,7 @@ from rosbags.rosbag2 import StoragePlugin, Writer
 
 from seg_fusion_ros.data.messages import ROS2
 from seg_fusion_ros.data.recording import Recorded
-from seg_fusion_ros.names import PACKAGE
+from seg_fusion_ros.resources import PACKAGE
 
 STORAGES = ("sqlite3", "mcap")
 _FORMAT_VERSION: Final = 8  # Version 9 lists QoS in a form that Humble cannot parse.

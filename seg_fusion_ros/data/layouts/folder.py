@@ -18,7 +18,7 @@ from seg_fusion_ros.data.layouts.images import (
 from seg_fusion_ros.data.layouts.masks import Legend, mask_ids
 from seg_fusion_ros.data.layouts.paired import PairedSplit
 from seg_fusion_ros.errors import FileError
-from seg_fusion_ros.experts.classes import Byte, ClassName, ClassNames, with_colors
+from seg_fusion_ros.experts.classes import Byte, ClassName, ClassNames, ids_by_color, with_colors
 from seg_fusion_ros.files import read_yaml
 from seg_fusion_ros.metrics import UNKNOWN
 from seg_fusion_ros.schema import Schema, Version
@@ -37,8 +37,8 @@ class DatasetFile(Schema):
 
     def legend(self) -> Legend:
         ids = {name.casefold(): k for k, name in enumerate(self.classes)}
-        given = self.colors or {entry.name: entry.color for entry in with_colors(self.classes)}
-        colors = {color: ids[name.casefold()] for name, color in given.items()}
+        given = {color: ids[name.casefold()] for name, color in (self.colors or {}).items()}
+        colors = given or ids_by_color(with_colors(self.classes))
         return Legend(DATASET_FILE, len(ids), colors, bool(self.colors), self.ignore_label)
 
     @model_validator(mode="after")
