@@ -59,10 +59,12 @@ FORMS = {
     "16 bits": Image.fromarray(IDS.astype(np.uint16)),
     "grey as colour": Image.fromarray(IDS).convert("RGB"),
     "grey with alpha": Image.fromarray(IDS).convert("LA"),
-    "grey with a packed palette": Image.fromarray(IDS).convert("RGB").quantize(4),
+    "grey with a packed palette": Image.fromarray(IDS)
+    .convert("RGB")
+    .quantize(4, Image.Quantize.MEDIANCUT),
     "indexed, in any colours": indexed(np.random.default_rng(0).bytes(768)),
     "colour": painted(),
-    "colour with a reordered palette": painted().quantize(4),
+    "colour with a reordered palette": painted().quantize(4, Image.Quantize.MEDIANCUT),
     "colour on a transparent layer": transparent(),
 }
 
@@ -76,7 +78,9 @@ def test_every_form_gives_the_same_ids(form):
 def test_a_mask_of_greys_is_read_by_its_declared_colours(mode):
     def image(*greys):
         pixels = Image.fromarray(np.uint8([greys])).convert("RGB")
-        return pixels.quantize() if mode == "P" else pixels.convert(mode)
+        return (
+            pixels.quantize(256, Image.Quantize.MEDIANCUT) if mode == "P" else pixels.convert(mode)
+        )
 
     assert read(image(90, 0, 255)).tolist() == [[1, 255, 255]]
     assert read(image(0, 255), {"wall": (0, 0, 0), "chair": (255,) * 3}).tolist() == [[1, 2]]
@@ -86,7 +90,11 @@ def test_a_mask_of_greys_is_read_by_its_declared_colours(mode):
 def test_without_declared_colours_ours_count():
     ours = painted([entry.color for entry in with_colors(CLASSES)])
     assert np.array_equal(read(ours, None), IDS)
-    assert np.array_equal(read(ours.quantize(4), None), IDS)
+    assert np.array_equal(read(ours.quantize(4, Image.Quantize.MEDIANCUT), None), IDS)
+
+
+def test_a_mask_in_the_colours_of_release_0_1_is_read_as_it_was():
+    assert np.array_equal(read(painted([(255, 25, 25), (121, 156, 242), (100, 166, 8)]), None), IDS)
 
 
 def test_a_soft_edge_is_ignored_and_a_patch_of_a_strange_colour_is_named():
