@@ -28,6 +28,11 @@ def domain():
         yield number
 
 
+@pytest.fixture(autouse=True)
+def ros_home(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("ROS_HOME", str(tmp_path_factory.mktemp("ros")))
+
+
 @pytest.fixture(scope="session")
 def real_data():
     folder = os.environ.get("SEG_FUSION_DATA", "")

@@ -39,4 +39,8 @@ def test_an_install_holds_launch_config_and_models_and_runs_outside_the_checkout
     assert subprocess.check_output([sys.executable, "-c", where], **options).strip() == str(share)
     said = subprocess.check_output([prefix / script, "demo", "--seconds", "3"], **options)
     assert "mIoU on the labels topic" in said
+    for node in ("fusion_node", "expert_node"):
+        command = [(prefix / script).with_name(node), "--ros-args", "-p", "rig:=nowhere"]
+        refusal = subprocess.run(command, capture_output=True, timeout=60, **options)
+        assert (refusal.returncode, "nowhere" in refusal.stderr) == (2, True)
     assert (packages / "seg_fusion_ros" / "evaluation" / "report" / "page.html").is_file()

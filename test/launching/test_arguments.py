@@ -7,18 +7,33 @@ import pytest
 import yaml
 
 from seg_fusion_ros.devices import has_cuda_driver
-from seg_fusion_ros.errors import SetupError
-from seg_fusion_ros.launching import ARGUMENTS, launch_processes
+from seg_fusion_ros.errors import FileError, SetupError
+from seg_fusion_ros.launching import ARGUMENTS, Parent, plan_launch
+from seg_fusion_ros.resources import share_folder
 from support.builders import write_rig
 
 
-def processes(**arguments):
-    defaults = {name: default for name, (default, _) in ARGUMENTS.items()}
-    return {process.name: process for process in launch_processes(defaults | arguments)}
+def processes(parent=None, **arguments):
+    return {one.name: one for one in plan_launch(arguments, parent or Parent()).processes}
+
+
+def parameter_file(path, node="/**", **parameters):
+    path.write_text(yaml.safe_dump({node: {"ros__parameters": parameters}}))
+    return str(path)
+
+
+@pytest.fixture
+def rviz_config(tmp_path, monkeypatch):
+    """The file that RViz is given under these arguments."""
+    (tmp_path / "rviz2").touch(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    return lambda *parent, **arguments: Path(
+        processes(*parent, rviz="true", **arguments)["seg_fusion_rviz"].program[-1]
+    )
 
 
 def test_the_public_arguments_exist_and_are_described():
-    public = "rig method device rviz demo bag namespace use_sim_time respawn"
+    public = "rig method device params_file rviz demo bag namespace use_sim_time respawn"
     assert set(ARGUMENTS) == {*public.split(), "rgb_topic", "depth_topic", "thermal_topic"}
     assert all(len(description) > 20 for _, description in ARGUMENTS.values())
 
@@ -26,50 +41,105 @@ def test_the_public_arguments_exist_and_are_described():
 def test_the_default_is_the_indoor_rig_with_respawn():
     started = processes()
     assert list(started) == ["fusion", "expert_rgb", "expert_depth"]
-    assert all(process.respawn for process in started.values())
+    assert {(one.respawn, one.namespace) for one in started.values()} == {(True, "/seg_fusion")}
     assert not processes(respawn="False")["fusion"].respawn
 
 
-def test_the_demo_plays_the_simulator_on_this_machine_only():
-    started = processes(demo="true")
-    assert {"player", "expert_thermal"} <= started.keys()
-    for process in started.values():
-        assert process.environment["ROS_AUTOMATIC_DISCOVERY_RANGE"] == "LOCALHOST"
+@pytest.mark.parametrize(
+    ("middleware", "used"),
+    [("rmw_zenoh_cpp", "rmw_fastrtps_cpp"), ("rmw_cyclonedds_cpp", "rmw_cyclonedds_cpp")],
+)
+def test_the_demo_plays_the_simulator_on_this_machine_only(monkeypatch, middleware, used):
+    monkeypatch.setenv("RMW_IMPLEMENTATION", middleware)
+    launch = plan_launch({"demo": "true"}, Parent())
+    assert {"player", "expert_thermal"} <= {one.name for one in launch.processes}
+    assert launch.environment["ROS_AUTOMATIC_DISCOVERY_RANGE"] == "LOCALHOST"
+    assert launch.environment["RMW_IMPLEMENTATION"] == used
+    for way_out in ("ROS_DISCOVERY_SERVER", "ROS_STATIC_PEERS", "CYCLONEDDS_URI"):
+        assert launch.environment[way_out] is None
+    assert not plan_launch({}, Parent()).environment
 
 
-def test_a_users_own_environment_is_left_alone(monkeypatch):
-    assert {"MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"} <= processes()[
-        "fusion"
-    ].environment.keys()
-    monkeypatch.setenv("OMP_NUM_THREADS", "3")
-    monkeypatch.setenv("MALLOC_TRIM_THRESHOLD_", "1")
-    ours = [value for value in processes()["fusion"].environment.values() if os.path.isfile(value)]
-    assert len(ours) == (os.environ.get("ROS_DISTRO") != "humble")
-    monkeypatch.setenv("FASTRTPS_DEFAULT_PROFILES_FILE", "mine.xml")
-    assert processes()["fusion"].environment.keys() <= {
-        "OPENBLAS_NUM_THREADS",
-        "MALLOC_MMAP_THRESHOLD_",
+@pytest.mark.parametrize(
+    ("pushed", "argument", "namespace"),
+    [
+        ("/robot1", "", "/robot1/seg_fusion"),
+        ("/robot1", "front", "/robot1/front"),
+        ("/robot1", "/labels", "/labels"),
+        ("/", "robot1/", "/robot1"),
+    ],
+)
+def test_the_namespace_lies_below_a_pushed_one(pushed, argument, namespace):
+    for process in processes(Parent(namespace=pushed), namespace=argument).values():
+        assert (process.namespace, process.parameters["robot_namespace"]) == (namespace, pushed)
+
+
+def test_of_a_parents_arguments_only_the_rig_and_the_clock_are_ours():
+    theirs = {"namespace": "", "device": "/dev/video0", "rviz": "true", "respawn": "false"}
+    launch = plan_launch({}, Parent(theirs | {"rig": "street", "use_sim_time": "True"}))
+    assert [one.name for one in launch.processes] == ["fusion", "expert_rgb", "expert_thermal"]
+    for process in launch.processes:
+        assert (process.namespace, process.respawn) == ("/seg_fusion", True)
+        assert process.parameters["use_sim_time"] is True
+        assert "device" not in process.parameters
+    assert "not using the enclosing launch's device, respawn, rviz" in launch.notes[0]
+
+
+def test_an_argument_overrides_the_parameter_file_and_that_the_parents_parameters(tmp_path):
+    def rig(*parent_parameters, **arguments):
+        parent = Parent({"rig": "sim_unaligned"}, "/robot1", parent_parameters)
+        return Path(processes(parent, **arguments)["fusion"].parameters["rig"]).stem
+
+    theirs = parameter_file(tmp_path / "theirs.yaml", rig="indoor")
+    ours = parameter_file(tmp_path / "ours.yaml", "/robot1/seg_fusion/fusion", rig="street")
+    assert rig(("rig", "sim")) == "sim"
+    assert rig(("rig", "sim"), theirs) == "indoor"
+    assert rig(theirs, params_file=ours) == "street"
+    assert rig(theirs, params_file=ours, rig="sim") == "sim"
+
+
+def test_what_no_argument_sets_is_left_to_the_parameter_file(tmp_path):
+    path = parameter_file(tmp_path / "p.yaml", method="bayes", use_sim_time=True)
+    launch = plan_launch({"params_file": path}, Parent())
+    assert (launch.parameter_files, launch.notes) == ([Path(path)], [])
+    assert not {"method", "use_sim_time"} & launch.processes[0].parameters.keys()
+
+
+def test_a_parameter_file_that_is_wrong_or_for_other_nodes_is_named(tmp_path):
+    path = tmp_path / "p.yaml"
+    with pytest.raises(FileError, match=r"p\.yaml"):
+        processes(params_file=str(path))
+    with pytest.raises(SetupError, match="choose one of"):
+        processes(params_file=parameter_file(path, method="best"))
+    launch = plan_launch({"params_file": parameter_file(path, "fusion", method="best")}, Parent())
+    assert launch.notes == [f"{path} sets nothing for /seg_fusion/fusion or its experts"]
+
+
+def test_rviz_shows_the_rigs_own_experts_in_the_robots_namespace(rviz_config, tmp_path):
+    rig = write_rig(tmp_path / "rig", ("rgb", "thermal"), pair=True)
+    config = yaml.safe_load(rviz_config(Parent(namespace="/robot1"), rig=str(rig)).read_text())
+    manager = config["Visualization Manager"]
+    shown = {one["Name"]: one["Topic"]["Value"] for one in manager["Displays"]}
+    experts = {name: topic for name, topic in shown.items() if "/experts/" in topic}
+    assert experts == {
+        f"Expert {name}": f"/robot1/seg_fusion/experts/{name}/color"
+        for name in ("rgb", "thermal", "both")
     }
+    assert shown["Overlay"] == "/robot1/seg_fusion/overlay"
+    assert manager["Global Options"]["Fixed Frame"] == "robot1/seg_fusion/labels_link"
+    docks = bytes.fromhex(config["Window Geometry"]["QMainWindow State"])
+    for name, is_open in (("Overlay", b"\1"), *((name, b"\0") for name in experts)):
+        assert name.encode("utf-16-be") + is_open in docks
 
 
-def test_rviz_follows_the_namespace(tmp_path, monkeypatch):
-    (tmp_path / "rviz2").touch(0o755)
-    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
-    command = processes(rviz="true", namespace="robot1/")["rviz2"].command
-    for topic in ("overlay", "points", "experts/rgb/color"):
-        assert f"/seg_fusion/{topic}:=/robot1/{topic}" in command
-    assert os.path.isfile(command[command.index("-d") + 1])
-
-
-def test_rviz_has_a_display_for_an_expert_of_any_name(tmp_path, monkeypatch):
-    (tmp_path / "rviz2").touch(0o755)
-    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
-    rig = write_rig(tmp_path / "rig", pair=True)
-    command = processes(rviz="true", rig=str(rig), namespace="robot1")["rviz2"].command
-    config = yaml.safe_load(Path(command[command.index("-d") + 1]).read_text())
-    shown = {d["Name"]: d["Topic"]["Value"] for d in config["Visualization Manager"]["Displays"]}
-    assert shown["Expert both"] == "/seg_fusion/experts/both/color"
-    assert f"{shown['Expert both']}:=/robot1/experts/both/color" in command
+def test_what_a_user_saves_in_rviz_is_kept_and_is_no_installed_file(rviz_config):
+    path = rviz_config()
+    assert share_folder() not in path.parents
+    saved = yaml.safe_load(path.read_text())
+    saved["Visualization Manager"]["Displays"].append({"Class": "rviz_default_plugins/Grid"})
+    path.write_text(yaml.safe_dump(saved))
+    assert yaml.safe_load(rviz_config().read_text()) == saved
+    assert path not in (rviz_config(rig="street"), rviz_config(namespace="other"))
 
 
 @pytest.mark.parametrize(
@@ -80,6 +150,7 @@ def test_rviz_has_a_display_for_an_expert_of_any_name(tmp_path, monkeypatch):
         ({"demo": "true", "bag": "drive"}, "choose one"),
         ({"bag": "~nobody/drive"}, "is no bag folder"),
         ({"thermal_topic": "/ir"}, "has 0 thermal cameras"),
+        ({"namespace": "robot-1"}, "namespace: .* is not like"),
         pytest.param(
             {"device": "cuda"},
             "no NVIDIA GPU",
@@ -90,19 +161,3 @@ def test_rviz_has_a_display_for_an_expert_of_any_name(tmp_path, monkeypatch):
 def test_a_bad_argument_stops_before_anything_starts(arguments, message):
     with pytest.raises(SetupError, match=message):
         processes(**arguments)
-
-
-@pytest.mark.skipif(os.environ.get("ROS_DISTRO") == "humble", reason="Humble gets no profile")
-def test_only_picture_senders_on_one_machine_get_shared_memory(monkeypatch):
-    def with_segments(**arguments):
-        return {
-            name
-            for name, process in processes(**arguments).items()
-            for value in process.environment.values()
-            if value.endswith(".xml") and "segment_size" in Path(value).read_text()
-        }
-
-    assert with_segments() == {"fusion"}
-    monkeypatch.setenv("ROS_AUTOMATIC_DISCOVERY_RANGE", "SUBNET")  # Nothing is started.
-    assert with_segments() == set()
-    assert with_segments(demo="true") == {"fusion", "player"}

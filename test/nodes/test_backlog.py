@@ -16,7 +16,7 @@ import runpy, time
 from seg_fusion_ros.{module} import {owner} as owner
 work = owner.{method}
 owner.{method} = lambda *given, **named: time.sleep(0.2) or work(*given, **named)
-runpy.run_module("{node}", run_name="__main__")
+runpy.run_module("{main}", run_name="__main__")
 """
 
 
@@ -35,11 +35,12 @@ def test_frames_are_skipped_and_not_queued(graph, tmp_path, node, stage, topic):
     graph.listen("overlay")
     for process in Plan(load_rig(write_rig(tmp_path, ["rgb"]))).graph():
         if process.name == node:
-            python, _, main, *arguments = process.command
+            python, _, main, *arguments = process.program
             parts = dict(zip(("module", "owner", "method"), stage.split(":"), strict=True))
-            script = SLOWED.format(node=main, **parts)
-            process = replace(process, command=(python, "-c", script, *arguments))
+            script = SLOWED.format(main=main, **parts)
+            process = replace(process, program=(python, "-c", script, *arguments))
         graph.supervisor.start(process)
+    graph.fuses("rgb")
     graph.next(topic, count=2)
     graph.next(topic, count=15)
     # A queue would answer frame after frame, ever further behind the camera.

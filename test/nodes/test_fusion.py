@@ -6,9 +6,9 @@ from functools import partial
 import cv2
 import numpy as np
 import pytest
-import yaml
 from diagnostic_msgs.msg import DiagnosticStatus
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
+from scipy.spatial.transform import Rotation
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image, PointCloud2
 from std_msgs.msg import String
 
@@ -17,9 +17,10 @@ from seg_fusion_ros.errors import SetupError
 from seg_fusion_ros.experts.card import card_hash, card_to_json
 from seg_fusion_ros.nodes import messages, qos
 from seg_fusion_ros.plan import Plan
-from seg_fusion_ros.resources import share_folder
 from seg_fusion_ros.rig import load_rig
+from seg_fusion_ros.rviz import config_for
 from seg_fusion_ros.sensors.camera import header_stamp_ns
+from seg_fusion_ros.sensors.drawing import notice
 from support.builders import card, edit_rig, heartbeat_of, write_rig
 from support.graph import camera_info, pixels_of
 
@@ -107,7 +108,7 @@ def test_diagnostics_give_each_experts_figures_and_the_chosen_device(fusing):
 
 
 def test_rviz_displays_match_what_is_published_and_cost_nothing_until_then(graph, tmp_path):
-    config = yaml.safe_load((share_folder() / "config" / "fusion.rviz").read_text())
+    config = config_for(("rgb", "depth", "thermal"), "/seg_fusion")
     displays = config["Visualization Manager"]["Displays"]
     assert any(d["Enabled"] and d["Topic"]["Value"] == "/seg_fusion/overlay" for d in displays)
     rig = write_rig(tmp_path, ("rgb", "depth", "thermal"))
@@ -133,6 +134,33 @@ def test_rviz_displays_match_what_is_published_and_cost_nothing_until_then(graph
         assert (shown.width, shown.height) == (64, 48)
         assert isinstance(shown, PointCloud2) or shown.encoding in ("rgb8", "mono8")
     graph.until(lambda: graph.node.count_subscribers("/rgb/image") == 2, "the overlay's camera")
+
+
+def test_the_overlay_shows_a_notice_while_there_are_no_labels(fusing):
+    def shows_a_chair(overlay):
+        return np.allclose(pixels_of(overlay)[120, 300], chair, atol=1)
+
+    chair = 0.55 * np.array(card().classes[2].color) + 0.45 * 230
+    fusing.listen("overlay")
+    fusing.next("overlay", shows_a_chair)
+    pictures = {name: camera.pixels for name, camera in fusing.cameras.items()}
+    for camera in fusing.cameras.values():
+        camera.pixels = np.zeros_like(camera.pixels)
+    report = fusing.diagnosis("fusion", "no live expert", "depth: blind", "rgb: blind")
+    outage, *causes = report.message.split(" | ")
+    wanted = notice((320, 240), "No labels", [outage, *causes])
+    fusing.next("overlay", lambda overlay: np.array_equal(pixels_of(overlay), wanted))
+    fusing.cameras["rgb"].pixels = pictures["rgb"]
+    fusing.next("overlay", shows_a_chair)
+
+
+def test_a_body_frame_hangs_on_the_cameras_whatever_that_is_called(fusing):
+    tf2 = pytest.importorskip("tf2_msgs.msg", reason="needs a full ROS install")
+    fusing.listen("/tf_static", tf2.TFMessage, qos.TF_IN)
+    (link,) = fusing.next("/tf_static").transforms
+    assert (link.header.frame_id, link.child_frame_id) == ("camera", "seg_fusion/labels_link")
+    turn = Rotation.from_quat([getattr(link.transform.rotation, axis) for axis in "xyzw"])
+    np.testing.assert_allclose(turn.apply([[1, 0, 0], [0, 0, 1]]), [[0, 0, 1], [0, -1, 0]])
 
 
 def test_bad_messages_are_dropped_and_named_while_fusion_goes_on(fusing):

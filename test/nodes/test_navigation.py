@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import yaml
 from rclpy.qos import DurabilityPolicy, QoSProfile, qos_profile_sensor_data
-from sensor_msgs.msg import PointCloud2, PointField
+from sensor_msgs.msg import Image, PointCloud2, PointField
 from std_msgs.msg import Bool
 
 from seg_fusion_ros.errors import SetupError
@@ -20,23 +20,23 @@ NAV2, MUX = (
     for name in ("nav2.yaml", "twist_mux.yaml")
 )
 SOURCE = NAV2["local_costmap"]["local_costmap"]["ros__parameters"]["semantic_layer"]["fusion"]
-MASK, CONFIDENCE, CLOUD = (
-    SOURCE[f"{key}_topic"] for key in ("segmentation", "confidence", "pointcloud")
-)
+FOR_COSTMAPS = [SOURCE[f"{key}_topic"] for key in ("segmentation", "confidence", "pointcloud")]
+WHOLE = MASK, _, CLOUD = ["labels", "confidence", "points"]
+LATCHED = QoSProfile(depth=5, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 NO_LABELS, NO_POINTS = (
     lock["topic"] for lock in MUX["twist_mux"]["ros__parameters"]["locks"].values()
 )
 
 
-def start(graph, folder, experts, **fusion):
+def start(graph, folder, experts, topics=WHOLE, **fusion):
     rig = write_rig(folder, experts, fusion)
     edit_rig(rig, rgb={"lens": {"fov_deg": 90}}, depth={"topic": "/depth/image"})
     edit_rig(rig, **{name: {"aligned_with": "rgb"} for name in {"depth", *experts} - {"rgb"}})
     graph.add_cameras(*{"depth", *experts})
     graph.start(rig)
-    graph.listen(MASK, profile=qos_profile_sensor_data)
-    graph.listen(CONFIDENCE, profile=qos_profile_sensor_data)
-    graph.listen(CLOUD, PointCloud2, qos_profile_sensor_data)
+    for topic in set(topics) - {MASK}:  # The graph has that one.
+        kind = PointCloud2 if topic.endswith("points") else Image
+        graph.listen(topic, kind, qos_profile_sensor_data)
     for lock in (NO_LABELS, NO_POINTS):
         graph.listen(lock, Bool)
 
@@ -52,9 +52,9 @@ def fields_of(cloud):
     return np.frombuffer(cloud.data, np.dtype(layout)).reshape(cloud.height, cloud.width)
 
 
-def observation(graph, source):
+def observation(graph, source, topics=WHOLE):
     """Mask, confidence and cloud of exactly one stamp, whose status names this source."""
-    topics = (MASK, CONFIDENCE, CLOUD, "status")
+    topics = (*topics, "status")
     for topic in topics:
         graph.received[topic].clear()
 
@@ -73,13 +73,25 @@ def locked(graph, topic, wanted):
     return graph.next(topic, lambda lock: lock.data == wanted, count=3)
 
 
-def test_depth_without_an_expert_gives_a_cloud_that_meets_the_layers_contract(graph, tmp_path):
-    start(graph, tmp_path, ["rgb"])
-    mask, confidence, cloud = observation(graph, "depth")
+def test_the_costmaps_topics_meet_the_layers_contract_and_open_the_lock(graph, tmp_path):
+    start(graph, tmp_path, ["rgb"], FOR_COSTMAPS)
+    mask, confidence, cloud = observation(graph, "depth", FOR_COSTMAPS)
     for image in (mask, confidence):
         assert len(image.data) == image.width * image.height == cloud.width * cloud.height
         assert image.header == cloud.header
     assert len(cloud.data) == cloud.row_step * cloud.height
+    by_distance = np.digitize(fields_of(cloud)["z"][0], (2, 6))
+    assert set(by_distance) == {0, 1, 2}
+    assert (pixels_of(mask) == by_distance).mean() > 0.9
+    locked(graph, NO_POINTS, False)
+    graph.cameras["depth"].on = False
+    locked(graph, NO_POINTS, True)
+
+
+def test_depth_without_an_expert_gives_an_organised_cloud(graph, tmp_path):
+    start(graph, tmp_path, ["rgb"])
+    mask, confidence, cloud = observation(graph, "depth")
+    assert mask.header == confidence.header == cloud.header
     points = fields_of(cloud)
     assert np.array_equal(points["label"], pixels_of(mask))
     assert np.array_equal(points["confidence"], pixels_of(confidence))
@@ -167,14 +179,26 @@ def test_label_info_is_latched_and_follows_min_confidence(graph, tmp_path):
     start(graph, tmp_path, ["rgb"], min_confidence=0.25)
     graph.fuses("rgb")
     topic = SOURCE["labels_topic"]
-    graph.listen(
-        topic, vision.LabelInfo, QoSProfile(depth=5, durability=DurabilityPolicy.TRANSIENT_LOCAL)
-    )
+    graph.listen(topic, vision.LabelInfo, LATCHED)
     info = graph.next(topic)
     assert [(c.class_id, c.class_name) for c in info.class_map] == list(enumerate(CLASSES))
     assert info.threshold == 0.25
     graph.node.set_parameter_of("fusion", "min_confidence", 0.5)
     graph.until(lambda: graph.received[topic][-1].threshold == 0.5, "the new threshold")
+
+
+def test_a_layer_gets_no_cloud_before_it_has_the_label_info(graph, tmp_path):
+    vision = pytest.importorskip("vision_msgs.msg", reason="needs a full ROS install")
+    graph.listen("/mistyped", vision.LabelInfo, LATCHED)
+    start(graph, tmp_path, ["rgb"], FOR_COSTMAPS)
+    report = graph.diagnosis("fusion", "costmap/points is held back", SOURCE["labels_topic"])
+    assert report.level == report.ERROR
+    locked(graph, NO_POINTS, True)
+    assert not graph.received[FOR_COSTMAPS[2]]
+    graph.listen(SOURCE["labels_topic"], vision.LabelInfo, LATCHED)
+    graph.next(FOR_COSTMAPS[2])
+    assert graph.received[SOURCE["labels_topic"]]
+    locked(graph, NO_POINTS, False)
 
 
 def test_the_example_costmap_gives_each_indoor_class_one_cost():

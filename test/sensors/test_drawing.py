@@ -1,7 +1,11 @@
+from itertools import combinations
+
+import cv2
 import numpy as np
 import pytest
 
 from seg_fusion_ros.experts.classes import palette_of, with_colors
+from seg_fusion_ros.rig import load_rig
 from seg_fusion_ros.sensors.picture import Picture
 
 
@@ -19,5 +23,12 @@ def test_the_overlay_names_the_experts_and_shows_each_class_in_its_legend():
     unknown = np.full((240, 320), 255, np.uint8)
     one, two = (palette_of(classes).overlay(unknown, None, title) for title in ("a", "a + b"))
     assert (one[:20] != two[:20]).any()
-    assert not one[20:220].any()
-    assert all((one[220:] == entry.color).all(axis=2).any() for entry in classes)
+    assert not one[40:].any()  # The floor in front of the robot stays in sight.
+    assert all((one[20:40] == entry.color).all(axis=2).any() for entry in classes)
+
+
+@pytest.mark.parametrize("rig", ["indoor", "street", "sim", None])
+def test_any_two_classes_can_be_told_apart(rig):
+    classes = load_rig(rig).classes() if rig else with_colors(list("abcdefghijklmnopqrst"))
+    lab = cv2.cvtColor(np.float32([[one.color for one in classes]]) / 255, cv2.COLOR_RGB2Lab)[0]
+    assert min(np.linalg.norm(one - other) for one, other in combinations(lab, 2)) > 25

@@ -68,14 +68,13 @@ def story(folder, far_pid, cut_s):
     from support.graph import pixels_of, running_graph
 
     cable, far = join(far_pid)
-    os.environ.update(transport_environment(), ROS_AUTOMATIC_DISCOVERY_RANGE="SUBNET")
-    os.environ.pop("ROS_LOCALHOST_ONLY", None)
+    os.environ.update(transport_environment())
     rig = write_rig(folder)
     with running_graph() as graph:
         graph.add_cameras("rgb", "depth")
         graph.start(rig, ["rgb"])
         remote = Plan(load_rig(rig)).expert("depth")
-        graph.supervisor.start(replace(remote, command=(*far, *remote.command)))
+        graph.supervisor.start(replace(remote, program=(*far, *remote.program)))
         graph.fuses("depth,rgb")
 
         cable.loss = 1.0
@@ -92,9 +91,15 @@ def story(folder, far_pid, cut_s):
         assert (pixels_of(graph.fuses("depth")) == bands()["labels"]).mean() > 0.9
 
 
-def main(folder, cut_s="2"):
+def use_default_discovery():
     links = subprocess.run(["ip", "-o", "link", "show", "up"], capture_output=True, text=True)
     assert not links.stdout, "discovery is widened here, so it must run in a new network namespace"
+    for name in ("ROS_AUTOMATIC_DISCOVERY_RANGE", "ROS_LOCALHOST_ONLY"):
+        os.environ.pop(name, None)
+
+
+def main(folder, cut_s="2"):
+    use_default_discovery()
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(["unshare", "-n", "sh", "-c", "echo; cat"], **pipes) as far_host:
         far_host.stdout.readline()
