@@ -5,7 +5,17 @@ from typing import Annotated, Any
 
 import typer
 
-from benchmarks import calibration, costmap, failover, faults, memory, registration, soak, teaching
+from benchmarks import (
+    calibration,
+    costmap,
+    delivery,
+    failover,
+    faults,
+    memory,
+    registration,
+    soak,
+    teaching,
+)
 
 app = typer.Typer(no_args_is_help=True, add_completion=False)
 JsonFile = Annotated[Path | None, typer.Option("--json", help="Also write the figures here.")]
@@ -68,6 +78,12 @@ def failover_command(rig: str = "indoor", rounds: int = 5, path: JsonFile = None
 def costmap_command(source: str, path: JsonFile = None) -> None:
     """The obstacle and floor cells that config/nav2.yaml makes lethal, on a split of NYUv2."""
     _report(costmap.measure(source), path)
+
+
+@app.command("delivery")
+def delivery_command(seconds: float = 20, freezes: int = 50, path: JsonFile = None) -> None:
+    """What a best-effort reader without a profile gets, and the labels' gaps while one freezes."""
+    _report(delivery.measure(seconds, freezes), path)
 
 
 @app.command("registration")

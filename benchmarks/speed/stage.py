@@ -6,7 +6,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
 from sensor_msgs.msg import Image
@@ -37,7 +37,7 @@ class Spell:
 
 class Stage:
     def __init__(self, rig: Rig, supervisor: Supervisor, node: Monitor) -> None:
-        self.supervisor, self._node = supervisor, node
+        self.supervisor, self.node = supervisor, node
         frames = camera_messages()
         self._cameras = [
             (node.create_publisher(Image, camera.topic, qos.FRAMES), frames[camera.modality])
@@ -53,7 +53,7 @@ class Stage:
         end_s = time.monotonic() + _TIMEOUT_S
         while self.spell(3, 1).served < 1:
             if time.monotonic() > end_s:
-                raise SetupError(f"the graph does not serve 3 Hz: {self._node.diagnosis}")
+                raise SetupError(f"the graph does not serve 3 Hz: {self.node.diagnosis}")
 
     def spell(self, rate_hz: float, seconds: float) -> Spell:
         """The first second lets queues and deadlines settle, and does not count."""
@@ -95,7 +95,7 @@ class Stage:
 
     def _listen(self, seconds: float) -> None:
         """The baseline has no status, since it fuses only whole sets of one stamp."""
-        for frame in self._node.observe(seconds):
+        for frame in self.node.observe(seconds):
             if (frame.status["experts"], float(frame.status["skew_ms"])) != (self._experts, 0):
                 self._partial.add(frame.stamp_ns)
 
@@ -108,10 +108,10 @@ def _used_s(pid: int) -> float:
 
 
 @contextmanager
-def staged(rig: Rig, processes: Sequence[Process]) -> Iterator[Stage]:
+def staged(rig: Rig, processes: Sequence[Process], confined: bool = True) -> Iterator[Stage]:
     with (
         tempfile.TemporaryFile() as log,
-        private_domain(),
+        private_domain() if confined else nullcontext(),
         Supervisor(log) as supervisor,
         monitoring([]) as node,
     ):
