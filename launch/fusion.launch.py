@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Sequence
 
-from launch import Action, LaunchContext, LaunchDescription, LaunchDescriptionEntity
+from launch import Action, LaunchContext, LaunchDescription
 from launch.actions import (
     DeclareLaunchArgument,
     EmitEvent,
@@ -70,10 +70,11 @@ def _inclusion(context: LaunchContext) -> tuple[set[str], bool]:
     ours. Only the action that includes us knows better, and only the call stack leads to it.
     `ros2 launch` uses that same action for the file that it is given.
     """
+    kinds = (IncludeLaunchDescription, LaunchDescription)
     ancestors = [
         entity
         for frame in inspect.stack(0)
-        if isinstance(entity := frame.frame.f_locals.get("entity"), LaunchDescriptionEntity)
+        if isinstance(entity := frame.frame.f_locals.get("entity"), kinds)
     ]
     include = next((one for one in ancestors if isinstance(one, IncludeLaunchDescription)), None)
     if include is None:  # A program has put this description into its own.
