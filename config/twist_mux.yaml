@@ -1,4 +1,4 @@
-# Blocks navigation commands while the costmap gets nothing new. Merge this into your twist_mux parameters.
+# Blocks navigation commands while the costmap gets nothing new. Merge it into your parameters.
 # A lock sends no stop command, so your base must stop by itself when its commands cease.
 twist_mux:
   ros__parameters:

@@ -9,7 +9,7 @@ from rcl_interfaces.srv import DescribeParameters, ListParameters
 from seg_fusion_ros.cli.main import app
 from seg_fusion_ros.fusion.settings import FusionSettings, GroundPlane
 from seg_fusion_ros.launching import ARGUMENTS
-from seg_fusion_ros.names import LABEL_INFO, NAMESPACE
+from seg_fusion_ros.names import LABEL_INFO, NAMESPACE, TF_MESSAGE, TF_STATIC
 from seg_fusion_ros.rig_file import ExpertEntry
 from seg_fusion_ros.sensors.camera import CameraEntry
 from support.builders import write_rig
@@ -60,6 +60,7 @@ def test_the_reference_has_the_running_nodes_topics_and_parameters(graph, tmp_pa
         }
     del published["/rosout"], published["/parameter_events"]
     published.setdefault("label_info", LABEL_INFO)  # Only with vision_msgs.
+    published.setdefault(TF_STATIC, TF_MESSAGE)  # Only with tf2_msgs.
     assert {topic: kind.rpartition("/")[2] for topic, kind in published.items()} == topics
 
 
@@ -69,10 +70,15 @@ def test_every_rig_key_launch_argument_and_command_is_listed():
     assert table("rigs.md", "The rig file").keys() == keys
     assert table("cameras.md", "Real cameras").keys() == CameraEntry.model_fields.keys()
     assert table("navigation.md", "Without depth").keys() == GroundPlane.model_fields.keys()
-    assert table("rigs.md", "Launch arguments").keys() == ARGUMENTS.keys()
+    assert table("launching.md", "Launch arguments").keys() == ARGUMENTS.keys()
     commands = {one.name or one.callback.__name__ for one in app.registered_commands}
     listed = {usage.split()[0] for usage in table("rigs.md", "Commands")}
     assert listed == {name.replace("_", "-") for name in commands}
+
+
+def test_the_robots_launch_file_is_the_example():
+    shown = re.search(r"(?s)```python\n(.*?)```", (ROOT / "docs/launching.md").read_text("utf-8"))
+    assert shown[1] in (ROOT / "examples/robot.launch.py").read_text("utf-8")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
