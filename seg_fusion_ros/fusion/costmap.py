@@ -25,6 +25,7 @@ _FINEST_M, _COARSER, _BIN_HEIGHT_M = 0.01, 1.3, 1.0
 _NEAR_M = 5.0
 """Beyond it, bins grow with the distance."""
 _ON_GROUND_M, _UNDER_GROUND_M, _FOOT_WIDTHS = 0.04, 0.15, 1 / 50
+_DEPTH_JUMP, _OUTLINE_WIDTHS = 0.02, 1 / 160
 _TRIED_PLANES, _LEAST_GROUND_POINTS = 48, 20
 _XYZ = np.dtype([(axis, "<f4") for axis in "xyz"])
 _CAMERA_UP = np.array([0, -1, 0], np.float32)
@@ -59,6 +60,7 @@ class CostmapSampler:
         points, labels = rays(lens, size_of(metres))[window] * metres[window], labels[window]
         usable = (points[2] > 0) & np.isfinite(points[0]) & (labels != UNKNOWN)
         up, ground, few = _CAMERA_UP, self._is_ground.take(labels), np.s_[..., ::6, ::6]
+        usable &= ~_flying(points[2], ground)
         seen = points[few][:, usable[few]].T
         if plane := ground_plane(seen[ground[few][usable[few]]], seen, self._random):
             up, height_m = plane
@@ -123,7 +125,22 @@ def _at_a_foot(height_m: Floats, things: NDArray[np.bool_]) -> NDArray[np.bool_]
     Labels are coarser than depth, and each such pixel would block a cell of open ground.
     Something flat, such as a spill, has nothing upright in it, and keeps its points.
     """
-    side = 2 * round(_FOOT_WIDTHS * things.shape[1]) + 1
-    upright = (things & (height_m > _ON_GROUND_M)).view(np.uint8)
-    beside = cv2.dilate(upright, np.ones((side, side), np.uint8)).view(bool)
+    beside = _near(things & (height_m > _ON_GROUND_M), _FOOT_WIDTHS)
     return np.asarray(things & beside & (np.abs(height_m) < _ON_GROUND_M))
+
+
+def _flying(metres: Floats, ground: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Depth cameras blend a thing's outline with the ground behind it, into points in mid-air.
+
+    Such a pixel has both a nearer and a farther neighbour. A thin thing has no nearer one.
+    """
+    known, around = np.where(metres > 0, metres, np.inf), np.ones((3, 3), np.uint8)
+    nearer = cv2.erode(known, around) < (1 - _DEPTH_JUMP) * metres
+    farther = cv2.dilate(np.fmax(metres, 0), around) > (1 + _DEPTH_JUMP) * metres
+    return np.asarray(nearer & farther & ~ground & _near(ground, _OUTLINE_WIDTHS))
+
+
+def _near(pixels: NDArray[np.bool_], widths: float) -> NDArray[np.bool_]:
+    """Within this share of the image's width."""
+    side = 2 * round(widths * pixels.shape[1]) + 1
+    return cv2.dilate(pixels.view(np.uint8), np.ones((side, side), np.uint8)).view(bool)

@@ -75,6 +75,14 @@ def test_floor_that_took_the_label_of_a_wall_is_dropped_and_a_flat_thing_is_kept
     assert xyz[points.labels == WALL, 2].min() < WALL_M - 0.1
 
 
+def test_points_between_a_thing_and_the_floor_behind_it_are_dropped_and_a_thin_thing_is_kept():
+    labels, lens, metres = room((320, 240))
+    labels[180:200, 100:141], labels[180:200, 200] = CHAIR, CHAIR
+    metres[180:200, 100:140], metres[180:200, 140], metres[180:200, 200] = 1.0, 2.0, 1.5
+    xyz, points = sample(labels, lens, metres)
+    assert set(xyz[points.labels == CHAIR, 2]) == {1.0, 1.5}
+
+
 @given(pitch=st.floats(-0.2, 1.2), height_m=st.floats(0.9, 2), seed=st.integers(0, 99))
 def test_the_ground_is_found_under_a_table_that_is_labelled_as_ground(pitch, height_m, seed):
     random = np.random.default_rng(seed)
