@@ -22,7 +22,7 @@ import numpy as np
 from sensor_msgs.msg import Image
 
 from benchmarks.costmap import LAYER
-from benchmarks.speed.stage import Stage, staged
+from benchmarks.stage import Stage, staged
 from benchmarks.viewer import VIEWER, viewer_of
 from seg_fusion_ros.plan import Plan
 from seg_fusion_ros.rig import load_rig

@@ -6,10 +6,12 @@ of 64 kB, so large images are paced: sent a few datagrams at a time.
 """
 
 import os
+import re
 import resource
+import socket
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from importlib import metadata
 from pathlib import Path
 from tempfile import NamedTemporaryFile
@@ -24,6 +26,8 @@ PACED_BYTES_PER_MS = 135_000
 _HUMBLE_RCLPY, _KILTED_RCLPY = 3, 9
 _PROFILES_IN_WORKING_FOLDER = ("DEFAULT_FASTDDS_PROFILES.xml", "DEFAULT_FASTRTPS_PROFILES.xml")
 _UNDER_A_SEGMENT_BYTES = 500_000
+_SOCKET_BYTES = 4 << 20
+"""As in the profile."""
 
 
 def transport_environment() -> dict[str, str]:
@@ -54,23 +58,37 @@ def node_transport(paced: Sequence[Sequence[str]]) -> Iterator[bool]:
         return
     ((variable, path),) = selection.items()
     profile = _with_pacing(Path(path).read_text("utf-8"), paced)
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     range_ = os.environ.get("ROS_AUTOMATIC_DISCOVERY_RANGE")
     confined = range_ == "LOCALHOST" or os.environ.get("ROS_LOCALHOST_ONLY") == "1"
     with NamedTemporaryFile("w", encoding="utf-8", suffix=".xml") as file:
-        print(_logging_to_a_file(profile) if confined else profile, file=file, flush=True)
+        print(_for_localhost(profile) if confined else profile, file=file, flush=True)
         os.environ[variable] = file.name
         os.environ.setdefault("RMW_FASTRTPS_PUBLICATION_MODE", "AUTO")  # As the profile says.
-        if confined and not 0 <= limits[0] < _UNDER_A_SEGMENT_BYTES:
-            # ROS then adds shared memory whatever the profile says, and has no switch for it.
-            # Fast DDS goes on without it if it cannot make the file for its segment.
-            _remove_failed_segments()
-            resource.setrlimit(resource.RLIMIT_FSIZE, (_UNDER_A_SEGMENT_BYTES, limits[1]))
         try:
-            yield True
+            with _adjusting_ros_transports() if confined else nullcontext():
+                yield True
         finally:
-            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
             os.environ[variable] = path
+
+
+@contextmanager
+def _adjusting_ros_transports() -> Iterator[None]:
+    """On localhost, ROS adds shared memory and UDP whatever the profile says, and has no switch.
+
+    Fast DDS goes on without shared memory if it cannot make the file for its segment.
+    """
+    _remove_failed_segments()
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    if not 0 <= limits[0] < _UNDER_A_SEGMENT_BYTES:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (_UNDER_A_SEGMENT_BYTES, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    for path in filter(Path.is_socket, list(Path("/proc/self/fd").iterdir())):
+        with socket.fromfd(int(path.name), socket.AF_INET, socket.SOCK_DGRAM) as own:
+            for option in (socket.SO_RCVBUF, socket.SO_SNDBUF):
+                own.setsockopt(socket.SOL_SOCKET, option, _SOCKET_BYTES)
 
 
 def _remove_failed_segments() -> None:
@@ -104,8 +122,12 @@ def _with_pacing(profile: str, groups: Sequence[Sequence[str]]) -> str:
     return _inserted(_inserted(profile, controllers, "</rtps>"), writers, "</profiles>")
 
 
-def _logging_to_a_file(profile: str) -> str:
-    """Fast DDS would report the missing shared memory as three errors at every start."""
+def _for_localhost(profile: str) -> str:
+    """Without our UDP transport, since with ROS's beside it every message would be sent twice.
+
+    The log goes to a file, since the missing shared memory makes three errors at every start.
+    """
+    profile = re.sub("(?s)<useBuiltinTransports>.*</userTransports>", "", profile)
     log = (
         "<log><use_default>FALSE</use_default><consumer><class>FileConsumer</class>"
         f"<property><name>filename</name><value>{escape(str(ros_home() / 'fastdds.log'))}</value>"

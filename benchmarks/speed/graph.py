@@ -5,8 +5,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from benchmarks.speed.stage import Spell, Stage, staged
 from benchmarks.speed.timing import Timing
+from benchmarks.stage import Spell, Stage, staged
 from benchmarks.viewer import VIEWER, viewer_of
 from seg_fusion_ros.environment import NODE_VARIABLES
 from seg_fusion_ros.plan import Plan, Process
