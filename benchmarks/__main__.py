@@ -86,6 +86,12 @@ def delivery_command(seconds: float = 20, freezes: int = 50, path: JsonFile = No
     _report(delivery.measure(seconds, freezes), path)
 
 
+@app.command("executor")
+def executor_command(seconds: float = 10, path: JsonFile = None) -> None:
+    """The nodes' own loop against rclpy's executor: latency and load, with and without /clock."""
+    _report(importlib.import_module("benchmarks.executor").measure(seconds), path)  # Not on Humble.
+
+
 @app.command("registration")
 def registration_command(path: JsonFile = None) -> None:
     """The simulator's cameras 10 cm apart, against the same cameras at one point."""

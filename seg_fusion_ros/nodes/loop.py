@@ -1,8 +1,8 @@
 """Serves a node's subscriptions and timers.
 
-rclpy's executor builds its wait set twice for every event, at about a millisecond in all, which
-was most of an idle graph's load. It keeps the services. This loop makes the calls that
-`rclpy.wait_for_message` makes, which are the same from Humble on.
+rclpy's executor rebuilds its wait set for every event, and a simulator's /clock brings a thousand
+a second: see `python -m benchmarks executor`. It keeps the services. This loop makes the private
+calls that `rclpy.wait_for_message` makes, which are the same from Humble to Kilted.
 """
 
 import time
