@@ -28,7 +28,7 @@ class ExpertEntry(Schema):
     """On a GPU."""
     threads: Annotated[int, Field(ge=1, le=64)] = 1
     tolerate: tuple[Annotated[Blindness, AnyCase], ...] = ()
-    """Kinds of blindness that are normal here, as frozen is for a simulator without noise."""
+    """Kinds of blindness that are normal here, as frozen is for a still image."""
 
 
 class RigFile(Schema):

@@ -12,14 +12,13 @@ from seg_fusion_ros.sensors.camera import Camera
 from seg_fusion_ros.sensors.clocks import compare_clocks
 
 _LOSSY, _ENOUGH_INFOS = 0.7, 10
-_OTHER_CLOCK_S = 1.0
 
 
 def examine_timing(
     section: Section, camera: Camera, lead: Camera, seen: Observation, settings: FusionSettings
 ) -> None:
     _rate(section, camera, seen, settings)
-    _stamps(section, camera, seen)
+    _stamps(section, camera, seen, settings)
     own, leads = (
         [(arrival_ns, c.corrected_ns(stamp_ns, arrival_ns)) for arrival_ns, stamp_ns in trace.times]
         for c, trace in ((c, seen.traces[c.topic]) for c in (camera, lead))
@@ -56,7 +55,7 @@ def _rate(section: Section, camera: Camera, seen: Observation, settings: FusionS
         section.warnings.append(with_driver_cure(text, "lost", camera.topic))
 
 
-def _stamps(section: Section, camera: Camera, seen: Observation) -> None:
+def _stamps(section: Section, camera: Camera, seen: Observation, settings: FusionSettings) -> None:
     times, cure = seen.traces[camera.topic].times, f"set cameras.{camera.name}.stamps: arrival"
     stamps_ns = [stamp_ns for _, stamp_ns in times]
     if camera.stamps == "arrival":
@@ -73,8 +72,9 @@ def _stamps(section: Section, camera: Camera, seen: Observation) -> None:
             f"check for a second publisher, or {cure}"
         )
     age_s = np.median([arrival - camera.corrected_ns(at, arrival) for arrival, at in times]) / 1e9
-    if seen.live and abs(age_s) > _OTHER_CLOCK_S and "/clock" not in seen.kinds:
+    if seen.live and abs(age_s) > settings.stale_s and "/clock" not in seen.kinds:
         section.warnings.append(
-            f"its stamps are {-age_s:+.1f} s from this host's clock; synchronise the hosts, or "
+            f"its stamps are {-age_s:+.1f} s from this host's clock, so its labels open no "
+            f"lock; synchronise the hosts, or {cure}, or "
             "play a bag with --clock and launch with use_sim_time:=true"
         )

@@ -86,10 +86,7 @@ class Evidence:
         """Every picture is judged, as in a node. Only the wanted ones meet the network."""
         run = self._run
         readers = {name: run.reader(name) for name in run.networks}
-        lookouts = {
-            name: Lookout(network.card, run.rig.file.experts[name].tolerate, LOOSEST)
-            for name, network in run.networks.items()
-        }
+        lookouts = {name: self._new_lookout(name) for name in run.networks}
         depth_keys = {key for moment in run.survey.labelled for key in self._depth_keys(moment)}
         for recorded in run.camera_messages("running the experts"):
             if (shot := run.depth_in(recorded)) and (recorded.topic, shot.stamp_ns) in depth_keys:
@@ -100,6 +97,8 @@ class Evidence:
                     continue
                 try:
                     pictures, key = readers[name].pictures(frames), (name, frames[0].stamp_ns)
+                    if run.has_unrelated_frames:
+                        lookouts[name] = self._new_lookout(name)
                     verdict = lookouts[name].judge(pictures, frames[0].stamp_ns)
                     if verdict.votes and key in wanted and key not in self.measures:
                         tensor = network.infer(pictures, verdict.weight).tensor
@@ -107,3 +106,7 @@ class Evidence:
                         self.measures[key] = verdict.measures
                 except MessageError:
                     continue  # The survey has counted it.
+
+    def _new_lookout(self, name: str) -> Lookout:
+        tolerate = self._run.rig.file.experts[name].tolerate
+        return Lookout(self._run.networks[name].card, tolerate, LOOSEST)

@@ -119,6 +119,8 @@ def _state(name: str, look: Look | None, output: Output | None) -> str:
         return "bad frame"
     if look.verdict.blind_cause:
         return look.verdict.blind_cause.partition(":")[0]
+    if look.verdict.still_since_ns is not None:
+        return "frozen"
     return "not fused" if look.verdict.votes else "repeat"
 
 

@@ -67,6 +67,11 @@ class Run:
     only_learned_labels: bool = False
     """Whether experts were trained on every labelled frame. If on some, those have no labels."""
 
+    @property
+    def has_unrelated_frames(self) -> bool:
+        """A split's are stills of different scenes."""
+        return not isinstance(self.recording, Bag)
+
     def camera_messages(self, what: str) -> Iterator[Recorded]:
         depth_cameras = [feed.camera for feed in self.survey.depths]
         kinds = self.recording.kinds_for([*self.rig.cameras_for(self.networks), *depth_cameras])

@@ -58,10 +58,8 @@ class Viewing:
         """The `sampled` experts give their variance."""
         self._run, self._faults, self._latency_s, self._sampled = run, faults, latency_s, sampled
         self._readers = {name: run.reader(name) for name in run.networks}
-        self._lookouts = {
-            name: Lookout(network.card, run.rig.file.experts[name].tolerate)
-            for name, network in run.networks.items()
-        }
+        self._lookouts = {name: self._new_lookout(name) for name in run.networks}
+        self._after_fault = dict.fromkeys(run.networks, False)
         self._shown = {
             (name, shot.stamp_ns)
             for moment in run.survey.labelled
@@ -103,13 +101,26 @@ class Viewing:
             return thread.submit(replace, bare, problem=str(error))
         return thread.submit(self._look, bare, pictures)
 
+    def _new_lookout(self, name: str) -> Lookout:
+        card, tolerate = self._run.networks[name].card, self._run.rig.file.experts[name].tolerate
+        return Lookout(card, tolerate, clock=None if self._run.has_unrelated_frames else "real")
+
+    def _is_struck(self, name: str, time_s: float) -> bool:
+        cameras = self._run.survey.cameras_of(name)
+        return any(one.strikes(cameras) and one.is_on(round(time_s, 6)) for one in self._faults)
+
     def _look(self, bare: Look, pictures: Sequence[Picture]) -> Look:
         name = bare.expert
         infer = partial(self._run.networks[name].infer, sample=name in self._sampled)
+        # An injected fault lasts in time. Otherwise a split's frames have nothing in common.
+        struck = self._after_fault[name] or self._is_struck(name, bare.time_s - self._latency_s)
+        if self._run.has_unrelated_frames and not struck:
+            self._lookouts[name] = self._new_lookout(name)
         try:
             verdict, inference = self._lookouts[name].answer(pictures, bare.stamp_ns, infer)
         except MessageError as error:
             return replace(bare, problem=str(error))
+        self._after_fault[name] = struck and not verdict.votes
         look = replace(bare, size=pictures[0].size, verdict=verdict)
         if (name, bare.stamp_ns) in self._shown:
             look = replace(look, picture=shrunk(pictures[0], width_of(look.size, THUMBNAIL_WIDTH)))

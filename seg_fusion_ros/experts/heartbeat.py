@@ -55,6 +55,10 @@ class Heartbeat(Schema):
     frame_id: Text = ""
     """Of its camera. A blind reference sends no tensor, yet gives the labels their frame."""
     last_stamp_ns: Count = 0
+    still_since_ns: Count | None = None
+    """Set while it answers a picture that has not changed since this stamp."""
+    moved_ns: Count | None = None
+    """Set while its scene is at rest: the stamp at which that last moved, or 0."""
     device: Text = ""
     inference_ms: Annotated[float, Field(ge=0)] = 0.0
     weight: Annotated[float, Field(ge=0, le=1)] = 1.0
@@ -73,7 +77,7 @@ class Heartbeat(Schema):
 
 def heartbeat_values(heartbeat: Heartbeat) -> dict[str, str]:
     """Everything but the name, which is the status's own."""
-    plain = heartbeat.model_dump(exclude={"name", "camera"})
+    plain = heartbeat.model_dump(exclude={"name", "camera"}, exclude_none=True)
     values = {key: str(value) for key, value in plain.items()}
     if heartbeat.camera:
         values["camera"] = heartbeat.camera.model_dump_json(exclude_defaults=True)

@@ -1,9 +1,9 @@
 """Decides, picture by picture, whether an expert may vote. Time is read from the stamps."""
 
-from collections import deque
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import zip_longest
+from typing import Literal
 
 import cv2
 import numpy as np
@@ -11,13 +11,11 @@ import numpy as np
 from seg_fusion_ros.experts.card import Card, DepthInput, Input
 from seg_fusion_ros.experts.pipeline import Inference
 from seg_fusion_ros.experts.preprocessing import cropped
+from seg_fusion_ros.experts.stillness import Stillness
 from seg_fusion_ros.sensors.health import Blindness, PictureLimits, Weight, blindness, weight
-from seg_fusion_ros.sensors.measures import Measures, measure, without_border
+from seg_fusion_ros.sensors.measures import Measures, measure
 from seg_fusion_ros.sensors.picture import Picture, size_of
 
-FROZEN_AFTER_S = 0.5
-_FROZEN_AFTER_REPEATS = 3  # However slow the camera, showing each picture three times is healthy.
-_HABIT_MARGIN = 1.4
 _HOLD_S, _LONGEST_HOLD_S, _RELAPSE_WITHIN_S = 0.25, 2.0, 5.0
 _ASSUMED_STEP_S = 0.03  # Where stamps stand still or go back.
 
@@ -27,11 +25,12 @@ _CAUSES = {
     "noise": "check the cable and the gain",
     "covered": "the picture shows no detail; clear the lens",
     "blurred": "clean or focus the lens",
-    "frozen": "not one pixel changes; restart the driver, or for a still image or a simulator "
-    "without noise set tolerate: [frozen] for this expert",
+    "frozen": "not one pixel changes; restart the driver, or for a simulator set use_sim_time, "
+    "or for a still image set tolerate: [frozen] for this expert",
 }
 
 Infer = Callable[[Sequence[Picture], Weight], Inference]
+Clock = Literal["real", "simulated"]
 
 
 @dataclass(frozen=True)
@@ -44,15 +43,26 @@ class Verdict:
     weight: Weight
     measures: tuple[Measures, ...]
     """One per camera."""
+    still_since_ns: int | None = None
+    """Set if it votes with a picture that is unchanged since, as only a still scene allows."""
+    moved_ns: int | None = None
+    """Set if its scene is at rest: when that last moved, or 0."""
 
 
 class Lookout:
     def __init__(
-        self, card: Card, tolerate: Collection[Blindness] = (), limits: PictureLimits | None = None
+        self,
+        card: Card,
+        tolerate: Collection[Blindness] = (),
+        limits: PictureLimits | None = None,
+        clock: Clock | None = None,
     ) -> None:
-        """The limits are the card's unless given."""
+        """The limits are the card's unless given.
+
+        Give `clock` only if the verdicts reach a roster. Without it, no scene counts as still.
+        """
         self._modalities = [spec.modality for spec in card.inputs]
-        self._watches = watches_of(card, tolerate, limits)
+        self._watches = watches_of(card, tolerate, limits, clock)
         self._inference: Inference | None = None
 
     def answer(
@@ -87,47 +97,71 @@ class Lookout:
             if verdict.blind_cause
         )
         grid = max(size_of(verdict.weight) for verdict in verdicts)
+        still_ns = [one.still_since_ns for one in verdicts if one.still_since_ns is not None]
+        moved_ns = [one.moved_ns for one in verdicts if one.moved_ns is not None]
         return Verdict(
             all(verdict.votes for verdict in verdicts),
             next(causes, ""),
             all(verdict.repeat for verdict in verdicts),
             np.min([cv2.resize(verdict.weight, grid) for verdict in verdicts], axis=0),
             tuple(verdict.measures[0] for verdict in verdicts),
+            min(still_ns, default=None),
+            max(moved_ns) if len(moved_ns) == len(verdicts) else None,
         )
 
 
 def watches_of(
-    card: Card, tolerate: Collection[Blindness], limits: PictureLimits | None = None
+    card: Card,
+    tolerate: Collection[Blindness],
+    limits: PictureLimits | None = None,
+    clock: Clock | None = None,
 ) -> list["CameraWatch"]:
     stored = card.valid_calibration.picture_limits if card.valid_calibration else ()
     return [
-        CameraWatch(spec, tolerate, limits or own or PictureLimits())
+        CameraWatch(spec, tolerate, limits or own or PictureLimits(), clock)
         for spec, own in zip_longest(card.inputs, stored)
     ]
 
 
 class CameraWatch:
-    def __init__(self, spec: Input, tolerate: Collection[Blindness], limits: PictureLimits) -> None:
+    def __init__(
+        self,
+        spec: Input,
+        tolerate: Collection[Blindness],
+        limits: PictureLimits,
+        clock: Clock | None = None,
+    ) -> None:
         self._spec, self._tolerate, self.limits = spec, tolerate, limits
-        self._repeats, self._recovery = _Repeats(), _Recovery()
+        self._stillness, self._recovery = Stillness(clock == "simulated"), _Recovery()
+        self._clock = clock
         self._measures = Measures()
         self._stamp_ns: int | None = None
 
     def judge(self, picture: Picture, stamp_ns: int) -> Verdict:
         step_s = 0.0 if self._stamp_ns is None else (stamp_ns - self._stamp_ns) / 1e9
         step_s, self._stamp_ns = step_s if step_s > 0 else _ASSUMED_STEP_S, stamp_ns
-        repeat = self._repeats.see(picture, step_s)
-        if not repeat:
+        stillness = self._stillness
+        if not (repeat := stillness.see(picture, stamp_ns, step_s)):
             self._measures = self._measure(picture)
+        tolerant = "frozen" in self._tolerate
+        may_rest = tolerant or bool(self._clock and stillness.may_lack_noise)
         found = [
             blindness(self._measures, picture.modality, self.limits),
-            "frozen" if self._repeats.frozen else None,
+            "frozen" if stillness.frozen and not may_rest else None,
         ]
+        if found[0]:
+            stillness.discount()
         kind = next((kind for kind in found if kind and kind not in self._tolerate), None)
         cause = self._recovery.step(self._explain(kind, picture) if kind else "", step_s)
-        fresh = self._repeats.habitual or "frozen" in self._tolerate
-        graded = weight(self._measures, picture.modality)
-        return Verdict(fresh and not cause, cause, repeat, graded, (self._measures,))
+        return Verdict(
+            (stillness.habitual or may_rest) and not cause,
+            cause,
+            repeat,
+            weight(self._measures, picture.modality),
+            (self._measures,),
+            stillness.since_ns if may_rest and not (tolerant or stillness.habitual) else None,
+            stillness.moved_ns if may_rest and not stillness.moves else None,
+        )
 
     def _measure(self, picture: Picture) -> Measures:
         """What the crop hides, such as the robot's own body, is not judged."""
@@ -148,38 +182,6 @@ class CameraWatch:
                 "gives the camera a depth_unit_m, such as 0.001"
             )
         return f"{kind}: {_CAUSES[kind]}"
-
-
-class _Repeats:
-    """A real sensor's noise changes every picture, even on a parked robot."""
-
-    def __init__(self) -> None:
-        self._picture: Picture | None = None
-        self._count, self._held_s = 0, 0.0
-        self._recent_holds_s: deque[float] = deque([0.0], maxlen=8)
-
-    def see(self, picture: Picture, step_s: float) -> bool:
-        pixels, last = without_border(picture.pixels), self._picture
-        if last and last.intrinsics == picture.intrinsics and np.array_equal(last.pixels, pixels):
-            self._count, self._held_s = self._count + 1, self._held_s + step_s
-            return True
-        if not self.frozen:
-            self._recent_holds_s.append(self._held_s)
-        self._picture = replace(picture, pixels=pixels.copy())  # A caller may reuse its buffer.
-        self._count, self._held_s = 0, 0.0
-        return False
-
-    @property
-    def frozen(self) -> bool:
-        return self._held_s > FROZEN_AFTER_S and self._count >= _FROZEN_AFTER_REPEATS
-
-    @property
-    def habitual(self) -> bool:
-        """Whether this camera has lately held a picture so long, and moved on.
-
-        If not, this may be the start of a freeze, and the old picture must not vote on a new scene.
-        """
-        return self._held_s <= _HABIT_MARGIN * max(self._recent_holds_s)
 
 
 class _Recovery:

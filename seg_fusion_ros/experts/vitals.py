@@ -87,7 +87,13 @@ class Vitals:
         assert self._busy_since_s is not None
         if verdict.votes:
             sent = self._heartbeat.sent_tensors + 1
-            self._update(last_stamp_ns=min(max(stamp_ns, 0), 2**63 - 1), sent_tensors=sent)
+            stamps = {
+                "last_stamp_ns": stamp_ns,
+                "still_since_ns": verdict.still_since_ns,
+                "moved_ns": verdict.moved_ns,
+            }
+            counts = {key: ns and min(max(ns, 0), 2**63 - 1) for key, ns in stamps.items()}
+            self._update(sent_tensors=sent, **counts)
             self._answered = True
         if verdict.votes and not verdict.repeat:
             self._durations_s.append(now_s - self._busy_since_s)
@@ -112,7 +118,7 @@ class Vitals:
     def news(self, now_s: float, tick: bool) -> Heartbeat | None:
         """The heartbeat to send. Between ticks only a change is, so that fusion acts at once."""
         beat, last = self.heartbeat(now_s), self._announced
-        if not tick and (beat.state, beat.source_size) == (last.state, last.source_size):
+        if not tick and _urgent_part(beat) == _urgent_part(last):
             return None
         self._announced = beat
         return beat
@@ -152,3 +158,7 @@ class Vitals:
 
     def _update(self, **fields: object) -> None:
         self._heartbeat = self._heartbeat.model_copy(update=fields)
+
+
+def _urgent_part(beat: Heartbeat) -> object:
+    return beat.state, beat.source_size, beat.still_since_ns, beat.moved_ns is None

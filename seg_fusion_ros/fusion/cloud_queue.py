@@ -11,6 +11,7 @@ Depth = TypeVar("Depth")
 
 _KEPT = 32  # The labels may come a second after their depth.
 _SAME_MOMENT_NS = 10**7
+_LONGEST_GAP_S = 2.0
 
 
 class _Times(NamedTuple):
@@ -26,6 +27,8 @@ class CloudQueue(Generic[Frame, Depth]):
         self._frames: deque[tuple[_Times, Frame]] = deque(maxlen=_KEPT)
         self._depths: deque[tuple[int, Depth]] = deque(maxlen=_KEPT)
         self._newest_depth = _Times(0, -math.inf)
+        self._gap_s = 0.0
+        """Before the newest depth."""
         self._lag_ns = 0
         """How far the last frame came behind the depth. Depth is kept only for about that long."""
 
@@ -35,6 +38,7 @@ class CloudQueue(Generic[Frame, Depth]):
 
     def add_depth(self, depth: Depth, stamp_ns: int, now_s: float) -> None:
         self._depths.append((stamp_ns, depth))
+        self._gap_s = min(now_s - self._newest_depth.arrival_s, _LONGEST_GAP_S)
         self._newest_depth = _Times(stamp_ns, now_s)
         oldest_ns = stamp_ns - self._lag_ns - 1e9 * self._settings.max_age_s
         while self._depths and self._depths[0][0] < oldest_ns:
@@ -60,7 +64,8 @@ class CloudQueue(Generic[Frame, Depth]):
         depth, settings = self._newest_depth, self._settings
         if depth.stamp_ns >= frame.stamp_ns - _SAME_MOMENT_NS:
             return -math.inf
-        return min(frame.arrival_s + settings.max_wait_s, depth.arrival_s + settings.max_age_s)
+        silent_s = depth.arrival_s + max(settings.max_age_s, 1.5 * self._gap_s)
+        return min(frame.arrival_s + settings.max_wait_s, silent_s)
 
     def _near(self, frame: _Times) -> list[Depth]:
         return [one for at_ns, one in self._depths if abs(at_ns - frame.stamp_ns) <= self._skew_ns]

@@ -4,7 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +27,15 @@ class DepthShot:
     changed_ns: int
     """The stamp with which this picture first came."""
     metres: NDArray[np.float32]
+
+
+class Vouched(NamedTuple):
+    """What the live experts say of cameras whose pictures do not change."""
+
+    until_ns: Mapping[str, int]
+    """By camera topic: the stamp up to which an expert holds it to be working."""
+    still_since_ns: float
+    """A picture that first came after this stamp shows a scene that has not moved since."""
 
 
 def depth_shot(
@@ -56,19 +65,17 @@ class Depths:
         shots.append(shot)
         self._geometry.see(shot.view)
 
-    def at(
-        self, stamp_ns: int, target: View, vouched_ns: Mapping[str, int] | None = None
-    ) -> Depth | None:
-        """From the first camera that can serve.
-
-        A picture that stands still is frozen, except up to the stamp that an expert vouches for.
-        """
+    def at(self, stamp_ns: int, target: View, vouched: Vouched | None = None) -> Depth | None:
+        """From the first camera that can serve. A picture that repeats needs to be vouched for."""
         for topic in self._geometry.cameras:
             shots = reversed(self._shots.get(topic, ()))
             if not (shot := min(shots, key=lambda s: abs(s.stamp_ns - stamp_ns), default=None)):
                 continue
-            alive_ns = max(shot.changed_ns, (vouched_ns or {}).get(topic, shot.changed_ns))
-            taken_ns = min(shot.stamp_ns, alive_ns)
+            taken_ns = shot.changed_ns
+            if vouched and taken_ns >= vouched.still_since_ns:
+                taken_ns = shot.stamp_ns
+            elif vouched:
+                taken_ns = min(shot.stamp_ns, max(taken_ns, vouched.until_ns.get(topic, taken_ns)))
             if abs(taken_ns - stamp_ns) <= self._max_age_ns:
                 try:
                     return _depth(shot, self._geometry.relate(shot.view, target))

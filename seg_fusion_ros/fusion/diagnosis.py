@@ -1,5 +1,6 @@
 """What the engine has to say about itself and each expert."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +12,9 @@ from seg_fusion_ros.fusion.roster import Member, Standing
 from seg_fusion_ros.metrics import mean_iou
 from seg_fusion_ros.sensors.camera import Camera
 
-_UNFUSED_AFTER_S = 1.0
+_OFTEN = 0.6
+"""An expert that is fused in a smaller share of the frames gets a warning."""
+_OTHER_CLOCK_S = 60.0
 _NO_LABELS_AFTER_S = 2.0
 
 
@@ -49,19 +52,32 @@ def diagnose(
         )
     if not clock_ns:
         remarks.append("use_sim_time is set, but nothing publishes /clock; play bags with --clock")
+    fused = [name for name in live if engine.records[name].fused_share()]
     outage = ""
     if not live:
         outage = "no live expert, so no labels"
-    elif not sent_s or now_s - sent_s[-1] > _NO_LABELS_AFTER_S:
+    elif not sent_s or now_s - sent_s[-1] > max(_NO_LABELS_AFTER_S, engine.output.window_s):
         outage = f"no usable tensor from {', '.join(live)}, so no labels"
+    elif clock_ns and (staleness := _staleness(engine)):
+        # A recording's stamps are no fault, but are no reason to let a robot move either.
+        if abs(engine.age_s) > _OTHER_CLOCK_S:
+            remarks.append(staleness)
+        else:
+            fault = " | ".join(filter(None, [staleness, fault]))
+    elif (interval_s := engine.output.interval_s or 0) > engine.settings.silent_s:
+        remarks.append(
+            f"labels come only every {interval_s:.1f} s, so the locks close between them; "
+            "use a faster camera or model, or raise fusion.max_age_s"
+        )
     level = Level.ERROR if outage or fault else Level.WARN if remarks else Level.OK
-    message = " | ".join(filter(None, [outage, fault])) or f"fusing {', '.join(live)}"
+    heading = f"fusing {', '.join(fused)}" if fused else f"waiting for {', '.join(live)}"
+    message = " | ".join(filter(None, [outage, fault])) or heading
     values = {
         "method": job.recipe.title if job else engine.method,
         "setting": engine.method,
         "calibration": job.recipe.basis if job else "",
         "registration": job.registration.title if job else "",
-        "experts": ",".join(live),
+        "experts": "" if outage else ",".join(fused),
         "device": engine.kernel.device,
         "rate_hz": f"{rate_hz:.1f}",
         "dropped_messages": str(engine.output.dropped_messages),
@@ -69,6 +85,18 @@ def diagnose(
     causes = [outage, *(f"{f.expert}: {f.message}" for f in experts)] if outage else []
     own = Finding(None, level, " | ".join([message, *remarks]), values, tuple(causes))
     return [own, *experts]
+
+
+def _staleness(engine: Engine) -> str:
+    if abs(age_s := engine.age_s) <= engine.settings.stale_s:
+        return ""
+    if 0 < age_s <= _OTHER_CLOCK_S:
+        finding = f"the labels are {age_s:.1f} s old when they go out"
+        cure = "check the cameras' links and this machine's load; for a camera with its own clock"
+    else:
+        finding = f"the labels' stamps are {-age_s:+.1f} s from this node's clock"
+        cure = "for a bag or a simulator set use_sim_time; for a camera with its own clock"
+    return f"{finding}, so the locks are closed; {cure} set stamps: arrival"
 
 
 def _of_expert(
@@ -99,8 +127,11 @@ def _of_expert(
         offset_s, warning = _clock(engine, name)
         if offset_s is not None:
             values["clock_offset_ms"] = f"{-1000 * offset_s:.1f}"
-        if now_s - record.missed_since_s > _UNFUSED_AFTER_S:
-            warning = f"not fused: {_why_unfused(engine, name, now_s, warning)}"
+        share, frames = record.fused_share(), record.frames
+        values["fused_percent"] = f"{100 * share:.0f}"
+        if share < _OFTEN and frames and frames[-1][0] - frames[0][0] >= record.window_s:
+            extent = f"fused in {share:.0%} of the frames" if share else "not fused"
+            warning = f"{extent}: {_why_unfused(engine, name, now_s, warning)}"
         causes.append(warning)
     if heartbeat:
         values |= {
@@ -162,8 +193,20 @@ def _clock(engine: Engine, name: str) -> tuple[float | None, str]:
 
 
 def _why_unfused(engine: Engine, name: str, now_s: float, clock_warning: str) -> str:
-    arrivals_s = engine.records[name].arrivals_s
-    if not arrivals_s or now_s - arrivals_s[-1] > _UNFUSED_AFTER_S:
+    record, work_s = engine.records[name], engine.roster.members[name].work_s
+    if not record.arrivals_s or now_s - record.arrivals_s[-1] > record.window_s:
         return "no usable tensor arrives"
     wait = "raise fusion.max_wait_s to wait for it"
-    return f"{clock_warning}, and {wait}" if clock_warning else f"its tensors come late; {wait}"
+    if clock_warning:
+        return f"{clock_warning}, and {wait}"
+    interval_s = record.interval_s or 0.0
+    if interval_s + work_s <= engine.settings.max_age_s:
+        return f"its tensors come late; {wait}"
+    cause = f"its camera gives {1 / max(interval_s, 1e-3):.1f} frames a second"
+    if work_s > interval_s / 2:
+        cause = f"its network takes {1000 * work_s:.0f} ms"
+    enough_s = min(math.ceil(12 * (interval_s + work_s)) / 10, 10)
+    return (
+        f"{cause}, so its tensors grow too old; make it faster, or if the scene changes slowly, "
+        f"raise fusion.max_age_s to {enough_s:g}"
+    )

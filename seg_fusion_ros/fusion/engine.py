@@ -13,6 +13,7 @@ from functools import lru_cache
 from seg_fusion_ros.errors import MessageError
 from seg_fusion_ros.experts.heartbeat import Heartbeat, read_heartbeat
 from seg_fusion_ros.fusion.coupling import Coupler
+from seg_fusion_ros.fusion.depths import Vouched
 from seg_fusion_ros.fusion.guesses import fuse_without_guesses
 from seg_fusion_ros.fusion.job import FusedFrame, Job
 from seg_fusion_ros.fusion.joint import JointCalibration
@@ -62,6 +63,8 @@ class Engine:
         self.registrar = Registrar(expected[0], geometry or Geometry(), settings, view)
         self.job: Job | None = None
         """The newest."""
+        self.age_s = 0.0
+        """Of that job's stamp, when it was made."""
         self._synchroniser = synchroniser or DeadlineSynchroniser(settings)
         self._coupler = Coupler(settings.max_wait_s)
         self._fresh_until_s = -math.inf
@@ -236,7 +239,7 @@ class Engine:
         names, stamp_ns = [answer.expert for answer in answers], match.lead.stamp_ns
         view = self.registrar.target
         assert view is not None
-        vouched = self._vouched_ns(live)
+        vouched = Vouched(self._vouched_ns(live), self._still_since_ns(live))
         registration = self.registrar.register(names, view, stamp_ns, vouched)
         lens = self.registrar.geometry.known_lens(view)
         lead = names.index(match.lead.expert) if match.lead.expert in names else 0
@@ -252,10 +255,17 @@ class Engine:
             vouched_ns |= {t: max(next_ns, vouched_ns.get(t, next_ns)) for t in member.cameras}
         return vouched_ns
 
+    def _still_since_ns(self, live: Sequence[str]) -> float:
+        """A camera whose picture last changed after this stamp may be showing a still scene."""
+        beats = (self.roster.members[name].heartbeat for name in live)
+        moves_ns = (math.inf if not b or b.moved_ns is None else b.moved_ns for b in beats)
+        return max(moves_ns) - 1e9 * self.settings.max_age_s
+
     def _keep_records(
         self, lead: Answer, answers: Sequence[Answer], live: list[str], now_s: float
     ) -> None:
         self.output.arrivals_s.append(now_s)
+        self.age_s = lead.age_s + now_s - lead.arrival_s
         fused = {answer.expert: answer for answer in answers}
         for name in self.roster.members:
             record = self.records[name]
@@ -264,10 +274,11 @@ class Engine:
             if name in live and name != lead.expert and (own := record.untimed):
                 watch = record.clocks.get(lead.expert) or ClockWatch()
                 record.clocks[lead.expert] = watch
-                watch.add(own.camera_lag_s - lead.camera_lag_s, (own.age_s, lead.age_s))
+                ages_s = (own.age_s - own.work_s, lead.age_s - lead.work_s)
+                watch.add(own.camera_lag_s - lead.camera_lag_s, ages_s, (own.work_s, lead.work_s))
             record.untimed = None
-            if name in live and name not in fused:
-                record.missed_frames += 1
-                record.missed_since_s = min(record.missed_since_s, now_s)
+            if name in live:
+                record.frames.append((now_s, name in fused))
+                record.missed_frames += name not in fused
             else:
-                record.missed_since_s = math.inf
+                record.frames.clear()

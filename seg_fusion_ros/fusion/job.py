@@ -1,13 +1,13 @@
 """One frame on its way through the kernel."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from seg_fusion_ros.experts.tensor import Tensor
+from seg_fusion_ros.fusion.depths import Vouched
 from seg_fusion_ros.fusion.methods import VARIANCE
 from seg_fusion_ros.fusion.methods.variance import certainties
 from seg_fusion_ros.fusion.registration import Registration
@@ -35,8 +35,7 @@ class Job:
     lead: int = 0
     """The place of the answer that gave the stamp. Its camera is sure to be live."""
     lead_camera: Camera | None = None
-    vouched_ns: Mapping[str, int] | None = None
-    """By camera topic: the stamp up to which a live expert holds it to be working."""
+    vouched: Vouched | None = None
 
     @property
     def skew_s(self) -> float:

@@ -1,6 +1,7 @@
 """Chooses where a cloud's distances come from, frame by frame."""
 
 import math
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 from typing import Literal
@@ -14,6 +15,7 @@ from seg_fusion_ros.sensors.warping import measured_metres
 
 Source = Literal["depth", "ground plane", "none"]
 _KEPT = 8
+_GAPS_KEPT, _LONGEST_GAP_S = 16, 2.0
 
 
 class Ranging:
@@ -30,6 +32,8 @@ class Ranging:
         self.problem = ""
         """Why the source is not depth."""
         self._measured_s = -math.inf
+        self._gaps_s: deque[float] = deque([0.0, 0.0], maxlen=_GAPS_KEPT)
+        """Between the recent frames that had depth."""
 
     def start(self, now_s: float) -> None:
         """A depth camera gets some time to be heard."""
@@ -44,8 +48,9 @@ class Ranging:
             self.source, self.problem = "none", str(error)
             return None
         ways: dict[Source, Callable[[], Metres]] = {}
-        if depth := self.depths.at(job.stamp_ns, job.view, job.vouched_ns):
+        if depth := self.depths.at(job.stamp_ns, job.view, job.vouched):
             ways["depth"] = partial(measured_metres, depth, lens, job.view.size)
+            self._gaps_s.append(min(now_s - self._measured_s, _LONGEST_GAP_S))
             self._measured_s = now_s
         remark = ""
         if ground := self._settings.ground_plane:
@@ -54,7 +59,8 @@ class Ranging:
                 ways["ground plane"] = partial(ground_metres, ground, mount, lens, job.view.size)
             except GeometryError as error:
                 remark = f"; the ground plane is the reference camera's, and {error}"
-        if now_s - self._measured_s <= self._settings.max_age_s:
+        usual_s = sorted(self._gaps_s)[-2]  # One long gap is an outage, and two are a slow camera.
+        if now_s - self._measured_s <= max(self._settings.max_age_s, 1.5 * usual_s):
             self.source, self.problem = "depth", ""
         else:
             self.source = "ground plane" if "ground plane" in ways else "none"

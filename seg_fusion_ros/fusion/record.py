@@ -10,6 +10,7 @@ from seg_fusion_ros.fusion.stream import Answer
 from seg_fusion_ros.sensors.clocks import ClockWatch
 
 _RATE_WINDOW_S = 2.0
+_SHORTEST_WINDOW_S, _LONGEST_WINDOW_S = 1.0, 10.0
 _REPORT_FAULT_S = 5.0
 _TRANSIT_HEARTBEATS = 6
 
@@ -27,8 +28,8 @@ class Record:
     """That its heartbeats count as sent, and that never came."""
     skew_s: float | None = None
     """Its stamp less the frame's, when it was last fused."""
-    missed_since_s: float = math.inf
-    """The start of the run of frames that it is missing from."""
+    frames: deque[tuple[float, bool]] = field(default_factory=lambda: deque(maxlen=512))
+    """Since it became live: when each went out, and whether it was fused in it."""
     missed_frames: int = 0
     """Frames that went out without it, although it was live."""
     dropped_messages: int = 0
@@ -68,6 +69,16 @@ class Record:
         """The usual time between its tensors."""
         gaps_s = [a - b for a, b in pairwise(islice(reversed(self.arrivals_s), 9))]
         return statistics.median_high(gaps_s) if gaps_s else None
+
+    @property
+    def window_s(self) -> float:
+        """Long enough to hold a tensor of its."""
+        return min(max(_SHORTEST_WINDOW_S, 2 * (self.interval_s or 0)), _LONGEST_WINDOW_S)
+
+    def fused_share(self) -> float:
+        """Of the recent frames."""
+        recent = [fused for at_s, fused in self.frames if self.frames[-1][0] - at_s < self.window_s]
+        return statistics.fmean(recent) if recent else 0.0
 
     def rate_hz(self, now_s: float) -> float:
         recent_s = [at_s for at_s in self.arrivals_s if now_s - at_s <= _RATE_WINDOW_S]

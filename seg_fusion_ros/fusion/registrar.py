@@ -1,8 +1,8 @@
 """Whose view the labels are in, and which experts can be registered into it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-from seg_fusion_ros.fusion.depths import Depths
+from seg_fusion_ros.fusion.depths import Depths, Vouched
 from seg_fusion_ros.fusion.registration import Registration
 from seg_fusion_ros.fusion.settings import FusionSettings
 from seg_fusion_ros.sensors.geometry import Geometry, GeometryError, View, any_parallax
@@ -49,13 +49,13 @@ class Registrar:
         return self.geometry.depth_topics()
 
     def register(
-        self, experts: Sequence[str], target: View, stamp_ns: int, vouched_ns: Mapping[str, int]
+        self, experts: Sequence[str], target: View, stamp_ns: int, vouched: Vouched
     ) -> Registration:
         if self.home is None:
             self._holder = next(name for name, view in self.views.items() if view == target)
             self.home = target
         sights = tuple(self.geometry.relate(self.views[name], target) for name in experts)
-        depth = self.depths.at(stamp_ns, target, vouched_ns) if any_parallax(sights) else None
+        depth = self.depths.at(stamp_ns, target, vouched) if any_parallax(sights) else None
         return Registration(sights, depth, self._plane_m)
 
     def _obstacle(self, view: View, target: View) -> str:

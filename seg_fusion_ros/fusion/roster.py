@@ -204,7 +204,23 @@ class Roster:
             if member.card_problem:
                 return Standing("refused", member.card_problem)
             return Standing("no card", "the card that its heartbeat names has not arrived")
+        if heartbeat.state == "ok" and (mover := self._moves_without(heartbeat, now_s)):
+            cure = "restart the driver, or for a still image set tolerate: [frozen] for this expert"
+            return Standing("blind", f"frozen: not one pixel changes while {mover} moves; {cure}")
         return Standing(heartbeat.state, heartbeat.cause)
+
+    def _moves_without(self, still: Heartbeat, now_s: float) -> str:
+        """An expert whose scene has moved since this one's picture last changed."""
+        if still.still_since_ns is None:
+            return ""
+        for name, member in self.members.items():
+            if other := member.heartbeat:
+                live = other.state == "ok" and self._is_heard(member.heard_s, now_s)
+                moved_ns = other.last_stamp_ns if other.moved_ns is None else other.moved_ns
+                since = moved_ns - still.still_since_ns > 1e9 * self._settings.max_age_s
+                if since or (live and other.moved_ns is None):
+                    return name
+        return ""
 
     def _is_heard(self, heard_s: float, now_s: float) -> bool:
         return now_s - heard_s <= self._settings.heartbeat_timeout_s

@@ -45,3 +45,13 @@ class FusionSettings(Schema):
     def overdue_s(self) -> float:
         """A frame that is this late is given up."""
         return self.max_wait_s + self.max_age_s
+
+    @property
+    def silent_s(self) -> float:
+        """The locks close after this long without an output. It allows 2 Hz some jitter."""
+        return 2.2 * self.max_age_s
+
+    @property
+    def stale_s(self) -> float:
+        """Labels that are older than this when they go out do not open the locks."""
+        return max(self.overdue_s, 2 * self.max_age_s)

@@ -53,8 +53,10 @@ class Stream:
         """The usual time between arrivals. It differs in a bag played at another speed."""
         self.overdue = False
         """It missed a deadline and has sent nothing since, so nobody waits for it."""
-        self.delayed = False
-        """Its answers are too old when they arrive, so it leads only if no other can."""
+        self.late = False
+        """Its camera's frames arrive later than others may wait for them."""
+        self.stale = False
+        """Its answers are too old on arrival to open the locks."""
         self.held: list[Answer] = []
         """Their stamps go back or leap ahead. Only what follows tells a jump from a wild stamp."""
         self.opening: Answer | None = None

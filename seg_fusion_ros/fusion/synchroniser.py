@@ -18,6 +18,9 @@ _MIN_SLACK_S = 0.01
 _ASSUMED_PERIOD_S = 0.1
 _SLOWER = 1.25  # A stream is a slow one when its period is this many times the leader's.
 _OTHER_CLOCK_S = 0.5
+_RECOVERY, _RECOVERY_FRAMES = 0.85, 4
+"""A limit is this much stricter for a stream that has broken it, so that the lead cannot flap."""
+_MARGIN = 0.9  # Of what closes the locks.
 
 
 @dataclass(frozen=True)
@@ -55,9 +58,11 @@ class DeadlineSynchroniser:
         self._jump_together(answer)
         if stream.held:
             return in_order
-        # The limit to become delayed is above the one to recover, so that the lead cannot flap.
-        margin_s = 0.0 if stream.delayed else self._settings.max_age_s
-        stream.delayed = answer.age_s > self._settings.max_wait_s + margin_s
+        recent = list(stream.answers)[-_RECOVERY_FRAMES:]
+        unexplained_s = [one.age_s - 2 * one.work_s - one.delay_s for one in recent]
+        stream.late = _exceeds(unexplained_s, self._settings.max_wait_s, stream.late)
+        ages_s = [abs(one.age_s) for one in recent]
+        stream.stale = _exceeds(ages_s, _MARGIN * self._settings.stale_s, stream.stale)
         return in_order
 
     def forget(self, expert: str) -> None:
@@ -76,7 +81,10 @@ class DeadlineSynchroniser:
             lead: {f: due for f in followers if (due := self._deadline_s(f, leader, lead))}
             for lead in unsent
         }
-        deadlines_s = {lead: max(own.values(), default=now_s) for lead, own in due_s.items()}
+        holds_s = [self._hold_s(f, leader, lead) for f in followers for lead in unsent]
+        deadlines_s = {
+            lead: max([max(own.values(), default=now_s), *holds_s]) for lead, own in due_s.items()
+        }
         if (lead := next((a for a in unsent if deadlines_s[a] <= now_s), None)) is None:
             self._awaited = unsent[-1] if unsent else None
             return min([wake_s, *deadlines_s.values()])
@@ -114,8 +122,16 @@ class DeadlineSynchroniser:
                     stream.jump()
 
     def _elect(self, streams: dict[str, Stream], now_s: float) -> float:
-        """The first stream that keeps its own rhythm leads. Returns when it will have lapsed."""
-        for name, stream in sorted(streams.items(), key=lambda pair: pair[1].delayed):
+        """The first stream that is fresh and keeps its rhythm leads. Returns when it will lapse."""
+        fresh = [one for one in streams.values() if not one.stale] or streams.values()
+        fastest_s = min(one.interval_s or math.inf for one in fresh)
+
+        def faults(name: str) -> tuple[bool, ...]:
+            stream = streams[name]
+            return stream.stale, self._is_too_slow(name, fastest_s), stream.late
+
+        for name in sorted(streams, key=faults):
+            stream = streams[name]
             interval_s = max(stream.interval_s or 0.0, min(_period_s(stream), _ASSUMED_PERIOD_S))
             lapse_s = stream.answers[-1].arrival_s + interval_s + self._slack_s(stream)
             if now_s < lapse_s:
@@ -124,6 +140,13 @@ class DeadlineSynchroniser:
         if self._leader not in streams:
             self._leader = next(iter(streams))
         return math.inf
+
+    def _is_too_slow(self, name: str, fastest_s: float) -> bool:
+        """A slow network is the user's choice, so it sets the pace while the locks stay open."""
+        stream, max_age_s = self._streams[name], self._settings.max_age_s
+        own_pace_s = min(1.5 * stream.answers[-1].work_s, _MARGIN * self._settings.silent_s)
+        limit_s = max(1.05 * max_age_s, own_pace_s, _SLOWER * fastest_s)
+        return (stream.interval_s or 0.0) > limit_s * (1 if name == self._leader else _RECOVERY)
 
     def _is_unsent(self, lead: Answer, now_s: float) -> bool:
         if now_s - lead.arrival_s > self._settings.overdue_s:
@@ -159,6 +182,22 @@ class DeadlineSynchroniser:
         usual_s = max(lateness_s[-2:][0], 0.0) + max(next_s, 0.0)
         return lead.arrival_s + min(usual_s + self._slack_s(leader), patience_s)
 
+    def _hold_s(self, follower: Stream, leader: Stream, lead: Answer) -> float:
+        """Until when this frame, and those after it, wait for a slow follower's next answer.
+
+        That may be too old to serve by the time that it comes. So the last frame that it can
+        serve waits for it, if that takes no longer than `max_wait_s`.
+        """
+        if not _is_slower(follower, leader):
+            return -math.inf
+        next_s = (follower.answers[-1].stamp_ns - lead.stamp_ns) / 1e9 + _period_s(follower)
+        if not 0 <= next_s + self._settings.max_age_s < _period_s(leader):
+            return -math.inf
+        wait_s = statistics.median_low(follower.lateness_s(leader)) + next_s
+        if not 0 < wait_s <= self._settings.max_wait_s:
+            return -math.inf
+        return lead.arrival_s + min(wait_s + self._slack_s(leader), self._settings.max_wait_s)
+
     def _partner(self, follower: Stream, leader: Stream, lead: Answer) -> Answer | None:
         """The follower's answer nearest to the frame, if it is near enough to serve."""
         # A leader that seems this late may have an early clock, and then shows another moment.
@@ -174,6 +213,10 @@ class DeadlineSynchroniser:
 
     def _slack_s(self, stream: Stream) -> float:
         return min(max(_SLACK_PERIODS * _period_s(stream), _MIN_SLACK_S), self._settings.max_wait_s)
+
+
+def _exceeds(recent: Sequence[float], limit: float, before: bool) -> bool:
+    return max(recent) > _RECOVERY * limit if before else recent[-1] > limit
 
 
 def _period_s(stream: Stream) -> float:

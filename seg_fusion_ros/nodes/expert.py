@@ -17,7 +17,7 @@ from seg_fusion_ros.experts.card import card_to_json
 from seg_fusion_ros.experts.classes import palette_of
 from seg_fusion_ros.experts.heartbeat import HEARTBEAT_PERIOD_S, Heartbeat, Level, heartbeat_values
 from seg_fusion_ros.experts.inlet import Frame, Inlet
-from seg_fusion_ros.experts.lookout import Lookout
+from seg_fusion_ros.experts.lookout import Clock, Lookout
 from seg_fusion_ros.experts.pipeline import Expert
 from seg_fusion_ros.experts.placing import open_expert
 from seg_fusion_ros.experts.tensor import VARIANCE_ENCODING, Tensor, has_evidence, tensor_encoding
@@ -41,7 +41,8 @@ class ExpertNode(RigNode):
         name = self._name = self.text_parameter("expert", own_name, "Which of the rig's experts.")
         self._card, self._cameras = self.rig.card_of(name), self.rig.cameras_of(name)
         self._palette = palette_of(self._card.classes)
-        self._lookout = Lookout(self._card, self.rig.file.experts[name].tolerate)
+        clock: Clock = "simulated" if self.get_parameter("use_sim_time").value else "real"
+        self._lookout = Lookout(self._card, self.rig.file.experts[name].tolerate, clock=clock)
         self._expert: Expert | None = None
         self._sampling = False
         settings = self.rig.file.fusion

@@ -30,7 +30,7 @@ class Outputs:
         job = frame.job
         header = messages.header(job.stamp_ns, job.view.frame_id)
         self._images.publish("labels", frame.labels, "mono8", header)
-        self._blind.calm()
+        self._blind.calm(job.stamp_ns)
         self._images.publish("confidence", frame.confidence, "mono8", header)
         values = {
             "method": job.recipe.title,

@@ -125,7 +125,7 @@ class Points:
             sent = sent or not self._costmap.is_read()
         labelled = (metres[::4, ::4] > 0) & (frame.labels[::4, ::4] != UNKNOWN)
         if sent and labelled.any() and not self.fault:
-            self._blind.calm()
+            self._blind.calm(frame.job.stamp_ns)
 
     def close(self) -> None:
         with self._queue_changed:

@@ -18,6 +18,9 @@ _OFFSET_SKEWS, _DRIFT_SKEWS = 1.0, 0.3
 _USUAL_AGE_S = 0.03
 _EVEN_STEP = 0.2  # Of the whole change. A step in load moves one bin, and a drift all of them.
 
+Pair = tuple[float, float]
+"""Of this camera, and of the other."""
+
 
 class ClockWatch:
     """Keeps the last four bins at each of many lengths, so fast and slow drift both show."""
@@ -26,11 +29,16 @@ class ClockWatch:
         self._recent_s: deque[float] = deque(maxlen=2 * _BIN)
         self._levels: list[deque[float]] = [deque(maxlen=4) for _ in range(_LEVELS)]
         self._count = 0
+        self._doubts_s: Pair = (0, 0)
         self.blames_other = False
         """Whether the other camera's stamps are the further from the host's clock."""
 
-    def add(self, lag_s: float, ages_s: tuple[float, float] = (0, 0)) -> None:
-        """By how much one frame's lag exceeds the other camera's, and how old both stamps were."""
+    def add(self, lag_s: float, ages_s: Pair = (0, 0), doubts_s: Pair = (0, 0)) -> None:
+        """By how much one frame's lag exceeds the other camera's, and how old both stamps were.
+
+        Each lag may be too long by its doubt: a frame can wait that long for a busy network.
+        """
+        self._doubts_s = doubts_s
         self.blames_other = abs(ages_s[1] - _USUAL_AGE_S) > abs(ages_s[0] - _USUAL_AGE_S)
         self._recent_s.append(lag_s)
         self._count += 1
@@ -59,13 +67,14 @@ class ClockWatch:
 
     def warning(self, own: Camera, other: Camera, max_skew_s: float) -> str:
         """Empty while all is well."""
-        if abs(self.drift_s) >= _DRIFT_SKEWS * max_skew_s:
+        if abs(self.drift_s) >= _DRIFT_SKEWS * max_skew_s + sum(self._doubts_s):
             return (
                 f"its clock has drifted {-1000 * self.drift_s:+.0f} ms from {other.name}'s, and "
                 f"{1000 * max_skew_s:.0f} ms count as one moment; make both drivers stamp by the "
                 "host's clock, or give both cameras stamps: arrival"
             )
-        if (offset_s := self.offset_s) is None or abs(offset_s) < _OFFSET_SKEWS * max_skew_s:
+        offset_s = self.offset_s or 0.0
+        if abs(offset_s) - self._doubts_s[int(offset_s < 0)] < _OFFSET_SKEWS * max_skew_s:
             return ""
         culprit, cure_s = (other, -offset_s) if self.blames_other else (own, offset_s)
         return (

@@ -1,6 +1,7 @@
 import csv
 import json
 import re
+import shutil
 from dataclasses import replace
 from functools import partial
 
@@ -147,6 +148,17 @@ def test_through_a_fault_every_frame_is_labelled_by_the_other_expert(bench, vict
     assert fault["back_after_s"] <= 0.3
     assert [row["method"] for row in bench.rows()][4:15] == ["pooled"] + [f"{other} alone"] * 10
     assert report["timeline"][victim][1]["start_s"] == 0.5
+
+
+def test_in_a_split_neither_a_duplicate_nor_a_black_frame_touches_the_next(bench):
+    for folder in ("rgb", "depth", "labels"):
+        shutil.copy(bench.split / folder / "f0.png", bench.split / folder / "f1.png")
+    Image.new("RGB", (64, 48)).save(bench.split / "rgb" / "f3.png")
+    report = bench.evaluate(bench.split)
+    assert [row["state:rgb"] for row in bench.rows()] == ["fused"] * 3 + ["black"] + ["fused"] * 4
+    assert report["results"]["auto"]["miou"] > 85
+    report = bench.evaluate(bench.split, "--fault", "depth:freeze@0.5")
+    assert report["faults"][0]["left_out_after_s"] == 0
 
 
 def test_without_ground_truth_it_reports_rates_agreement_and_availability(bench):

@@ -49,6 +49,32 @@ def test_a_parked_robot_is_healthy_for_its_sensors_noise():
         assert lookout.judge([Picture("rgb", pixels)], number * 10**8).votes
 
 
+@pytest.mark.parametrize(
+    ("clock", "before", "may_be_still"),
+    [
+        ("real", [], True),
+        ("real", [*[1] * 9, 2, 3], True),
+        ("real", [1, 2, 3], False),
+        ("real", [*[BLACK] * 9, 1, 2, 3], False),
+        ("simulated", [1, 2, 3], True),
+        (None, [], False),
+    ],
+)
+def test_repeats_may_be_a_still_scene_from_the_start_or_under_simulated_time(
+    clock, before, may_be_still
+):
+    assert watch([*before, *[4] * 20], clock=clock)[0][-1] == ("." if may_be_still else "f")
+
+
+def test_under_simulated_time_a_shift_is_motion_and_noise_is_not():
+    lookout, random, moves = Lookout(card(), clock="simulated"), np.random.default_rng(0), []
+    for number, shift in enumerate([0] * 5 + [16, 32] + [32] * 5):
+        noise = random.integers(20, size=(480, 640, 3), dtype=np.uint8)
+        picture = Picture("rgb", bands(shift, (640, 480))["rgb"] + noise)
+        moves.append(lookout.judge([picture], number).moved_ns)
+    assert moves == [0] * 5 + [None] * 2 + [6] * 5
+
+
 def test_a_tolerated_kind_is_not_blindness():
     assert watch([1] * 20 + [BLACK], tolerate=["frozen"]) == ("." * 20 + "b", [1])
 

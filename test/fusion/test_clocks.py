@@ -38,7 +38,7 @@ def test_the_cure_is_for_the_camera_whose_clock_is_off_the_hosts(culprit, offset
     bench = started(**{f"{culprit}_s": offset_s})
     bench.clock = lambda now_s: round((now_s + 0.03) * 1e9)
     bench.frame(10)
-    assert f"cameras.{culprit}.time_offset_s: {-offset_s:.3f}" in bench.says("ir").message
+    assert f"cameras.{culprit}.time_offset_s: {-offset_s:.3f}" in bench.says().message
 
 
 def test_a_delay_that_the_rig_states_is_no_offset():

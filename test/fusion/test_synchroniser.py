@@ -113,11 +113,55 @@ def test_a_frame_that_waits_for_a_late_camera_is_not_overtaken_and_lost():
     assert [round(15 * frame.stamp_s) for frame in sent] == list(range(60))
 
 
-def test_a_slow_reference_sets_the_pace_until_it_dies():
+def test_a_9_hz_reference_sets_the_pace_until_it_dies():
     sent = run(camera("thermal", 9, span=(0, 2)), camera("rgb"))
     assert [frame.lead for frame in between(sent, 1, 2)] == ["thermal"] * 9
     assert all(abs(frame.skews_s["rgb"]) <= 1 / 60 + 1e-6 for frame in between(sent, 1, 2))
     assert [frame.lead for frame in between(sent, 3, 4)] == ["rgb"] * 30
+
+
+def aged(answers, work_s=0.0):
+    return [replace(a, age_s=a.arrival_s + 100 - a.stamp_ns / 1e9, work_s=work_s) for a in answers]
+
+
+@given(st.floats(0.3, 3), st.floats(0, 0.1), st.sampled_from([10, 30]))
+def test_a_reference_with_a_slow_camera_yields_and_counts_while_it_is_valid(rgb_hz, latency_s, hz):
+    rgb = aged(camera("rgb", rgb_hz, latency_s, span=(0, 12)))
+    frames = between(run(rgb, aged(camera("depth", hz, span=(0, 12)))), 7, 11)
+    assert [frame.lead for frame in frames] == ["depth"] * 4 * hz
+    for frame in frames:
+        assert frame.at_s - frame.stamp_s < 0.02 + 1 / hz
+        arrived = (a for a in rgb if a.arrival_s <= frame.at_s)
+        skew_s = min(abs(a.stamp_ns / 1e9 - 100 - frame.stamp_s) for a in arrived)
+        assert ("rgb" in frame.skews_s) == (skew_s < 0.25) or skew_s == pytest.approx(0.25)
+
+
+@given(st.floats(0.23, 3), st.sampled_from([10, 30]))
+def test_a_reference_that_comes_late_yields_to_a_prompt_camera(late_s, hz):
+    cameras = (camera("rgb", hz, late_s, span=(0, 8)), camera("depth", hz, span=(0, 12)))
+    frames = between(run(*map(aged, cameras)), 4, 7)
+    assert [frame.lead for frame in frames] == ["depth"] * 3 * hz
+    assert max(frame.at_s - frame.stamp_s for frame in frames) < 0.02
+
+
+@pytest.mark.parametrize(("work_s", "lead"), [(0.31, "rgb"), (0.6, "depth")])
+def test_a_slow_network_on_the_reference_leads_while_the_locks_stay_open(work_s, lead):
+    rgb = aged(camera("rgb", 1 / work_s, work_s + 0.02, span=(0, 6)), work_s)
+    frames = between(run(rgb, aged(camera("depth", span=(0, 6)))), 2, 5)
+    assert {frame.lead for frame in frames} == {lead}
+    assert all("depth" in frame.skews_s for frame in frames)
+    assert longest_gap_s(frames) < SETTINGS.silent_s
+    assert max(frame.at_s - frame.stamp_s for frame in frames) < SETTINGS.stale_s
+
+
+@given(st.floats(0.15, 0.36), st.sampled_from([10, 30]))
+def test_each_tensor_of_a_slow_network_serves_a_frame(work_s, hz):
+    depth = aged(camera("depth", 1 / work_s, work_s, span=(0, 8)), work_s)
+    frames = between(run(aged(camera("rgb", hz, span=(0, 8))), depth), 2, 7)
+    served = {round(f.stamp_s + f.skews_s["depth"], 3) for f in frames if "depth" in f.skews_s}
+    assert len(served) >= 0.9 * 5 / work_s - 1
+    assert max(frame.at_s - frame.stamp_s for frame in frames) <= 0.011 + SETTINGS.max_wait_s
+    assert longest_gap_s(frames) < 0.31
 
 
 def test_a_missed_frame_is_not_filled_with_another_moment():
