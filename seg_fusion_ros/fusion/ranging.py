@@ -15,7 +15,7 @@ from seg_fusion_ros.sensors.warping import measured_metres
 
 Source = Literal["depth", "ground plane", "none"]
 _KEPT = 8
-_GAPS_KEPT, _LONGEST_GAP_S = 16, 2.0
+_GAPS_KEPT, _LONGEST_GAP_S = 16, 3.0
 
 
 class Ranging:
@@ -30,7 +30,7 @@ class Ranging:
         self.source: Source = "none"
         """For the next frame."""
         self.problem = ""
-        """Why the source is not depth."""
+        """Why the source is not depth, or depth does not suffice."""
         self._measured_s = -math.inf
         self._gaps_s: deque[float] = deque([0.0, 0.0], maxlen=_GAPS_KEPT)
         """Between the recent frames that had depth."""
@@ -50,7 +50,8 @@ class Ranging:
         ways: dict[Source, Callable[[], Metres]] = {}
         if depth := self.depths.at(job.stamp_ns, job.view, job.vouched):
             ways["depth"] = partial(measured_metres, depth, lens, job.view.size)
-            self._gaps_s.append(min(now_s - self._measured_s, _LONGEST_GAP_S))
+            if (gap_s := now_s - self._measured_s) < _LONGEST_GAP_S:
+                self._gaps_s.append(gap_s)
             self._measured_s = now_s
         remark = ""
         if ground := self._settings.ground_plane:
@@ -62,6 +63,11 @@ class Ranging:
         usual_s = sorted(self._gaps_s)[-2]  # One long gap is an outage, and two are a slow camera.
         if now_s - self._measured_s <= max(self._settings.max_age_s, 1.5 * usual_s):
             self.source, self.problem = "depth", ""
+            if usual_s > self._settings.silent_s:
+                self.problem = (
+                    f"depth meets the labels only every {usual_s:.1f} s, so points/blind closes "
+                    "in between; use a faster camera, or raise fusion.max_age_s"
+                )
         else:
             self.source = "ground plane" if "ground plane" in ways else "none"
             self.problem = self._why_no_depth(job) + remark

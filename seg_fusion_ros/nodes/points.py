@@ -66,6 +66,8 @@ class Points:
         ranging = self._ranging
         if not (self._watched and ranging.problem):
             return ""
+        if ranging.source == "depth":
+            return ranging.problem
         if ranging.source == "none":
             return f"no points: {ranging.problem}"
         return f"points lie on the ground plane: {ranging.problem}" if self.depth_topics() else ""

@@ -93,6 +93,15 @@ def test_without_fitting_depth_or_a_lens_there_is_no_cloud_but_a_cause(cameras, 
     assert cause in ranging.problem
 
 
+@pytest.mark.parametrize(("every", "remark"), [(5, False), (10, True)])
+def test_each_picture_of_a_slow_depth_camera_gives_a_cloud(every, remark):
+    ranging, step = ranged([RGB, DEPTH], ground_plane={"height_m": 1, "pitch_deg": 0})
+    made = [step(None if frame % every else 0) for frame in range(5 * every)]
+    assert made[-2 * every :] == [("depth", 2), *[("depth", None)] * (every - 1)] * 2
+    assert ("points/blind closes" in ranging.problem) == remark
+    assert [step() for _ in range(every)][-1] == ("ground plane", 1.4)
+
+
 def test_still_depth_serves_only_while_its_expert_sends_tensors():
     bench = Bench(cameras=[RGB, DEPTH]).join("rgb", cameras=RGB.topic)
     bench.join("depth", cameras=DEPTH.topic)
