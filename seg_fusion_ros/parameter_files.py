@@ -26,7 +26,7 @@ def parameters_for(node: str, sources: Iterable[tuple[str, Any] | str | Path]) -
             pattern = "".join(_WILDCARDS.get(name, f"/{re.escape(name)}") for name in names)
             if re.fullmatch(pattern, node):
                 found |= section
-    return {name: str(value) for name, value in found.items()}
+    return {name: str(value) for name, value in found.items() if value is not None}
 
 
 def _sections(
