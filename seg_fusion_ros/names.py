@@ -59,7 +59,9 @@ def camera_info_beside(image_topic: str) -> str:
 
 
 def without_transport(image_topic: str) -> str:
-    return re.sub("(?<=.)/compressed(Depth)?$", "", image_topic)
+    return re.sub(
+        "(?<=.)/(compressed(Depth)?|zstd|theora|ffmpeg|foxglove|h26[45])$", "", image_topic
+    )
 
 
 def valid_name(name: str) -> str:

@@ -71,6 +71,8 @@ def test_pictures_are_segmented_in_either_unit_and_blind_ones_give_unknown():
         ("fuse", {"lidar": SOFTMAX}, "has no 'lidar'"),
         ("fuse", {"rgb": SOFTMAX.T}, r"rgb: has the shape \(3, 4, 4\)"),
         ("fuse", {"rgb": 2 * SOFTMAX}, "rgb: .*do not sum to 1"),
+        ("fuse", {"rgb": np.ones_like(SOFTMAX)}, "rgb: .*do not sum to 1"),
+        ("fuse", {"rgb": np.full_like(SOFTMAX, 0.98)}, "rgb: .*do not sum to 1"),
         ("fuse", {"rgb": np.nan * SOFTMAX}, "rgb: .*NaN"),
         ("fuse", {"rgb": [[1], [1, 2]]}, "not an array of numbers"),
         ("segment", {}, "no expert has"),

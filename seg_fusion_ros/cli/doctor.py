@@ -97,6 +97,8 @@ def _write_starter(seen: Observation, namespace: str, out: Path, force: bool) ->
     if rows:
         print_table(["topic", "looks like", "encoding", "size", "Hz", "frame"], rows)
     file = starter_rig(found)
+    for one in (one for one in found if one.problem):
+        console.print(printable(f"Left out {one.topic}: {one.problem}."))
     claim_outputs([out], force)
     write_yaml(out, file, with_defaults=False)
     console.print(f"Wrote a starter rig: {out}\n")

@@ -10,6 +10,7 @@ from seg_fusion_ros.doctor.timing import examine_timing
 from seg_fusion_ros.names import PICTURE_KINDS, without_transport
 from seg_fusion_ros.rig import Rig
 from seg_fusion_ros.sensors.camera import Camera
+from seg_fusion_ros.sensors.decoding.video import type_problem, video_beside
 from seg_fusion_ros.sensors.geometry import Geometry, GeometryError, View
 from seg_fusion_ros.sensors.lens import fov_deg
 from seg_fusion_ros.sensors.picture import Picture
@@ -47,7 +48,8 @@ class Cameras:
         if len(offers) > 1:
             section.warnings.append(f"{len(offers)} nodes publish it; stop all but one")
         if seen.kinds[topic] not in PICTURE_KINDS:
-            section.errors.append("that type is no picture; set the camera's topic")
+            video = type_problem(topic, seen.kinds[topic])
+            section.errors.append(video or "that type is no picture; set the camera's topic")
         elif not seen.traces[topic].samples:
             text = "no frame came; restart the driver, and check the cable and net.core.rmem_max"
             section.errors.append(
@@ -58,6 +60,8 @@ class Cameras:
     def _why_missing(self, topic: str) -> str:
         pictures = [name for name, kind in self._seen.kinds.items() if kind in PICTURE_KINDS]
         near = [name for name in pictures if without_transport(name) == without_transport(topic)]
+        if not near and (video := video_beside(topic, self._seen.kinds)):
+            return f"it comes only as {video}"
         near = near or difflib.get_close_matches(topic, pictures, cutoff=0.3) or pictures[:3]
         absence = "nothing publishes it" if self._seen.live else "the bag does not hold it"
         cure = (

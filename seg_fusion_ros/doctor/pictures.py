@@ -38,6 +38,8 @@ def examine_pictures(
     if picture is None:
         return None
     section.facts["encoding"] += f", {picture.size[0]}x{picture.size[1]}"
+    if unit := camera.units.thermal or (camera.units.bits and f"{camera.units.bits} bits"):
+        section.facts["encoding"] += f", read as {unit}"
 
     causes = [verdict.blind_cause for verdict in verdicts if verdict.blind_cause]
     weight = float(np.mean([verdict.weight.mean() for verdict in verdicts]))
@@ -77,10 +79,6 @@ def _oddities(camera: Camera, form: str, picture: Picture) -> list[str]:
     deep = "16" in form.partition(";")[0]
     if deep and camera.modality == "thermal" and picture.pixels.dtype == np.uint8:
         found.append("JPEG leaves 8 of its 16 bits, too few for thermal counts; use PNG or raw")
-    if deep and camera.modality == "rgb" and camera.bits == 16 and picture.pixels.max() < 16:
-        found.append(
-            f"its values use only the low bits; set {key}.bits to the sensor's, such as 12"
-        )
     return found
 
 

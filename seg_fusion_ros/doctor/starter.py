@@ -3,28 +3,43 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 from seg_fusion_ros.doctor.observation import Observation, discovery_settings
 from seg_fusion_ros.doctor.pictures import telemetry_in
-from seg_fusion_ros.errors import MessageError, SetupError
+from seg_fusion_ros.doctor.sections import printable
+from seg_fusion_ros.errors import MessageError, SetupError, listed
 from seg_fusion_ros.names import (
+    CAMERA_INFO,
     GROUND_TRUTH,
     IMAGE,
     PICTURE_KINDS,
     absolute_topic,
+    camera_info_beside,
     in_namespace,
     without_transport,
 )
 from seg_fusion_ros.rig_file import RigFile
 from seg_fusion_ros.sensors.decoding import decode, form_of
+from seg_fusion_ros.sensors.decoding.video import type_problem
 from seg_fusion_ros.sensors.picture import MODALITIES, Modality, Picture
 
 _NO_CAMERA = re.compile("/(labels|labels/color|overlay|experts/[^/]+/[a-z]+)$|confidence")
-_THERMAL = re.compile("therm|boson|lepton|lwir|seek|optris")
-_DEPTH = re.compile("depth|disparity|16uc1|32fc1|64fc1")
+_LIDAR = re.compile("(range|signal|nearir|reflec[a-z]*)_image")
+_BY_PRODUCT = re.compile(
+    "amplitude|intensity|mask|segment|semantic|debug|colou?ri[sz]ed|colou?rmap"
+)
+_THERMAL = re.compile("therm|boson|lepton|lwir|seek(?!er)|optris|temperature")
+_DEPTH = re.compile("depth|disparity")
+_DEPTH_FORM = re.compile("16uc1|32fc1|64fc1")
+_DEEP_FORM = re.compile("^(mono16|16uc1|32fc1|64fc1)")
 _GREY = re.compile("^(mono|8uc1)")
 _COLOUR = re.compile("rgb|bgr|bayer|yuv|yuyv|uyvy|nv[12]")
 _NEAR_INFRARED = re.compile("[/_](ir|infra)[0-9]?([/_]|$)")  # The grey pictures of a depth camera.
+_WIDEST = 4  # Times the height. A spinning lidar's panoramas are at least this wide.
+_CENTIKELVIN = (23_000, 40_000)  # From -43 to 127 degrees Celsius.
 _MODELS = {
     "street": {"rgb": "street_rgb", "thermal": "street_thermal"},
     "indoor": {"rgb": "indoor_rgb", "depth": "indoor_depth"},
@@ -38,41 +53,88 @@ class Candidate:
     frame_id: str
     picture: Picture | None
     """None if it is no camera that we can read."""
+    problem: str = ""
+    """Why not."""
 
 
 def camera_topics(kinds: Mapping[str, str], namespace: str = "/") -> set[str]:
     """Where the raw topic is there too, a driver would compress each frame just for us."""
-    topics = set()
-    for topic in (topic for topic, kind in kinds.items() if kind in PICTURE_KINDS):
-        raw = without_transport(topic)
-        other, twin = (
-            topic.endswith(GROUND_TRUTH) or _NO_CAMERA.search(raw),
-            raw != topic and kinds.get(raw) == IMAGE,
-        )
-        if (
-            _is_valid(topic)
-            and topic.startswith(in_namespace("", namespace))
-            and not other
-            and not twin
-        ):
-            topics.add(topic)
-    return topics
+    pictures = (topic for topic, kind in kinds.items() if kind in PICTURE_KINDS)
+    return {topic for topic in pictures if _is_of_interest(topic, kinds, namespace)}
+
+
+def _is_of_interest(topic: str, kinds: Mapping[str, str], namespace: str) -> bool:
+    raw = without_transport(topic)
+    other = topic.endswith(GROUND_TRUTH) or _NO_CAMERA.search(raw)
+    twin = raw != topic and kinds.get(raw) == IMAGE
+    return (
+        _is_valid(topic) and topic.startswith(in_namespace("", namespace)) and not (other or twin)
+    )
 
 
 def candidates(seen: Observation, namespace: str) -> list[Candidate]:
     found = []
-    for topic in sorted(camera_topics(seen.kinds, namespace)):
-        if not (samples := seen.traces[topic].samples):
-            found.append(Candidate(topic, "no frame came", "", None))
+    for topic, kind in sorted(seen.kinds.items()):
+        if not _is_of_interest(topic, seen.kinds, namespace):
             continue
-        message = samples[-1].message
-        form, frame_id = form_of(message), message.header.frame_id
-        try:
-            picture = decode(message, _modality_of(topic.lower(), form.lower()))
-        except MessageError:
-            picture = None
-        found.append(Candidate(topic, form, frame_id, picture))
+        if problem := type_problem(topic, kind):
+            found.append(Candidate(topic, kind.rpartition("/")[2], "", None, problem))
+        elif kind in PICTURE_KINDS:
+            found.append(_candidate(topic, seen))
     return found
+
+
+def _candidate(topic: str, seen: Observation) -> Candidate:
+    if not (samples := seen.traces[topic].samples):
+        silence = "no frame came; restart the driver, and check the cable and net.core.rmem_max"
+        return Candidate(topic, "", "", None, seen.obstacles.get(topic) or silence)
+    message, has_info = (
+        samples[-1].message,
+        seen.kinds.get(camera_info_beside(topic)) == CAMERA_INFO,
+    )
+    form, frame_id = form_of(message), message.header.frame_id
+    try:
+        return Candidate(topic, form, frame_id, _picture_of(topic.lower(), message, has_info))
+    except MessageError as error:
+        return Candidate(topic, form, frame_id, None, str(error))
+
+
+def _picture_of(topic: str, message: Any, has_info: bool) -> Picture:
+    """Raises MessageError unless its names, encoding or values tell what camera it is."""
+    form, leaf = form_of(message).lower(), "/".join(without_transport(topic).split("/")[-2:])
+    if _LIDAR.search(leaf):
+        raise MessageError("its name is that of a lidar's panorama")
+    if word := _BY_PRODUCT.search(leaf):
+        raise MessageError(f"the word '{word[0]}' says that it is not a camera's own picture")
+    modality = _named_modality(topic, form) or _named_modality(
+        message.header.frame_id.lower(), form
+    )
+    picture = decode(message, modality or "thermal")
+    if picture.size[0] >= _WIDEST * picture.size[1]:
+        raise MessageError(
+            f"at {picture.size[0]}x{picture.size[1]} it is a panorama, as of a lidar"
+        )
+    if modality:
+        return picture
+    low, high = np.percentile(picture.pixels[::4, ::4], (5, 95))
+    if "fc1" not in form and _CENTIKELVIN[0] < low and high < _CENTIKELVIN[1]:
+        return picture
+    if has_info and _DEPTH_FORM.search(form):  # The encodings that REP 118 gives to depth cameras.
+        return decode(message, "depth")
+    raise MessageError(
+        "nothing says whether it is thermal, depth or grey; if it is a camera, add it to the rig "
+        "with its modality"
+    )
+
+
+def _named_modality(name: str, form: str) -> Modality | None:
+    if _THERMAL.search(name):
+        return "thermal"
+    if _COLOUR.search(form) or _NEAR_INFRARED.search(name):
+        return "rgb"
+    if _DEPTH.search(f"{name} {form}"):
+        return "depth"
+    return None if _DEEP_FORM.search(form) else "rgb"
 
 
 def starter_rig(found: list[Candidate]) -> RigFile:
@@ -87,9 +149,12 @@ def starter_rig(found: list[Candidate]) -> RigFile:
         }
         if ranked:
             chosen[modality] = ranked[min(ranked)]
+    if found and not chosen:
+        problems = listed([f"{one.topic}: {printable(one.problem)}" for one in found])
+        raise SetupError(f"found no camera that sends readable pictures. {problems}")
     if not chosen:
         raise SetupError(
-            "found no camera that sends readable pictures; start the drivers and check "
+            "found no camera; start the drivers and check "
             f"{discovery_settings()}, or give a bag that has some with --source"
         )
     cameras: dict[str, dict[str, object]] = {name: {"topic": c.topic} for name, c in chosen.items()}
@@ -103,21 +168,12 @@ def starter_rig(found: list[Candidate]) -> RigFile:
 
 
 def _is_second_best(one: Candidate) -> bool:
-    """A grey camera, or floats that only their encoding makes look like depth."""
+    """A grey camera, depth in false colour, or a guess that the topic's name does not bear out."""
     assert one.picture is not None
-    if one.picture.modality == "depth":
-        return not _DEPTH.search(one.topic.lower())
-    return bool(_GREY.match(one.form.lower()))
-
-
-def _modality_of(topic: str, form: str) -> Modality:
-    if _THERMAL.search(topic):
-        return "thermal"
-    if _COLOUR.search(form) or _NEAR_INFRARED.search(topic):
-        return "rgb"
-    if _DEPTH.search(topic) or _DEPTH.search(form):
-        return "depth"
-    return "thermal" if form.startswith("mono16") else "rgb"
+    topic = one.topic.lower()
+    if one.picture.modality == "rgb":
+        return bool(_GREY.match(one.form.lower()) or _DEPTH.search("/".join(topic.split("/")[-2:])))
+    return not (_DEPTH if one.picture.modality == "depth" else _THERMAL).search(topic)
 
 
 def _is_valid(topic: str) -> bool:

@@ -14,6 +14,7 @@ from seg_fusion_ros.experts.tensor import (
     Tensor,
     Variance,
     from_probabilities,
+    has_evidence,
 )
 from seg_fusion_ros.fusion.stacking import flat, room_to_unpack, unpack_register
 from seg_fusion_ros.jit import compiled
@@ -21,6 +22,7 @@ from seg_fusion_ros.lanes import LANES, anywhere, load, rough_exp2, spread, wher
 from seg_fusion_ros.sensors.decoding import ImageFields, unpack
 
 _SUM_TOLERANCE = 0.135  # The format allows 0.1, and the check is good to 3.1%.
+_NOT_NORMALISED = "its probabilities do not sum to 1; send the softmax"
 
 
 def read_tensor(image: ImageFields, classes: int) -> Tensor:
@@ -39,8 +41,10 @@ def read_tensor(image: ImageFields, classes: int) -> Tensor:
         if not (p.min() >= 0 and p.max() <= 1.1):
             raise MessageError("it holds NaN or values outside 0 to 1; send the softmax")
         tensor = from_probabilities(p)
+        if (has_evidence(tensor) != (p @ np.ones(classes, np.float32) > 0)).any():
+            raise MessageError(_NOT_NORMALISED)  # All ones would encode as "no evidence".
     if not sums_to_one(tensor):
-        raise MessageError("its probabilities do not sum to 1; send the softmax")
+        raise MessageError(_NOT_NORMALISED)
     return tensor
 
 

@@ -2,13 +2,14 @@
 
 import math
 import re
+from functools import cached_property
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
 
 from seg_fusion_ros.names import RigTopic, Topic, camera_info_beside
 from seg_fusion_ros.schema import AnyCase, Schema
-from seg_fusion_ros.sensors.decoding import Reading, decode
+from seg_fusion_ros.sensors.decoding import Reading, Units, decode
 from seg_fusion_ros.sensors.picture import Intrinsics, Modality, Picture, Size
 from seg_fusion_ros.sensors.poses import Pose
 
@@ -110,8 +111,12 @@ class Camera(CameraEntry):
     camera_info: Topic | None = None
     modality: Annotated[Modality, AnyCase]
 
+    @cached_property
+    def units(self) -> Units:
+        return Units()
+
     def decode(self, message: Any) -> Picture:
-        return decode(message, self.modality, self)
+        return decode(message, self.modality, self, self.units)
 
 
 def header_stamp_ns(message: Any) -> int:

@@ -3,6 +3,9 @@ import re
 import numpy as np
 import pytest
 
+from seg_fusion_ros.doctor.cameras import Cameras
+from seg_fusion_ros.doctor.observation import Observation
+from seg_fusion_ros.doctor.starter import candidates, starter_rig
 from seg_fusion_ros.errors import FileError, SetupError
 from seg_fusion_ros.rig import load_rig
 from support import forms
@@ -74,11 +77,6 @@ def telemetry(counts):
         ("depth", {"frame_id": "\x1b[2Jx"}, r"ERROR.*\\x1b"),
         ("rgb", {"pixels": lambda rgb: 0 * rgb}, "ERROR.*black: check the lens cap"),
         ("rgb", {"pixels": lambda rgb: np.repeat(rgb[:1], 48, 0)}, r"ERROR.*tolerate: \[frozen\]"),
-        (
-            "rgb",
-            {"form": lambda rgb: image_fields(16 * np.uint16(rgb), "rgb16")},
-            "WARNING.*cameras.rgb.bits",
-        ),
         ("thermal", {"pixels": telemetry}, "WARNING.*crop: {top: 0, bottom: 2}"),
         (
             "thermal",
@@ -168,6 +166,61 @@ def test_the_other_pictures_of_a_depth_camera_are_not_taken_for_depth_or_thermal
     doctor("--source", bag, "--out", tmp_path / "rig.yaml")
     topics = [camera.topic for camera in load_rig(tmp_path / "rig.yaml").cameras.values()]
     assert topics == ["/depth_camera/color/image_raw", "/cam/depth/depth_registered"]
+
+
+def test_the_starter_rig_takes_only_what_shows_itself_to_be_a_camera(doctor, tmp_path):
+    def grey(counts):
+        return 40 * (counts - 30000)
+
+    bag = bag_of(
+        tmp_path / "bag",
+        stream("rgb", topic="/rgb/image/zstd", form=lambda p: forms.zstd_image(p, "rgb8")),
+        stream("depth"),
+        stream("thermal", topic="/os/nearir_image"),
+        stream("thermal", topic="/scanner/image", pixels=lambda p: np.tile(p, 4)),
+        stream("thermal", topic="/left/image_raw", pixels=grey),
+        stream("depth", topic="/a/values"),
+    )
+    said = "".join(doctor("--source", bag, "--out", tmp_path / "rig.yaml").values())
+    rig = load_rig(tmp_path / "rig.yaml")
+    assert [camera.topic for camera in rig.cameras.values()] == ["/rgb/image/zstd", "/depth/image"]
+    assert (rig.expert_names, rig.cameras["rgb"].info_topic) == (
+        ["rgb", "depth"],
+        "/rgb/camera_info",
+    )
+    for cause in ("nearir_image: .*lidar", "image: .*panorama", "image_raw: nothing says whether"):
+        assert re.search(cause, said)
+
+
+@pytest.mark.parametrize(
+    ("name", "keys", "modality"),
+    [
+        ("thermal", {}, "thermal"),
+        ("thermal", {"pixels": lambda p: p - 25000, "frame_id": "boson_optical"}, "thermal"),
+        ("depth", {"topic": "/rgb/plane"}, "depth"),
+    ],
+)
+def test_values_a_frame_or_a_camera_info_are_evidence_too(doctor, tmp_path, name, keys, modality):
+    bag = bag_of(tmp_path / "bag", stream("rgb"), stream(name, **{"topic": "/cam/raw"} | keys))
+    doctor("--source", bag, "--out", tmp_path / "rig.yaml")
+    assert list(load_rig(tmp_path / "rig.yaml").cameras) == ["rgb", modality]
+
+
+def test_what_cannot_be_read_is_named_with_its_own_cause(doctor, tmp_path):
+    bag = bag_of(
+        tmp_path / "bag",
+        stream("rgb", topic="/a/h264", form=lambda p: forms.compressed("h264", p, "bmp")),
+        stream("rgb", topic="/b/color", form=lambda p: image_fields(p, "rgb8", step=4)),
+    )
+    with pytest.raises(SetupError, match=r"/a/h264: it is H.264.*\n.*/b/color: step is 4") as said:
+        doctor("--source", bag, "--out", tmp_path / "rig.yaml")
+    assert "ROS_DOMAIN_ID" not in str(said.value)
+
+    kinds = {"/rgb/image/ffmpeg": "ffmpeg_image_transport_msgs/msg/FFMPEGPacket"}
+    seen, cure = Observation(True, kinds), "republish .* -r in/ffmpeg:=/rgb/image/ffmpeg"
+    with pytest.raises(SetupError, match=cure):
+        starter_rig(candidates(seen, "/"))
+    assert re.search(cure, Cameras(load_rig(write_rig(tmp_path)), seen).sections["rgb"].errors[0])
 
 
 def test_live_it_reads_the_qos_and_a_running_nodes_diagnostics_and_fails_on_an_error(

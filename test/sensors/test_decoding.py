@@ -1,3 +1,4 @@
+import gzip
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,6 +12,7 @@ from seg_fusion_ros.data.simulator import SimulatedSplit
 from seg_fusion_ros.errors import MessageError
 from seg_fusion_ros.experts.pipeline import Expert
 from seg_fusion_ros.rig import load_rig
+from seg_fusion_ros.sensors.camera import Camera
 from seg_fusion_ros.sensors.decoding import Reading, decode, encode, form_of
 from seg_fusion_ros.sensors.picture import Picture, resize_nearest
 from support import forms
@@ -112,6 +114,47 @@ def test_values_that_are_no_measurement_become_invalid_depth_or_a_typical_temper
     assert decode(celsius, "thermal").pixels.tolist() == [[29315, 29415, 29515, 29415, 29415]]
 
 
+def thermal_stream(*frames, **keys):
+    camera = Camera(name="thermal", modality="thermal", topic="/thermal", **keys)
+    messages = (image_fields(np.float32([frame]), "32FC1") for frame in frames)
+    return [camera.decode(message).pixels[0].tolist() for message in messages]
+
+
+@pytest.mark.parametrize("counts", [[700, 800, 900], [450, 500, 550], [200, 300, 4000]])
+def test_counts_in_floats_stay_counts(counts):
+    assert thermal_stream(counts) == [counts]
+
+
+def test_a_camera_keeps_its_thermal_unit_while_the_scene_changes():
+    assert thermal_stream([0, 0], [790, 810], [290, 310], [90, 110])[1:] == [
+        [790, 810],
+        [290, 310],
+        [90, 110],
+    ]
+    assert thermal_stream([20, 30], [160, 200])[1] == [43315, 47315]
+    assert thermal_stream([20.5, 21, 900]) == [[29365, 29415, 65535]]
+    assert thermal_stream([290, 310], [790, 810], [290, 310])[1:] == [[790, 810], [290, 310]]
+    assert thermal_stream([290, 310], thermal_unit="Counts") == [[290, 310]]
+
+
+@pytest.mark.parametrize("bits", [10, 12, 16])
+def test_the_bits_that_a_colour_camera_uses_are_found_and_kept_in_the_dark(bits):
+    camera, ramp = Camera(name="rgb", modality="rgb", topic="/rgb"), np.arange(256)[None]
+    for grey in (0 * ramp, ramp, ramp // 32):
+        values = np.uint16((grey << bits - 8) + (grey > 0))
+        assert np.array_equal(camera.decode(image_fields(values, "mono16")).pixels[:, :, 0], grey)
+
+
+@given(st.binary(max_size=40), st.integers(0, 60))
+def test_any_zstd_payload_is_read_or_refused(junk, at):
+    whole = forms.zstd_image(RED, "rgb8").data
+    message = SimpleNamespace(format="zstd", data=whole[:at] + junk + whole[at + len(junk) :])
+    try:
+        assert decode(message, "rgb").pixels.size == RED.size
+    except MessageError:
+        assert form_of(message).endswith("zstd")
+
+
 def test_disparity_is_valid_inside_its_window_and_from_its_minimum_on():
     message = forms.disparity(np.float32([[2, 2, 2, 16, 0]] * 2), window=(1, 1, 4, 1), invalid=-3.5)
     message.min_disparity = 1.0
@@ -167,7 +210,14 @@ RVL = forms.compressed_depth("16UC1; compressedDepth rvl", np.uint16(NOISE))
         (depth_image(data=bytes(15)), "depth", "data has 15 bytes, but step x height is 16"),
         (depth_image(width=0), "depth", "the size 0x2 is outside"),
         (depth_image(height=10**6), "depth", "outside 1 to 8192"),
-        (depth_image(encoding="h264"), "depth", "'h264' is unknown"),
+        (depth_image(encoding="z16"), "depth", "'z16' is unknown"),
+        (depth_image(encoding="h264"), "depth", "H.264 video.*republish"),
+        (forms.compressed("rgb8; hevc", NOISE, "bmp"), "rgb", "H.265 video.*republish"),
+        (cut(forms.zstd_image(RED, "rgb8"), 30), "rgb", "zstd data is cut off"),
+        (cut(forms.zstd_image(RED, "rgb8"), 9), "rgb", "zstd data lacks the header"),
+        (forms.zstd_image(RED, "rgb8", lambda _: b"junk" * 9), "rgb", "zstd data is damaged"),
+        (forms.zstd_image(RED, "rgb8", lambda _: gzip.compress(bytes(10**6))), "rgb", "larger"),
+        (image_fields(np.float32([[1e5, 2e5]]), "32FC1"), "thermal", "outside 16 bits"),
         (depth_image(), "rgb", "'16UC1' is not rgb"),
         (depth_image(encoding="yuyv", width=3), "rgb", "cannot have the odd size 3x2"),
         (depth_image(encoding="nv21"), "rgb", "1.5 x step x height is 24"),
@@ -177,7 +227,7 @@ RVL = forms.compressed_depth("16UC1; compressedDepth rvl", np.uint16(NOISE))
         (forms.compressed("16UC1; jpeg compressed mono8", NOISE, "jpg"), "depth", "not depth"),
         (cut(forms.compressed("jpeg", NOISE, "jpg"), 2000), "rgb", "JPEG data is cut off"),
         (cut(forms.compressed("png", NOISE), 2000), "rgb", "PNG data is cut off"),
-        (forms.compressed("h264", NOISE, "bmp"), "rgb", "not a JPEG, PNG or TIFF"),
+        (forms.compressed("bmp", NOISE, "bmp"), "rgb", "not a JPEG, PNG or TIFF"),
         (cut(RVL, 2000), "depth", "RVL data ends after 0 of 4096 pixels"),
         (cut(RVL, 14), "depth", "too few for its header"),
         (forms.compressed_depth("16UC1; compressedDepth zip", NOISE), "depth", "not .* as 'zip'"),

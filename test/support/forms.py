@@ -1,5 +1,6 @@
 """Camera messages in every form, written from the formats' descriptions and not by our encoder."""
 
+import gzip
 import io
 import struct
 from types import SimpleNamespace
@@ -8,6 +9,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
+from seg_fusion_ros.data.bags.reading import zstd
 from support.builders import image_fields
 
 INVERSE_DEPTH = (10100.0, -1009.0)
@@ -23,6 +25,12 @@ def picture_file(form, rgb, codec="PNG"):
     stream = io.BytesIO()
     Image.fromarray(rgb).save(stream, codec, quality=98, subsampling=0)
     return SimpleNamespace(format=form, data=stream.getvalue())
+
+
+def zstd_image(pixels, encoding, pack=gzip.compress):
+    """The plug-in's first releases write gzip."""
+    header = struct.pack("<IIBII", *pixels.shape[:2], 0, pixels[0].nbytes, len(encoding))
+    return SimpleNamespace(format="zstd", data=header + encoding.encode() + pack(pixels.tobytes()))
 
 
 def rvl(values):
@@ -103,6 +111,8 @@ def lossless_rgb(rgb):
     return [
         *(image_fields(pixels, f"{name}8") for name, pixels in raw.items()),
         *(image_fields(pixels, name) for name, pixels in deep.items()),
+        zstd_image(bgr, "bgr8"),
+        zstd_image(rgb, "rgb8", zstd.compress),
         padded(rgb, "rgb8"),
         padded(bgr, "bgr8", big=True),
         padded(rgb.astype(np.uint16) << 8, "rgb16", big=True),
@@ -130,6 +140,7 @@ def lossless_depth(millimetres):
         image_fields(millimetres * np.float32(0.001), "32FC1"),
         padded(np.nan_to_num(metres, nan=np.inf).astype(np.float32), "32FC1", big=True),
         image_fields(metres, "64FC1"),
+        zstd_image(millimetres, "16UC1", zstd.compress),
         compressed("16UC1; png compressed ", millimetres),
         compressed("32FC1; tiff compressed ", metres.astype(np.float32), "tiff"),
         *(compressed_depth(form, millimetres) for form in (*forms, "16UC1")),

@@ -21,6 +21,7 @@ from seg_fusion_ros.data.recording import Kinds, Recorded
 from seg_fusion_ros.errors import FileError
 from seg_fusion_ros.names import CAMERA_INFO, DISPARITY_IMAGE, PICTURE_KINDS, TF_MESSAGE, TF_STATIC
 from seg_fusion_ros.sensors.camera import Camera
+from seg_fusion_ros.sensors.decoding.video import video_beside
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -61,6 +62,8 @@ class Bag:
         """Names those of these topics that it lacks, and its own. Empty if it has them all."""
         if not (missing := [topic for topic in topics if self.kinds.get(topic) not in kinds]):
             return ""
+        if video := video_beside(missing[0], self.kinds):
+            return f"{self.path}: has no images on {missing[0]}, but {video}"
         pairs = sorted(self._counts, key=lambda pair: ("Image" not in pair[1], pair))
         found = [f"{topic} ({kind}, {self._counts[topic, kind]})" for topic, kind in pairs]
         return (

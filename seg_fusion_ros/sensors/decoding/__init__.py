@@ -3,6 +3,8 @@
 Every lossless form of a scene gives the same picture.
 """
 
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 import cv2
@@ -11,9 +13,11 @@ from numpy.typing import NDArray
 from pydantic import AfterValidator, Field
 
 from seg_fusion_ros.errors import MessageError
-from seg_fusion_ros.schema import Schema
+from seg_fusion_ros.schema import AnyCase, Schema
 from seg_fusion_ros.sensors.decoding.compressed import compressed_values
 from seg_fusion_ros.sensors.decoding.raw import ImageFields, known_encoding, raw_values, unpack
+from seg_fusion_ros.sensors.decoding.thermal import ThermalUnit, counts_of, without_colour
+from seg_fusion_ros.sensors.decoding.zstd_transport import is_zstd, packed_image, unpacked_image
 from seg_fusion_ros.sensors.picture import (
     MAX_SIDE,
     Intrinsics,
@@ -24,13 +28,10 @@ from seg_fusion_ros.sensors.picture import (
     size_of,
 )
 
-__all__ = ["ImageFields", "Reading", "decode", "encode", "form_of", "unpack"]
+__all__ = ["ImageFields", "Reading", "Units", "decode", "encode", "form_of", "unpack"]
 
 _MILLIMETRE = np.float32(0.001)
 _FARTHEST_MM = 1e9
-_ZERO_CELSIUS_K = 273.15
-_COLDEST_K, _HOTTEST_K = 150.0, 1000.0  # For the median of a scene.
-_MAX_TINT = 0.02  # Of the range. JPEG and YUV leave less than this in a grey picture.
 
 Pixels = Annotated[int, Field(ge=0, lt=MAX_SIDE)]
 
@@ -53,19 +54,37 @@ class Reading(Schema):
     crop: Margins = Margins()
     encoding: Annotated[str, AfterValidator(known_encoding)] | None = None
     """Stands in for one that is unknown or ambiguous, such as 8UC3, or grey for a mosaic."""
-    bits: Annotated[int, Field(ge=8, le=16)] = 16
+    bits: Annotated[int, Field(ge=8, le=16)] | None = None
     """How many of a 16-bit colour value's low bits are used."""
     depth_unit_m: Annotated[float, Field(ge=1e-6, le=1000)] | None = None
+    thermal_unit: Annotated[ThermalUnit, AnyCase] | None = None
+    """Of floats."""
 
 
 AS_SENT = Reading()
 
 
-def decode(message: Any, modality: Modality, reading: Reading = AS_SENT) -> Picture:
-    """From an Image, a CompressedImage or a DisparityImage. Only the last has intrinsics."""
+@dataclass
+class Units:
+    """What one camera's frames have shown so far, of what neither they nor the rig state."""
+
+    thermal: ThermalUnit | None = None
+    bits: int = 0
+
+
+def decode(
+    message: Any, modality: Modality, reading: Reading = AS_SENT, units: Units | None = None
+) -> Picture:
+    """From an Image, a CompressedImage or a DisparityImage. Only the last has intrinsics.
+
+    Give all the frames of a camera the same `units`, which this updates.
+    """
+    units = units or Units()
     with np.errstate(all="ignore"):  # NaN and overflow are invalid pixels, and are dealt with.
         if hasattr(message, "min_disparity"):
             values = _from_disparity(message, modality)
+        elif is_zstd(message):
+            values = raw_values(unpacked_image(message.data), reading.encoding)
         elif hasattr(message, "format"):
             values = compressed_values(message.format, message.data)
         else:
@@ -73,9 +92,9 @@ def decode(message: Any, modality: Modality, reading: Reading = AS_SENT) -> Pict
         values = _cropped(values, reading.crop)
         form = form_of(message)
         if modality == "rgb":
-            return Picture(modality, _as_rgb(values, form, reading.bits))
+            return Picture(modality, _as_rgb(values, form, reading.bits, units))
         if modality == "thermal":
-            return Picture(modality, _as_counts(values))
+            return Picture(modality, _as_counts(values, reading.thermal_unit, units))
         depth_m, size = _as_metres(values, form, reading.depth_unit_m), size_of(values)
     focal_ratio = getattr(message, "f", 0) / size[0]
     lens = Intrinsics.centred(focal_ratio, size) if is_focal_ratio(focal_ratio) else None
@@ -86,6 +105,9 @@ def form_of(message: Any) -> str:
     """Its encoding or format, for people."""
     if hasattr(message, "min_disparity"):
         return f"{message.image.encoding[:40]} disparity"
+    if is_zstd(message):
+        with suppress(MessageError):
+            return f"{packed_image(message.data).encoding}; zstd"
     return str(message.format if hasattr(message, "format") else message.encoding)[:60].strip()
 
 
@@ -129,12 +151,21 @@ def _cropped(values: NDArray[Any], crop: Margins) -> NDArray[Any]:
     return np.ascontiguousarray(kept)
 
 
-def _as_rgb(values: NDArray[Any], form: str, bits: int) -> NDArray[Any]:
+def _as_rgb(values: NDArray[Any], form: str, bits: int | None, units: Units) -> NDArray[Any]:
     if values.dtype.kind == "f" or form.upper().startswith("16UC1"):
         raise MessageError(f"the encoding '{form}' is not rgb; check the topic and the modality")
     if values.dtype == np.uint16:
-        values = np.minimum(values >> (bits - 8), 255).astype(np.uint8)
+        units.bits = bits or max(units.bits, _bits_used(values))
+        values = np.minimum(values >> max(units.bits - 8, 0), 255).astype(np.uint8)
     return cv2.cvtColor(values, cv2.COLOR_GRAY2RGB) if values.ndim == 2 else values
+
+
+def _bits_used(values: NDArray[np.uint16]) -> int:
+    """Sensors of 10 and 12 bits leave the upper ones empty. 0 for a black picture."""
+    if (top := int(values.max())) >= 2**12:
+        return 16
+    widened = not (values & 255).any() or not (values % 257).any()  # From 8 bits, and dark.
+    return 0 if not top else 16 if widened else 12 if top >= 2**10 else 10
 
 
 def _as_metres(values: NDArray[Any], form: str, unit_m: float | None) -> NDArray[Any]:
@@ -150,22 +181,8 @@ def _as_metres(values: NDArray[Any], form: str, unit_m: float | None) -> NDArray
     return np.asarray(values * _MILLIMETRE)
 
 
-def _as_counts(values: NDArray[Any]) -> NDArray[Any]:
-    """Temperatures become hundredths of a kelvin, as radiometric cores count."""
-    if values.ndim == 3:
-        sample = values[::4, ::4].astype(np.float32)
-        if np.abs(np.diff(sample, axis=2)).mean() > _MAX_TINT * np.iinfo(values.dtype).max:
-            raise MessageError(
-                "the picture is in colour, which hides the temperature; set the driver's palette "
-                "to white hot, publish mono16, or check the topic"
-            )
-        return cv2.cvtColor(values, cv2.COLOR_RGB2GRAY)
+def _as_counts(values: NDArray[Any], unit: ThermalUnit | None, units: Units) -> NDArray[Any]:
     if values.dtype.kind == "u":
-        return values
-    measured = np.isfinite(values)
-    known = values[measured]
-    typical = float(np.median(known[:: max(known.size // 1024, 1)])) if known.size else 0.0
-    values = np.where(measured, values, typical)
-    if typical < _HOTTEST_K:  # Above it, the floats are raw counts.
-        values = 100 * (values + _ZERO_CELSIUS_K * (typical < _COLDEST_K))
-    return np.asarray(np.clip(np.rint(np.nan_to_num(values)), 0, 2**16 - 1), np.uint16)
+        return without_colour(values)
+    counts, units.thermal = counts_of(values, unit, units.thermal)
+    return counts

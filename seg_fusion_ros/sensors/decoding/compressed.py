@@ -17,6 +17,7 @@ from PIL import Image, TiffImagePlugin
 from seg_fusion_ros.errors import MessageError
 from seg_fusion_ros.sensors.decoding.raw import converted
 from seg_fusion_ros.sensors.decoding.rvl import decode_rvl
+from seg_fusion_ros.sensors.decoding.video import format_problem
 from seg_fusion_ros.sensors.picture import MAX_SIDE, Size
 
 MAX_COMPRESSED_PIXELS, MAX_COMPRESSED_DEPTH_PIXELS = 2**25, 2**23
@@ -55,7 +56,7 @@ def _depth(original: str, codec: str, payload: memoryview) -> NDArray[Any]:
         raise MessageError(f"compressedDepth has {len(payload)} bytes, too few for its header")
     body = payload[_DEPTH_HEADER.size :]
     if codec == "rvl":
-        size = _checked(_RVL_HEADER.unpack_from(body), MAX_COMPRESSED_DEPTH_PIXELS)
+        size = checked_size(_RVL_HEADER.unpack_from(body), MAX_COMPRESSED_DEPTH_PIXELS)
         q = decode_rvl(body[_RVL_HEADER.size :], size)
     else:
         planes = _picture(body, "compressedDepth", MAX_COMPRESSED_DEPTH_PIXELS)
@@ -76,14 +77,15 @@ def _picture(payload: memoryview, form: str, limit: int) -> NDArray[Any]:
         with Image.open(io.BytesIO(payload), formats=_CODECS) as header:
             size, codec, tags = header.size, header.format, getattr(header, "tag_v2", {})
             tile = (tags.get(TiffImagePlugin.TILEWIDTH, 1), tags.get(TiffImagePlugin.TILELENGTH, 1))
-            _checked(size, limit)
-            _checked(tile, limit)
+            checked_size(size, limit)
+            checked_size(tile, limit)
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
         raise _too_large("its size", limit) from error
     except (OSError, SyntaxError, ValueError, TypeError) as error:
         raise MessageError(
-            f"the data of format {form!r:.60} is not a JPEG, PNG or TIFF; "
-            "use the compressed or compressedDepth transport, or the raw topic"
+            format_problem(form[:200])
+            or f"the data of format {form!r:.60} is not a JPEG, PNG or TIFF; "
+            "use the compressed, compressedDepth or zstd transport, or the raw topic"
         ) from error
     try:
         values = cv2.imdecode(np.frombuffer(payload, np.uint8), cv2.IMREAD_UNCHANGED)
@@ -98,7 +100,7 @@ def _picture(payload: memoryview, form: str, limit: int) -> NDArray[Any]:
     return planes
 
 
-def _checked(size: Size, limit: int) -> Size:
+def checked_size(size: Size, limit: int) -> Size:
     if not (min(size) > 0 and max(size) <= MAX_SIDE and size[0] * size[1] <= limit):
         raise _too_large(f"the size {size[0]}x{size[1]}", limit)
     return size

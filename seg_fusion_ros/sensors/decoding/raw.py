@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from seg_fusion_ros.errors import MessageError
+from seg_fusion_ros.sensors.decoding.video import format_problem
 from seg_fusion_ros.sensors.picture import MAX_SIDE
 
 
@@ -67,7 +68,8 @@ def known_encoding(encoding: str) -> str:
         )
     if encoding.lower() not in _LAYOUTS:
         raise ValueError(
-            f"the encoding {encoding!r:.40} is unknown; use one such as rgb8, bgra8, mono16, "
+            format_problem(encoding[:200])
+            or f"the encoding {encoding!r:.40} is unknown; use one such as rgb8, bgra8, mono16, "
             "bayer_rggb8, yuyv, nv21, 16UC1 or 32FC1"
         )
     return encoding
