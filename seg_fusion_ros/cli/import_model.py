@@ -35,7 +35,7 @@ def import_model(
     order: Annotated[str | None, _fact("rgb or bgr.")] = None,
     window: Annotated[str | None, _fact("For thermal: LOW,HIGH in counts, or auto.")] = None,
     layout: Annotated[str | None, _fact("nchw or nhwc.")] = None,
-    output: Annotated[str | None, _fact("logits or probabilities.")] = None,
+    output: Annotated[str | None, _fact("logits, probabilities, or sigmoid-logits.")] = None,
     output_name: Annotated[str | None, _fact("The output that holds the scores.")] = None,
     revision: Annotated[str | None, typer.Option(help="A branch or commit on the hub.")] = None,
     credit: Annotated[str | None, typer.Option(help="Who made the model, for the card.")] = None,

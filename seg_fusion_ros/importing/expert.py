@@ -3,11 +3,13 @@
 import hashlib
 import math
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+import onnx
 from numpy.typing import NDArray
 from PIL import Image
 from pydantic import TypeAdapter, ValidationError
@@ -31,12 +33,8 @@ from seg_fusion_ros.fusion.guesses import own_answer
 from seg_fusion_ros.fusion.kernels import open_kernel
 from seg_fusion_ros.importing.facts import Facts
 from seg_fusion_ros.importing.locating import folder_of_sidecars, is_pretrained
-from seg_fusion_ros.importing.onnx_file import (
-    learn_from_trial,
-    learn_input,
-    learn_output_name,
-    read_onnx,
-)
+from seg_fusion_ros.importing.onnx_file import learn_input, read_onnx
+from seg_fusion_ros.importing.outputs import BACKGROUND, Trial, learn_output_name
 from seg_fusion_ros.importing.sidecars import learn_from_sidecars
 from seg_fusion_ros.schema import explain
 from seg_fusion_ros.sensors.picture import Picture, width_of
@@ -74,21 +72,21 @@ def import_expert(
     """`facts` holds the flags, and ends up with all that was found out."""
     learn_from_sidecars(folder_of_sidecars(path), facts)
     weights = _exported(path, name, facts) if is_pretrained(path) else read_onnx(path, facts)
-    session = open_session(weights, name)
+    model, session = onnx.load_from_string(weights), open_session(weights, name)
     learn_input(session, name, facts)
-    learn_output_name(session, name, facts)
+    learn_output_name(model, session, name, facts)
     facts.need("layout", "--layout nchw or nhwc: where its input has the channels")
     spec = _input(name, facts)
-    width = learn_from_trial(session, preprocess(sample, spec).features, name, facts)
-    facts.ask(name)
+    trial = Trial(model, preprocess(sample, spec).features, name, facts)
+    weights = trial.model.SerializeToString()
     found = {
         "sha256": hashlib.sha256(weights).hexdigest(),
         "output": facts.values["output"],
-        "output_name": facts.values["output_name"],
+        "output_name": trial.output_name,
         "layout": facts.values["output_layout"],
-        "shrink": math.ceil(width / _WIDEST_TENSOR),
+        "shrink": math.ceil(trial.width / _WIDEST_TENSOR),
     }
-    classes = with_colors(facts.values["classes"])
+    classes = with_colors(_checked_classes(facts.values["classes"], facts))
     card = Card.model_validate(
         {
             "version": 1,
@@ -138,10 +136,7 @@ def _input(name: str, facts: Facts) -> Input:
                 f"{facts.origins[key]}: has {len(values)} values for {channels} channels"
             )
         entry[key] = values * (channels // len(values))
-    try:
-        TypeAdapter(ClassNames).validate_python(classes)
-    except ValidationError as error:
-        raise SetupError(f"the classes of {facts.origins['classes']}: {explain(error)}") from error
+    _checked_classes(classes if len(classes) > 1 else [BACKGROUND, *classes], facts)
     try:
         spec: Input = TypeAdapter(TaggedInput).validate_python(
             {**entry, "width": size[0], "height": size[1]}
@@ -149,6 +144,13 @@ def _input(name: str, facts: Facts) -> Input:
     except ValidationError as error:
         raise SetupError(f"{name}: {explain(error)}") from error
     return spec
+
+
+def _checked_classes(names: Sequence[str], facts: Facts) -> Sequence[str]:
+    try:
+        return TypeAdapter[Sequence[str]](ClassNames).validate_python(names)
+    except ValidationError as error:
+        raise SetupError(f"the classes of {facts.origins['classes']}: {explain(error)}") from error
 
 
 def _tried(card: Card, weights: bytes, sample: Picture, name: str) -> Imported:

@@ -19,12 +19,13 @@ PRESETS: dict[str, tuple[tuple[float, ...], tuple[float, ...]]] = {
     "symmetric": ((0.5,), (0.5,)),
     "raw": ((0.0,), (1 / 255,)),
 }
+SIGMOID_LOGITS = "sigmoid-logits"
 _CHOICES = {
     "modality": MODALITIES,
     "normalise": tuple(PRESETS),
     "order": ("rgb", "bgr"),
     "layout": ("nchw", "nhwc"),
-    "output": ("logits", "probabilities"),
+    "output": ("logits", "probabilities", SIGMOID_LOGITS),
 }
 
 

@@ -16,9 +16,14 @@ PRIMARIES = np.repeat(np.repeat(255 * np.eye(3, dtype=np.uint8)[None], 48, 0), 1
 
 
 def write_graph(
-    path, takes="float[1,3,24,32] x", gives="float[1,3,24,32] y", body="y = Identity(x)", **metadata
+    path,
+    takes="float[1,3,24,32] x",
+    gives="float[1,3,24,32] y",
+    body="y = Identity(x)",
+    opset=17,
+    **metadata,
 ):
-    head = '<ir_version: 8, opset_import: ["" : 17, "mine" : 1]>'
+    head = f'<ir_version: 8, opset_import: ["" : {opset}, "mine" : 1]>'
     model = onnx.parser.parse_model(f"{head} foreign ({takes}) => ({gives}) {{ {body} }}")
     onnx.helper.set_model_props(model, metadata)
     path.parent.mkdir(exist_ok=True)

@@ -1,0 +1,231 @@
+"""From whatever a graph gives to one map of scores for each class, found out on a sample."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+
+from seg_fusion_ros.errors import FileError, brief
+from seg_fusion_ros.experts.backends import open_session
+from seg_fusion_ros.experts.classes import is_catch_all
+from seg_fusion_ros.experts.runtime import BYTES, INPUT_TYPES, as_input
+from seg_fusion_ros.importing.facts import Facts
+from seg_fusion_ros.importing.flags import SIGMOID_LOGITS
+from seg_fusion_ros.importing.graph import decision, ending_in, ints, last_step, with_background
+from seg_fusion_ros.importing.instances import has_instances, merged
+from seg_fusion_ros.importing.onnx_file import GRAPH, listing, metadata_of
+from seg_fusion_ros.importing.sidecars import CONFIG
+from seg_fusion_ros.sensors.picture import Size
+
+BACKGROUND = "background"
+_FLOATS = INPUT_TYPES.keys() - {BYTES}
+_NO_CLASS_LOGIT, _NO_CLASS_SHARE = -3.0, 0.1
+_NO_SCORES = "fusing needs scores for each class and pixel; export the model with its logits"
+
+
+def learn_output_name(model: onnx.ModelProto, session: Any, place: str, facts: Facts) -> None:
+    outputs, metadata = session.get_outputs(), metadata_of(model)
+    shapes = {o.name: o.shape if o.type in _FLOATS else [] for o in outputs}
+    if has_instances(shapes, metadata):
+        facts.learn(GRAPH, model="instances, merged by class")
+        return
+    if metadata.get("task") in ("detect", "classify", "pose", "obb", "depth"):
+        raise FileError(f"{place}: its task is '{metadata['task']}'; use a segmentation model")
+    decided = [o.name for o in outputs if decision(model, o.name)]
+    floats = [o for o in outputs if o.type in _FLOATS and o.name not in decided]
+    maps = [o.name for o in floats if len(o.shape) in (0, 4)]
+    if not (usable := [*maps, *decided, *(o.name for o in floats if o.name not in maps)]):
+        raise FileError(f"{place}: gives {listing(outputs)}, but {_NO_SCORES}")
+    # One channel beside class ids is their confidence.
+    several = [o.name for o in floats if o.name in maps and 1 not in o.shape[1:]]
+    scores = several or decided or maps or usable
+    usual = scores if len(scores) == 1 else [name for name in scores if name in ("out", "logits")]
+    facts.learn(GRAPH, output_name=usual[0] if len(usual) == 1 else None)
+    if (name := facts.need("output_name", f"--output-name {' or '.join(scores)}")) not in (
+        None,
+        *usable,
+    ):
+        raise FileError(
+            f"--output-name: {place} has no scores '{name}'; choose {' or '.join(scores)}"
+        )
+
+
+class Trial:
+    """Edits `model` until a node can read it, and tells `facts` how."""
+
+    def __init__(
+        self, model: onnx.ModelProto, features: NDArray[np.float32], place: str, facts: Facts
+    ) -> None:
+        """`features` is a (C, H, W) input."""
+        self.model, self._place, self._facts = model, place, facts
+        nchw = facts.values["layout"] == "nchw"
+        self._batch = features[None] if nchw else np.moveaxis(features, 0, -1)[None]
+        self._size: Size = features.shape[2], features.shape[1]
+        self.output_name: str = facts.values.get("output_name", "")
+        if "model" in facts.values:
+            self._merge_instances()
+        sigmoid, exclusive = self._undo_decision()
+        scores = self._scores()
+        self.width = scores.shape[2]
+        """Of its scores."""
+        self._learn_kind(scores, sigmoid, exclusive)
+
+    def _run(self, names: Sequence[str] | None = None) -> dict[str, NDArray[Any]]:
+        session = open_session(self.model.SerializeToString(), self._place)
+        entry, names = session.get_inputs()[0], names or [o.name for o in session.get_outputs()]
+        try:
+            outputs = session.run(names, {entry.name: as_input(self._batch, entry.type)})
+        except Exception as error:  # ONNX Runtime's exceptions share no other base.
+            raise FileError(
+                f"{self._place}: fails on an input of {self._batch.shape}: {brief(error)}"
+            ) from error
+        return {name: np.asarray(output) for name, output in zip(names, outputs, strict=True)}
+
+    def _edit(self, model: onnx.ModelProto) -> None:
+        self.model, self.output_name = model, model.graph.output[0].name
+
+    def _merge_instances(self) -> None:
+        shapes = {name: output.shape for name, output in self._run().items()}
+        count = len(self._facts.values["classes"])
+        model, has_background = merged(self.model, shapes, count, self._size, self._place)
+        self._edit(model)
+        self._facts.insist("merging its instances", "output", "probabilities")
+        if has_background:
+            self._add_background_class()
+
+    def _undo_decision(self) -> tuple[bool, bool]:
+        """Whether the graph shows that each class is judged alone, and that one must win."""
+        name, decided = self.output_name, decision(self.model, self.output_name)
+        if decided is not None:
+            name = decided.input[0]
+        step, how = last_step(self.model, name), decided.op_type if decided else ""
+        if decided is not None:
+            self._edit(ending_in(self.model, "y = Identity(x)", x=name))
+            self._facts.learn(GRAPH, scores=f"taken from before its {how}")
+        sigmoid = step is not None and step.op_type in ("Sigmoid", "HardSigmoid")
+        return sigmoid or how.startswith("Greater"), how in ("ArgMax", "TopK")
+
+    def _scores(self) -> NDArray[np.float32]:
+        """(K, h, w)"""
+        place, facts = self._place, self._facts
+        (output,) = self._run([self.output_name]).values()
+        if not np.isfinite(output).all():
+            raise FileError(
+                f"{place}: gives NaN or infinity for the sample; check the export and --std"
+            )
+        names, aspect = facts.values["classes"], self._size[0] / self._size[1]
+        readings = _readings(output.shape, aspect, facts.values["layout"] == "nhwc")
+        if not readings:
+            raise FileError(f"{place}: gives the shape {output.shape}, but {_NO_SCORES}")
+        if readings[0][1] == 1 and output.max() > 1 and (output == np.rint(output)).all():
+            raise FileError(f"{place}: gives class ids from no ArgMax at its end, but {_NO_SCORES}")
+        counts = (
+            len(names),
+            len(names) - any(map(is_catch_all, names)),
+            1 if len(names) == 2 else 0,
+        )
+        if not (fitting := [one for count in counts for one in readings if one[1] == count]):
+            raise self._miscount(readings[0][1], output.shape)
+        layout, count, height, width = fitting[0]
+        shape = (1, count, height, width) if layout == "nchw" else (1, height, width, count)
+        if output.shape != shape:
+            steps = f"{ints('sides', *shape)} y = Reshape(x, sides)"
+            self._edit(ending_in(self.model, steps, x=self.output_name))
+        facts.learn("the sample", output_layout=layout)
+        scores = output.reshape(shape)[0].astype(np.float32)
+        return scores if layout == "nchw" else np.moveaxis(scores, -1, 0)
+
+    def _miscount(self, count: int, shape: tuple[int, ...], more: str = "") -> FileError:
+        return FileError(
+            f"{self._place}: gives {count} classes in the shape {shape}, but "
+            f"{self._facts.origins['classes']} names {len(self._facts.values['classes'])}; give "
+            f"one name for each with --classes{more}"
+        )
+
+    def _learn_kind(self, scores: NDArray[np.float32], sigmoid: bool, exclusive: bool) -> None:
+        facts, names = self._facts, self._facts.values["classes"]
+        bounded = scores.min() >= 0 and scores.max() <= 1.001
+        summed = bounded and np.allclose(scores.sum(axis=0), 1, atol=0.02) and not sigmoid
+        if not bounded and facts.values.get("output") == "probabilities":
+            raise FileError(
+                f"--output: {self._place} gives values outside 0 to 1, so they are logits"
+            )
+        open_ended = len(scores) < len(names) or not any(map(is_catch_all, names))
+        open_ended &= len(scores) > 1 and not exclusive
+        if sigmoid:
+            facts.learn(GRAPH, output="probabilities" if bounded else SIGMOID_LOGITS)
+        elif bounded and (summed or len(scores) == 1):
+            facts.learn("the sample", output="probabilities")
+        elif bounded:
+            question = "its scores are 0 to 1, but do not sum to 1"
+            facts.need("output", f"--output logits or probabilities: {question}")
+        elif open_ended and self._shows_no_class(scores):
+            facts.need(
+                "output",
+                f"--output logits if it was trained with a softmax, or {SIGMOID_LOGITS} if with "
+                "one sigmoid per class: in parts of the sample, all its scores are far below 0",
+            )
+        else:
+            facts.learn("the sample", output="logits")
+        facts.ask(self._place)
+        kind = facts.values["output"]
+        if open_ended and (kind == SIGMOID_LOGITS or (kind == "probabilities" and not summed)):
+            self._derive_background(kind)
+        elif len(names) == 1:
+            self._add_background_class()
+        elif 1 < len(scores) < len(names):
+            cure = f", or with one sigmoid per class, --output {SIGMOID_LOGITS}"
+            raise self._miscount(len(scores), (1, *scores.shape), cure * (not bounded))
+        if facts.values["output"] == SIGMOID_LOGITS:
+            facts.values["output"] = "logits"
+
+    def _shows_no_class(self, logits: NDArray[np.float32]) -> bool:
+        """Hugging Face's models for semantic segmentation all have a softmax."""
+        nothing = (logits.max(axis=0) < _NO_CLASS_LOGIT).mean() > _NO_CLASS_SHARE
+        return bool(nothing) and self._facts.origins["classes"] != CONFIG
+
+    def _derive_background(self, kind: str) -> None:
+        values = self._facts.values
+        order = [0, 1, 2, 3] if values["output_layout"] == "nchw" else [0, 3, 1, 2]
+        steps = f"""
+            planes = Transpose <perm = {order}> (x)
+            chances = {"Sigmoid" if kind == SIGMOID_LOGITS else "Identity"}(planes)
+            {with_background(self.model, "chances")}
+        """
+        self._edit(ending_in(self.model, steps, x=self.output_name))
+        values.update(output="probabilities", output_layout="nchw")
+        self._facts.learn(self._facts.origins["output"], model="one sigmoid per class")
+        self._add_background_class()
+
+    def _add_background_class(self) -> None:
+        """As the first. A catch-all that was named beside the channels' classes stands for it."""
+        names = list(self._facts.values["classes"])
+        name = next(filter(is_catch_all, names), BACKGROUND)
+        self._facts.values["classes"] = [name, *(one for one in names if one != name)]
+        self._facts.learn("the classes, where none reaches 0.5", background=name)
+
+
+def _readings(
+    shape: tuple[int, ...], aspect: float, channels_last: bool
+) -> list[tuple[str, int, int, int]]:
+    """Each layout, classes, height and width that these values may have, the likeliest first."""
+    sides = list(shape)
+    while len(sides) > 3 and 1 in sides:
+        sides.remove(1)
+    sides = [1] * (3 - len(sides)) + sides
+    if len(sides) > 3 or math.prod(sides) < 4:
+        return []
+    a, b, c = sides
+    found = [("nchw", a, b, c), ("nhwc", c, a, b)][:: -1 if channels_last else 1]
+    if 1 in sides:  # The pixels may lie in one row, as Keras models have them.
+        first, second = ([side for side in sides if side > 1] + [1])[:2]
+        for layout, count, cells in (("nhwc", second, first), ("nchw", first, second)):
+            height = max(round(math.sqrt(cells / aspect)), 1)
+            if cells % height == 0 and count > 1:
+                found.append((layout, count, height, cells // height))
+    # The classes lie along the axis that leaves the picture's shape to the other two.
+    found = [one for one in found if min(one[2:]) > 1]
+    return [one for one in found if 0.75 < one[3] / one[2] / aspect < 1.33] or found[:2]
