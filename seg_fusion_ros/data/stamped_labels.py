@@ -3,7 +3,7 @@
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
@@ -11,16 +11,21 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from numpy.typing import NDArray
 
-from seg_fusion_ros.data.cvat import LABELMAP, MASKS, UNCHECKED, Labelmap, parse_labelmap
+from seg_fusion_ros.data.cvat import LABELMAP, MASKS, UNCHECKED
+from seg_fusion_ros.data.layouts.class_lists import class_list_in, read_class_list
 from seg_fusion_ros.data.layouts.folder import DATASET_FILE, DatasetFile
-from seg_fusion_ros.data.layouts.images import find_entry, images_in, open_image
-from seg_fusion_ros.data.layouts.masks import Legend, mask_ids
+from seg_fusion_ros.data.layouts.images import find_entry, images_in
+from seg_fusion_ros.data.layouts.labelmap import Labelmap, listed_labelmap
+from seg_fusion_ros.data.layouts.masks import Legend
 from seg_fusion_ros.errors import FileError, brief
 from seg_fusion_ros.experts.classes import SemanticClass, ids_by_color
-from seg_fusion_ros.files import read_text, read_yaml
+from seg_fusion_ros.files import read_yaml
 
 MAX_UNPACKED_BYTES, MAX_MEMBERS = 2**32, 200_000
-_NAME = re.compile(r"([0-9]{1,19})(?:\.([0-9]{1,9}))?(?:[-_ ]?[a-z][^.]*)?", re.IGNORECASE)
+_NAME = re.compile(
+    r"([0-9]{1,19})(?:\.([0-9]{1,9}))?(?:[-_ ]?[a-z][^.]*(?:\.rf\.[^.]*)?)?", re.IGNORECASE
+)
+_MASK_FOLDERS = ("SegmentationClassPNG", MASKS, "masks_machine", "masks", "labels")
 _FORMS = "1700000000123456789.png or 1700000000.123456789.png"
 
 
@@ -34,37 +39,51 @@ def stamp_in(stem: str) -> int | None:
 
 
 class StampedLabels:
-    """The classes are those of a labelmap.txt or a dataset.yaml, or else the rig's."""
+    """The classes are those of a labelling tool's list or a dataset.yaml, or else the rig's."""
 
-    def __init__(self, folder: Path, classes: Sequence[SemanticClass]) -> None:
+    def __init__(
+        self, folder: Path, classes: Sequence[SemanticClass], unpacked: bool = False
+    ) -> None:
+        """Above a folder that was `unpacked` from a zip lies nothing of the user's."""
         self.notes: list[str] = []
-        self._folder, self.classes = folder, tuple(entry.name for entry in classes)
-        self._labelmap: Labelmap | None = None
-        self._legend = Legend("the rig", len(classes), ids_by_color(classes))
-        if labelmap := labelmap_in(folder):
-            self._labelmap = parse_labelmap(read_text(labelmap), str(labelmap), self.classes)
-            self.classes, masks = self._labelmap.classes, find_entry(labelmap.parent, MASKS)
-            self._images = images_in(
-                masks or labelmap.parent, "**/*" if masks else "*", labels=True
-            )
-        elif find_entry(folder, MASKS) or folder.name.casefold() == MASKS.casefold():
+        self._folder, export = folder, _export_in(folder)
+        masks = _masks_in(export)
+        pattern = "**/*" if masks.name.casefold() == MASKS.casefold() else "*"
+        self._paths = self._by_stamp(images_in(masks, pattern, labels=True))
+        around = [export, *export.resolve().parents[: 0 if unpacked else _levels_up(export)]]
+        labelmap = self._labelmap_of(masks, around, classes)
+        self._labelmap = labelmap.for_masks(self._paths.values())
+        self.classes = labelmap.classes
+        if self._labelmap.legend.black_and_white:
+            white = self.classes[labelmap.table[1]]
+            self.notes.append(f"The masks are black and white, so white is read as {white}.")
+
+    def _labelmap_of(
+        self, masks: Path, around: Sequence[Path], classes: Sequence[SemanticClass]
+    ) -> Labelmap:
+        names = tuple(entry.name for entry in classes)
+        listing = class_list_in(masks, True) or next(filter(None, map(class_list_in, around)), None)
+        own = find_entry(masks, DATASET_FILE) or find_entry(around[0], DATASET_FILE)
+        if listing and (not own or listing.name.casefold() == LABELMAP):
+            if listing.name.casefold() != LABELMAP:
+                self.notes.append(f"The masks' classes are those of {listing.name}.")
+            return listed_labelmap(read_class_list(listing), listing, names)
+        if own:
+            above = listing and listing.parent not in (masks, around[0])
+            nearer = bool(listing and listing.parent == masks != own.parent)
+            return read_yaml(own, DatasetFile).labelmap(None if above else listing, nearer)
+        if masks.resolve().name.casefold().startswith(MASKS.casefold()):
             raise FileError(
-                f"{folder}: has no {LABELMAP} to name its colours; give the whole export"
+                f"{self._folder}: has no {LABELMAP} or class_names.txt to name its classes; give "
+                "the whole export"
             )
-        else:
-            self._images = images_in(folder, labels=True)
-            if own := find_entry(folder, DATASET_FILE):
-                file = read_yaml(own, DatasetFile)
-                self.classes, self._legend = file.classes, file.legend()
+        return Labelmap(names, Legend("the rig", len(classes), ids_by_color(classes)))
 
     def __iter__(self) -> Iterator[tuple[int, Path, NDArray[np.uint8]]]:
         """Stamp, file and ids of those that are ground truth. `notes` then tells of the rest."""
-        paths, unchecked, empty = self._by_stamp(), [], []
+        paths, unchecked, empty = self._paths, [], []
         for stamp_ns, path in paths.items():
-            image = open_image(path)
-            if self._labelmap is None:
-                yield stamp_ns, path, mask_ids(image, self._legend, str(path))
-            elif (ids := self._labelmap.read(image, str(path))) is None:
+            if (ids := self._labelmap.read(path)) is None:
                 unchecked.append(path.name)
             elif (ids == 255).all():
                 empty.append(path.name)
@@ -72,7 +91,8 @@ class StampedLabels:
                 yield stamp_ns, path, ids
         cure = f"Correct each, then delete its box {UNCHECKED}"
         if len(unchecked) + len(empty) == len(paths):
-            cause = f"its masks are still the model's. {cure}" if unchecked else "it has no shapes"
+            cause = "every pixel is unpainted or 255, and so ignored"
+            cause = f"its masks are still the model's. {cure}" if unchecked else cause
             raise FileError(f"{self._folder}: is not ground truth yet: {cause}")
         if unchecked:
             self.notes.append(
@@ -82,10 +102,10 @@ class StampedLabels:
         if empty:
             self.notes.append(f"Empty masks were left out: {len(empty)}, such as {empty[0]}.")
 
-    def _by_stamp(self) -> dict[int, Path]:
+    def _by_stamp(self, images: Mapping[str, Path]) -> dict[int, Path]:
         paths: dict[int, Path] = {}
         unnamed = []
-        for stem, path in self._images.items():
+        for stem, path in images.items():
             if (stamp_ns := stamp_in(stem)) is None:
                 unnamed.append(path.name)
             elif (twin := paths.setdefault(stamp_ns, path)) != path:
@@ -100,19 +120,35 @@ class StampedLabels:
         return paths
 
 
-def labelmap_in(folder: Path) -> Path | None:
-    """Also from within the masks' folder, and around an export that was zipped once more."""
-    around = (
-        folder.resolve().parent if folder.resolve().name.casefold() == MASKS.casefold() else None
-    )
-    if found := find_entry(folder, LABELMAP) or (around and find_entry(around, LABELMAP)):
-        return found
-    if not folder.is_dir() or images_in(folder, labels=True):
-        return None
-    inner = [found for entry in sorted(folder.iterdir()) if (found := find_entry(entry, LABELMAP))]
+def _has_stamped_images(folder: Path) -> bool:
+    """JPEGs are the pictures, which some exports hold too."""
+    images = images_in(folder, labels=True).items()
+    return any(stamp_in(stem) is not None and "jp" not in p.suffix.lower() for stem, p in images)
+
+
+def _export_in(folder: Path) -> Path:
+    """The folder itself, or the export inside one that was zipped once more."""
+    if class_list_in(folder) or _has_stamped_images(folder) or _masks_in(folder) != folder:
+        return folder
+    inner = [one for one in sorted(folder.iterdir()) if one.is_dir() and class_list_in(one, True)]
     if len(inner) > 1:
-        raise FileError(f"{folder}: holds both {inner[0].parent} and {inner[1].parent}; give one")
-    return inner[0] if inner else None
+        raise FileError(f"{folder}: holds both {inner[0]} and {inner[1]}; give one")
+    return inner[0] if inner else folder
+
+
+def _masks_in(export: Path) -> Path:
+    """Supervisely keeps them one folder further down."""
+    named = _MASK_FOLDERS[:2] if _has_stamped_images(export) else _MASK_FOLDERS
+    found = (*(find_entry(export, name) for name in named), *export.glob("*/masks_machine"))
+    folders = [folder for folder in found if folder and folder.is_dir()]
+    if len(folders) > 1 and folders[0].parent != export:
+        raise FileError(f"{export}: holds both {folders[0]} and {folders[1]}; give one")
+    return folders[0] if folders else export
+
+
+def _levels_up(folder: Path) -> int:
+    """How far above a folder of masks its class list may lie."""
+    return 2 if folder.resolve().name == "masks_machine" else 1
 
 
 @contextmanager
@@ -125,7 +161,7 @@ def open_labels(path: Path, classes: Sequence[SemanticClass]) -> Iterator[Stampe
     with TemporaryDirectory(prefix="seg-fusion-") as scratch:
         _unpack(path, Path(scratch))
         try:
-            yield StampedLabels(Path(scratch), classes)
+            yield StampedLabels(Path(scratch), classes, unpacked=True)
         except FileError as error:
             raise FileError(str(error).replace(scratch, str(path))) from error
 
@@ -145,5 +181,5 @@ def _unpack(path: Path, folder: Path) -> None:
             archive.extractall(folder, members)
     except (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError, OSError, ValueError) as error:
         raise FileError(
-            f"{path}: is not a readable zip ({brief(error)}); give CVAT's export, or a folder"
+            f"{path}: is not a readable zip ({brief(error)}); give a tool's export, or a folder"
         ) from error

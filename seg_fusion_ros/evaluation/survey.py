@@ -84,6 +84,7 @@ def survey(
 
     shots = _pace(feeds, settings.max_skew_s)
     labels = _match(truth, list(by_camera.values()), shots, settings.max_skew_s, notes)
+    notes += truth.finish(labels.values())
     exact = len(by_camera) == len(rig.cameras) and not isinstance(recording, SampleRecording)
     views = [view for feed in by_camera.values() for view, _ in feed.views.most_common()]
     view = labelled_view(labels.values(), views, geometry, exact) or feeds[0].view

@@ -1,6 +1,7 @@
 """Collects a recording's ground truth, from its topic or from a folder, in the rig's class ids."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,12 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seg_fusion_ros.data.layouts.folder import DatasetFile
-from seg_fusion_ros.data.layouts.masks import Legend
+from seg_fusion_ros.data.layouts.labelmap import white_can_be_second
+from seg_fusion_ros.data.layouts.masks import Legend, require_two_classes
 from seg_fusion_ros.data.recording import TRUTH_KINDS, Recorded
 from seg_fusion_ros.data.split import label_table
 from seg_fusion_ros.data.stamped_labels import open_labels
 from seg_fusion_ros.errors import FileError, MessageError
 from seg_fusion_ros.evaluation.shelf import Shelf
+from seg_fusion_ros.metrics import UNKNOWN
 from seg_fusion_ros.names import GROUND_TRUTH, GROUND_TRUTH_CLASSES, GROUND_TRUTH_NAME, IMAGE
 from seg_fusion_ros.rig import Rig
 from seg_fusion_ros.sensors.decoding import unpack
@@ -30,6 +33,8 @@ class Labels:
     place: str
     """Where a user finds them."""
     size: Size
+    values: frozenset[int]
+    """Those that occur in it, before they are matched to the rig's classes."""
     frame_id: str = ""
 
 
@@ -46,11 +51,25 @@ class Truth:
         self._dataset = DatasetFile(classes=rig.class_names())
         self._table = np.arange(256, dtype=np.uint8)
         self._name = (0, "")
+        self._bare_topic = isinstance(origin, str)
+        """Whether nothing but the images themselves says what their values mean."""
         if isinstance(origin, Path):
             self._read_folder(origin)
 
     def read(self, labels: Labels) -> NDArray[np.uint8]:
         return np.asarray(cv2.LUT(self._shelf.get(("ground truth", labels.stamp_ns)), self._table))
+
+    def finish(self, used: Iterable[Labels]) -> list[str]:
+        """Call it with the labels that have a picture. Returns what a user should know."""
+        names, notes = [entry.name for entry in self._rig_classes], []
+        values = set[int]().union(*(labels.values for labels in self.by_stamp.values()))
+        if self._bare_topic and white_can_be_second(names) and values == {0, UNKNOWN}:
+            self._table[UNKNOWN] = 1
+            notes.append(f"The masks are black and white, so white is read as {names[1]}.")
+        if ids := [self._table[value] for labels in used for value in labels.values]:
+            place = f"{self._source}: its ground truth"
+            require_two_classes(np.bincount(ids, minlength=256), names, place)
+        return notes
 
     def hear(self, recorded: Recorded) -> None:
         if recorded.topic == GROUND_TRUTH_NAME:
@@ -61,6 +80,7 @@ class Truth:
             except ValueError as error:
                 cause = f"{GROUND_TRUTH_CLASSES} is not a JSON list of class names"
                 raise FileError(f"{self._source}: {cause}") from error
+            self._bare_topic = False
             self._table = label_table(
                 self._source, self._dataset.classes, self._rig_classes, "the rig"
             )
@@ -93,4 +113,6 @@ class Truth:
         self, stamp_ns: int, name: str, place: str, ids: NDArray[np.uint8], frame_id: str = ""
     ) -> None:
         self._shelf.put(("ground truth", stamp_ns), ids)
-        self.by_stamp[stamp_ns] = Labels(stamp_ns, name, place, size_of(ids), frame_id)
+        counts = cv2.calcHist([ids], [0], None, [256], [0, 256])
+        values = frozenset(np.flatnonzero(counts).tolist())
+        self.by_stamp[stamp_ns] = Labels(stamp_ns, name, place, size_of(ids), values, frame_id)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from seg_fusion_ros.data.cvat import LABELMAP, MASKS, UNCHECKED, UNPAINTED, label_for
+from seg_fusion_ros.data.cvat import LABELMAP, MASKS, UNCHECKED, UNPAINTED, VOC_COLORS, label_for
 from seg_fusion_ros.errors import SetupError
 from seg_fusion_ros.experts.classes import MAX_CLASSES, SemanticClass, distinct
 from seg_fusion_ros.labelling.extraction import Extract
@@ -47,7 +47,7 @@ def write_task(folder: Path, labelmap: dict[str, Color], frames: Iterable[Extrac
         side = max(round(_BOX_SHARE * min(lines.shape)), 4)
         lines[:side, :side] = len(labelmap) - 1
         _save(palette[lines], folder / MASKS / f"{frame.name}.png")
-        objects = _voc_colors()[_objects(lines, len(labelmap) - 1)]
+        objects = VOC_COLORS[_objects(lines, len(labelmap) - 1)]
         _save(objects, folder / _OBJECTS / f"{frame.name}.png")
         _save(next(iter(frame.views.values())), folder / _PICTURES / f"{frame.name}.jpg")
         for camera, view in frame.views.items():
@@ -84,12 +84,6 @@ def _objects(lines: NDArray[np.uint8], box: int) -> NDArray[np.uint8]:
     for identity, (_, _, numbers, number) in enumerate([*others[: _MOST_OBJECTS - 1], last], 1):
         objects[numbers == number] = identity
     return objects
-
-
-def _voc_colors() -> Rgb:
-    """(256, 3). PASCAL VOC deals an id's bits out to red, green and blue, from the top down."""
-    bits = np.arange(256)[:, None] >> np.arange(9) & 1
-    return np.asarray(np.einsum("ibc,b->ic", bits.reshape(256, 3, 3), [128, 64, 32]), np.uint8)
 
 
 def _save(image: Rgb, path: Path) -> None:

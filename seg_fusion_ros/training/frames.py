@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from seg_fusion_ros.data.layouts.masks import require_two_classes
 from seg_fusion_ros.data.split import Split
 from seg_fusion_ros.errors import FileError
 from seg_fusion_ros.sensors.picture import (
@@ -66,8 +67,9 @@ class Frames:
             if room > 0:
                 self._cache[index] = frame
         self.digest = digest.hexdigest()
-        if not self.problems and not self.pixels.any():
-            self.problems.append(f"{split.name}: every pixel is ignored; check ignore_label")
+        if not self.problems:
+            names = [entry.name for entry in split.classes]
+            require_two_classes(self.pixels.sum(axis=0), names, split.name)
 
     def __len__(self) -> int:
         return len(self._split)

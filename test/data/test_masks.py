@@ -3,6 +3,7 @@
 import io
 import shutil
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,8 +12,10 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from seg_fusion_ros.data import stamped_labels
-from seg_fusion_ros.data.cvat import UNCHECKED, label_for, parse_labelmap
+from seg_fusion_ros.data.cvat import UNCHECKED, label_for
+from seg_fusion_ros.data.layouts.class_lists import parse_class_list
 from seg_fusion_ros.data.layouts.folder import DatasetFile
+from seg_fusion_ros.data.layouts.labelmap import listed_labelmap
 from seg_fusion_ros.data.layouts.masks import mask_ids
 from seg_fusion_ros.data.stamped_labels import open_labels
 from seg_fusion_ros.errors import FileError
@@ -107,6 +110,10 @@ def test_a_soft_edge_is_ignored_and_a_patch_of_a_strange_colour_is_named():
         read(image)
 
 
+def parse_labelmap(text, wanted, name="labelmap.txt"):
+    return listed_labelmap(parse_class_list(text, Path(name)), Path(name), wanted)
+
+
 def export(folder, labelmap=LABELMAP, image=None):
     (folder / "SegmentationClass").mkdir(parents=True)
     (folder / "labelmap.txt").write_bytes(labelmap.encode())
@@ -165,7 +172,8 @@ def test_unpainted_is_the_rigs_background_only_in_a_project_of_the_users_own(tmp
     [
         (LABELMAP + "sofa:250,0,0::", "'chair' and 'sofa' have one colour"),
         (LABELMAP + "WALL:1,2,3::", "'wall' and 'WALL' have one name"),
-        (LABELMAP + "sofa:256,0,0::", "line 6 is not like"),
+        (LABELMAP + "sofa:256,0,0::", "values from 0 to 255"),
+        (LABELMAP + "sofa", "line 6 is not like"),
         (LABELMAP.replace("250,0,0", "0,0,250"), r"export.zip/Seg.*: the colour \(250, 0, 0\)"),
         (
             LABELMAP.replace("wall", UNCHECKED),
@@ -198,10 +206,10 @@ def test_a_zip_cannot_write_outside_its_scratch_folder_nor_fill_the_disk(tmp_pat
 )
 def test_any_labelmap_is_read_or_refused(text):
     try:
-        labelmap = parse_labelmap(LABELMAP + text, "x", CLASSES)
+        labelmap = parse_labelmap(LABELMAP + text, CLASSES)
     except FileError:
         return
-    assert set(labelmap.table.tolist()) == {*range(len(labelmap.classes)), 255}
+    assert set(labelmap.table.tolist()) - {-1} == {*range(len(labelmap.classes)), 255}
 
 
 @given(
@@ -215,4 +223,4 @@ def test_any_labelmap_is_read_or_refused(text):
 def test_any_class_name_survives_the_trip_through_cvat(names):
     labels = ["background", UNCHECKED, *sorted(map(label_for, names))]
     text = "".join(f"{label}:{number},0,0::\n" for number, label in enumerate(labels))
-    assert parse_labelmap(text, "x", names).classes == tuple(names)
+    assert parse_labelmap(text, names).classes == tuple(names)

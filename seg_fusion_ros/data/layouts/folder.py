@@ -1,27 +1,33 @@
 """Our own layout: dataset.yaml, and <split>/<modality>/NAME.<ext> beside <split>/labels."""
 
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 from pydantic import Field, model_validator
 
+from seg_fusion_ros.data.cvat import UNCHECKED
+from seg_fusion_ros.data.layouts.class_lists import class_list_in
 from seg_fusion_ros.data.layouts.images import (
     DEEP_MODES,
     find_entry,
     images_in,
-    open_image,
+    open_values,
     read_rgb,
 )
-from seg_fusion_ros.data.layouts.masks import Legend, mask_ids
-from seg_fusion_ros.data.layouts.paired import PairedSplit
-from seg_fusion_ros.errors import FileError
+from seg_fusion_ros.data.layouts.labelmap import Labelmap, reconciled
+from seg_fusion_ros.data.layouts.masks import Legend
+from seg_fusion_ros.data.layouts.paired import SPLITS, PairedSplit
+from seg_fusion_ros.errors import FileError, MessageError
 from seg_fusion_ros.experts.classes import Byte, ClassName, ClassNames, ids_by_color, with_colors
 from seg_fusion_ros.files import read_yaml
 from seg_fusion_ros.metrics import UNKNOWN
 from seg_fusion_ros.schema import Schema, Version
+from seg_fusion_ros.sensors.decoding.thermal import without_colour
 from seg_fusion_ros.sensors.picture import Intrinsics, Modality, Picture, size_of
 
 DATASET_FILE = "dataset.yaml"
@@ -39,7 +45,16 @@ class DatasetFile(Schema):
         ids = {name.casefold(): k for k, name in enumerate(self.classes)}
         given = {color: ids[name.casefold()] for name, color in (self.colors or {}).items()}
         colors = given or ids_by_color(with_colors(self.classes))
-        return Legend(DATASET_FILE, len(ids), colors, bool(self.colors), self.ignore_label)
+        stated = "ignore_label" in self.model_fields_set and self.ignore_label == UNKNOWN
+        declared = bool(self.colors)
+        return Legend(
+            DATASET_FILE, len(ids), colors, declared, self.ignore_label, stated or declared
+        )
+
+    def labelmap(self, listing: Path | None, nearer: bool) -> Labelmap:
+        """With any class list of a labelling tool, unless the colours leave no doubt."""
+        own = Labelmap(self.classes, self.legend())
+        return reconciled(own, listing, nearer) if listing and not self.colors else own
 
     @model_validator(mode="after")
     def _colors_are_of_classes(self) -> "DatasetFile":
@@ -66,32 +81,48 @@ class FolderSplit(PairedSplit):
         pictures = {modality: _images(folder, modality) for modality in modalities}
         has_labels = labelled or find_entry(folder, "labels")
         super().__init__(pictures, _images(folder, "labels") if has_labels else {}, labelled)
+        listing = None
+        if masks := find_entry(folder, "labels"):
+            listing = class_list_in(masks, True) or class_list_in(folder) or class_list_in(root)
+        labelmap = self._file.labelmap(listing, bool(listing and listing.parent != root))
+        others = (find_entry(root, f"{name}/labels") for name in SPLITS)
+        every = (images_in(one, labels=True).values() for one in others if one and one != masks)
+        self._labelmap = labelmap.for_masks(
+            chain(self._labels.values(), chain.from_iterable(every))
+        )
 
     def _read_picture(self, path: Path, modality: Modality) -> Picture:
-        pixels = read_picture(path, modality).pixels
+        pixels = read_picture(path, modality, self._labels.get(path.stem.casefold())).pixels
         if self._file.focal_px is None:
             return Picture(modality, pixels)
         size = size_of(pixels)
         return Picture(modality, pixels, Intrinsics.centred(self._file.focal_px / size[0], size))
 
     def _read_labels(self, path: Path) -> NDArray[np.uint8]:
-        return mask_ids(open_image(path), self._file.legend(), str(path))
+        if (ids := self._labelmap.read(path)) is None:
+            raise FileError(f"{path}: is still the model's; correct it, then delete {UNCHECKED}")
+        return ids
 
 
-def read_picture(path: Path, modality: Modality) -> Picture:
-    return Picture(modality, read_rgb(path) if modality == "rgb" else _read_plane(path, modality))
+def read_picture(path: Path, modality: Modality, mask: Path | None = None) -> Picture:
+    if modality == "rgb":
+        return Picture(modality, read_rgb(path, mask))
+    return Picture(modality, _plane(open_values(path, mask), modality, path))
 
 
-def _read_plane(path: Path, modality: Modality) -> NDArray[Any]:
-    image = open_image(path)
+def _plane(image: Image.Image, modality: Modality, path: Path) -> NDArray[Any]:
     deep = image.mode in DEEP_MODES
     if modality == "depth":
         if not deep:
             raise FileError(f"{path}: depth must be 16-bit millimetres, not mode {image.mode}")
         return np.asarray(image, np.float32) * np.float32(0.001)
-    if image.mode == "F":
-        raise FileError(f"{path}: mode F is not {modality}; save it with 8 or 16 bits")
-    return np.asarray(image).astype(np.uint16) if deep else np.asarray(image.convert("L"))
+    values = np.asarray(image if deep or image.mode in ("L", "F") else image.convert("RGB"))
+    if image.mode == "F" or not 0 <= values.min() <= values.max() < 2**16:
+        raise FileError(f"{path}: mode {image.mode} is not {modality}; save it with 8 or 16 bits")
+    try:
+        return without_colour(values.astype(np.uint16) if deep else values)
+    except MessageError as error:
+        raise FileError(f"{path}: {error}") from error
 
 
 def _images(split: Path, name: str) -> dict[str, Path]:

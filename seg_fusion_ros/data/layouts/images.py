@@ -6,12 +6,14 @@ from typing import Any
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, ImageOps
 
 from seg_fusion_ros.errors import FileError
-from seg_fusion_ros.sensors.picture import MAX_SIDE
+from seg_fusion_ros.sensors.picture import MAX_SIDE, same_view
 
 DEEP_MODES = ("I", "I;16", "I;16B", "I;16L")
+JPEG_FORMATS = ("JPEG", "MPO")  # Phones write the second.
+_ORIENTATION = 0x0112
 _IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp")
 
 
@@ -40,19 +42,39 @@ def images_in(folder: Path, pattern: str = "*", labels: bool = False) -> dict[st
     return images
 
 
-def open_image(path: Path) -> Image.Image:
+def open_image(path: Path, mask: Path | None = None) -> Image.Image:
+    """Upright, as a viewer shows it.
+
+    Some labelling tools ignore the EXIF orientation. The shape of its `mask` can prove that.
+    """
     try:
         with Image.open(path) as image:
             if max(image.size) > MAX_SIDE:
                 raise FileError(f"{path}: is over {MAX_SIDE} pixels on a side; scale it down")
             image.load()
-            return image
+            if image.getexif().get(_ORIENTATION, 1) == 1:
+                return image
+            upright = ImageOps.exif_transpose(image)
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise FileError(f"{path}: is not a readable image ({error}); replace it") from error
+    upright.format = image.format
+    turned = not same_view(upright.size, image.size)
+    return image if turned and mask and same_view(open_image(mask).size, image.size) else upright
 
 
-def read_rgb(path: Path) -> NDArray[np.uint8]:
-    image = open_image(path)
+def open_values(path: Path, mask: Path | None = None) -> Image.Image:
+    """Ids or measurements. Of a 16-bit grey that was saved as colour, Pillow keeps only 8 bits."""
+    image = open_image(path, mask)
+    if image.mode not in ("RGB", "RGBA") or image.format not in ("PNG", "TIFF"):
+        return image
+    values = cv2.imread(str(path), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR)
+    if values is None or values.dtype != np.uint16 or np.ptp(values, axis=2).any():
+        return image
+    return Image.fromarray(values[:, :, 0].copy()) if (values % 257).any() else image
+
+
+def read_rgb(path: Path, mask: Path | None = None) -> NDArray[np.uint8]:
+    image = open_image(path, mask)
     if image.mode in (*DEEP_MODES, "F"):
         raise FileError(f"{path}: mode {image.mode} is not rgb; save it with 8 bits")
     return np.asarray(image.convert("RGB"))
@@ -60,7 +82,7 @@ def read_rgb(path: Path) -> NDArray[np.uint8]:
 
 def read_ids(path: Path) -> NDArray[Any]:
     image = open_image(path)
-    if image.mode not in ("1", "L", "P", *DEEP_MODES) or image.format == "JPEG":
+    if image.mode not in ("1", "L", "P", *DEEP_MODES) or image.format in JPEG_FORMATS:
         raise FileError(f"{path}: labels must be class ids in a grey or indexed PNG")
     return np.asarray(image)
 

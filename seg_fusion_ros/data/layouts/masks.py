@@ -1,7 +1,7 @@
 """Label images as people save them: class ids or colours, in any PNG mode."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import cv2
@@ -9,12 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from seg_fusion_ros.data.layouts.images import DEEP_MODES
+from seg_fusion_ros.data.layouts.images import DEEP_MODES, JPEG_FORMATS
 from seg_fusion_ros.errors import FileError
 from seg_fusion_ros.metrics import UNKNOWN
 from seg_fusion_ros.sensors.drawing import Color
 
 _UNPAINTED = {(0, 0, 0): UNKNOWN, (255, 255, 255): UNKNOWN}
+_BLACK_AND_WHITE = {(0, 0, 0): 0, (255, 255, 255): 1}
 _MOST_BLENDED = 0.25
 
 
@@ -27,6 +28,10 @@ class Legend:
     declared: bool = False
     """Whether a user gave the colours. Otherwise they are those of our own views."""
     ignore_label: int = UNKNOWN
+    white_is_stated: bool = False
+    """Whether a user said what 255 means, by colours or by ignore_label: 255."""
+    black_and_white: bool = False
+    """Whether black is id 0 and white is id 1."""
 
     def checked(self, ids: NDArray[Any], place: str) -> NDArray[np.uint8]:
         # The usual case. Adding 1 takes the ignored 255 to 0.
@@ -48,8 +53,10 @@ class Legend:
 
 def mask_ids(image: Image.Image, legend: Legend, place: str) -> NDArray[np.uint8]:
     """(H, W). Editors reorder a palette, so known colours count before the indices do."""
-    if image.format == "JPEG" or image.mode == "F":
+    if image.format in JPEG_FORMATS or image.mode == "F":
         raise FileError(f"{place}: labels must be class ids or colours in a PNG")
+    if legend.black_and_white:
+        image, legend = _as_shown(image), replace(legend, colors=_BLACK_AND_WHITE)
     if image.mode in DEEP_MODES:
         return legend.checked(np.asarray(image), place)
     if image.mode == "L" and not any(len(set(color)) == 1 and color[0] for color in legend.colors):
@@ -70,11 +77,45 @@ def mask_ids(image: Image.Image, legend: Legend, place: str) -> NDArray[np.uint8
         by_color = all(color in legend.colors or color in _UNPAINTED for color in used) and (
             no_ids or (legend.declared and (all_declared or not plain))
         )
-    if by_color:
+    if by_color or legend.black_and_white:
         return _by_color(codes, painted, legend, place)
     if plain or (image.mode == "P" and (hues or not 0 < max(greys, default=0) < legend.classes)):
         return legend.checked(np.asarray(image), place)
     return legend.checked(np.where(painted, codes & 255, legend.ignore_label), place)
+
+
+def are_black_and_white(images: Iterable[Image.Image]) -> bool:
+    """Whether they show white on black, perhaps with soft edges, and hold no other ids."""
+    white = False
+    for image in map(_as_shown, images):
+        shown = [color for _, color in image.convert("RGB").getcolors(256) or [(0, (0, 0, 1))]]
+        colors = np.array(shown)
+        greys = colors[(colors[:, 0] > 0) & (colors[:, 0] < 255), 0]
+        if np.ptp(colors, axis=1).any() or (greys.size and greys.max() < 128):
+            return False
+        white |= colors.max() == 255
+    return white
+
+
+def _as_shown(image: Image.Image) -> Image.Image:
+    """In 8 bits. White is 255 or 65535."""
+    if image.mode not in DEEP_MODES:
+        return image
+    values = np.asarray(image)
+    return Image.fromarray((values >> 8 if values.max() > 255 else values).astype(np.uint8))
+
+
+def require_two_classes(pixels: NDArray[Any], classes: Sequence[str], place: str) -> None:
+    """From the count of each class. With one, a model that says nothing else would be perfect."""
+    present = [name for name, count in zip(classes, pixels, strict=False) if count]
+    if len(present) < 2:
+        found = f"every labelled pixel is '{present[0]}'" if present else "every pixel is ignored"
+        raise FileError(
+            f"{place}: {found}, and it takes two classes to train, calibrate or score. Label "
+            "frames that show another. If white (255) is a class here, and not ignored, name it in "
+            f"a dataset.yaml, as in colors: {{{classes[0]}: [0, 0, 0], {classes[-1]}: "
+            "[255, 255, 255]}"
+        )
 
 
 def _by_color(
