@@ -26,8 +26,10 @@ def last_step(model: onnx.ModelProto, name: str) -> onnx.NodeProto | None:
     """The last operator that did more to this value than rearrange it."""
     makers = {output: node for node in model.graph.node for output in node.output}
     node = makers.pop(name, None)
-    while node is not None and node.op_type in _REARRANGING:
-        node = makers.pop(node.input[0], None)
+    while node is not None and node.op_type in (*_REARRANGING, "DequantizeLinear"):
+        undone, node = node.op_type == "DequantizeLinear", makers.pop(node.input[0], None)
+        if undone and node is not None and node.op_type == "QuantizeLinear":
+            node = makers.pop(node.input[0], None)
     return node
 
 

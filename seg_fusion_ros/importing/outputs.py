@@ -67,11 +67,11 @@ class Trial:
         self.output_name: str = facts.values.get("output_name", "")
         if "model" in facts.values:
             self._merge_instances()
-        sigmoid, exclusive = self._undo_decision()
+        activation, decided_by = self._undo_decision()
         scores = self._scores()
         self.width = scores.shape[2]
         """Of its scores."""
-        self._learn_kind(scores, sigmoid, exclusive)
+        self._learn_kind(scores, activation, decided_by)
 
     def _run(self, names: Sequence[str] | None = None) -> dict[str, NDArray[Any]]:
         session = open_session(self.model.SerializeToString(), self._place)
@@ -94,19 +94,18 @@ class Trial:
         self._edit(model)
         self._facts.insist("merging its instances", "output", "probabilities")
         if has_background:
-            self._add_background_class()
+            self._add_background_class(count)
 
-    def _undo_decision(self) -> tuple[bool, bool]:
-        """Whether the graph shows that each class is judged alone, and that one must win."""
-        name, decided = self.output_name, decision(self.model, self.output_name)
-        if decided is not None:
-            name = decided.input[0]
-        step, how = last_step(self.model, name), decided.op_type if decided else ""
-        if decided is not None:
+    def _undo_decision(self) -> tuple[str, str]:
+        """Returns the operator that made the scores, and any that made class ids of them."""
+        name, how = self.output_name, ""
+        while decided := decision(self.model, name):  # The graph has loaded, so it has no cycle.
+            name, how = decided.input[0], how or decided.op_type
+        step = last_step(self.model, name)
+        if how:
             self._edit(ending_in(self.model, "y = Identity(x)", x=name))
             self._facts.learn(GRAPH, scores=f"taken from before its {how}")
-        sigmoid = step is not None and step.op_type in ("Sigmoid", "HardSigmoid")
-        return sigmoid or how.startswith("Greater"), how in ("ArgMax", "TopK")
+        return step.op_type if step else "", how
 
     def _scores(self) -> NDArray[np.float32]:
         """(K, h, w)"""
@@ -145,7 +144,9 @@ class Trial:
             f"one name for each with --classes{more}"
         )
 
-    def _learn_kind(self, scores: NDArray[np.float32], sigmoid: bool, exclusive: bool) -> None:
+    def _learn_kind(self, scores: NDArray[np.float32], activation: str, decided_by: str) -> None:
+        sigmoid = activation in ("Sigmoid", "HardSigmoid") or decided_by.startswith("Greater")
+        exclusive = activation == "Softmax" or decided_by in ("ArgMax", "TopK")
         facts, names = self._facts, self._facts.values["classes"]
         bounded = scores.min() >= 0 and scores.max() <= 1.001
         summed = bounded and np.allclose(scores.sum(axis=0), 1, atol=0.02) and not sigmoid
@@ -157,7 +158,7 @@ class Trial:
         open_ended &= len(scores) > 1 and not exclusive
         if sigmoid:
             facts.learn(GRAPH, output="probabilities" if bounded else SIGMOID_LOGITS)
-        elif bounded and (summed or len(scores) == 1):
+        elif bounded and (summed or len(scores) == 1 or activation == "Softmax"):
             facts.learn("the sample", output="probabilities")
         elif bounded:
             question = "its scores are 0 to 1, but do not sum to 1"
@@ -173,9 +174,9 @@ class Trial:
         facts.ask(self._place)
         kind = facts.values["output"]
         if open_ended and (kind == SIGMOID_LOGITS or (kind == "probabilities" and not summed)):
-            self._derive_background(kind)
+            self._derive_background(kind, len(scores))
         elif len(names) == 1:
-            self._add_background_class()
+            self._add_background_class(1)
         elif 1 < len(scores) < len(names):
             cure = f", or with one sigmoid per class, --output {SIGMOID_LOGITS}"
             raise self._miscount(len(scores), (1, *scores.shape), cure * (not bounded))
@@ -187,7 +188,7 @@ class Trial:
         nothing = (logits.max(axis=0) < _NO_CLASS_LOGIT).mean() > _NO_CLASS_SHARE
         return bool(nothing) and self._facts.origins["classes"] != CONFIG
 
-    def _derive_background(self, kind: str) -> None:
+    def _derive_background(self, kind: str, count: int) -> None:
         values = self._facts.values
         order = [0, 1, 2, 3] if values["output_layout"] == "nchw" else [0, 3, 1, 2]
         steps = f"""
@@ -198,12 +199,13 @@ class Trial:
         self._edit(ending_in(self.model, steps, x=self.output_name))
         values.update(output="probabilities", output_layout="nchw")
         self._facts.learn(self._facts.origins["output"], model="one sigmoid per class")
-        self._add_background_class()
+        self._add_background_class(count)
 
-    def _add_background_class(self) -> None:
-        """As the first. A catch-all that was named beside the channels' classes stands for it."""
+    def _add_background_class(self, count: int) -> None:
+        """Before the model's `count` classes. A catch-all that was named besides stands for it."""
         names = list(self._facts.values["classes"])
-        name = next(filter(is_catch_all, names), BACKGROUND)
+        unused = BACKGROUND if BACKGROUND not in map(str.casefold, names) else "void"
+        name = next(filter(is_catch_all, names)) if len(names) > count else unused
         self._facts.values["classes"] = [name, *(one for one in names if one != name)]
         self._facts.learn("the classes, where none reaches 0.5", background=name)
 

@@ -64,6 +64,10 @@ SHAPES = {
     ),
     "channels last, ArgMax": ("int64[1,24,32,1] y", LAST + "y = ArgMax <axis = 3> (t)"),
     "quantised": ("uint8[1,3,24,32] y", "y = QuantizeLinear(s, half)"),
+    "quantised, ArgMax": (
+        "int64[1,1,24,32] y",
+        "q = QuantizeLinear(s, half) y = ArgMax <axis = 1> (q)",
+    ),
     "no batch": ("float[3,24,32] y", reshaped(3, 24, 32)),
     "no batch, channels last": ("float[24,32,3] y", LAST + reshaped(24, 32, 3, of="t")),
     "pixels in a row": ("float[1,3,768] y", reshaped(1, 3, 768)),
