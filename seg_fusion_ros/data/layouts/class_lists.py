@@ -32,9 +32,11 @@ class Label(NamedTuple):
 Parser = Callable[[str], Iterable[Label]]
 
 
-def _lines(text: str) -> list[tuple[int, str]]:
+def _lines(text: str, comments: bool = True) -> list[tuple[int, str]]:
     numbered = enumerate(map(str.strip, text.splitlines()), 1)
-    return [(number, line) for number, line in numbered if line and not line.startswith("#")]
+    return [
+        (number, line) for number, line in numbered if line and not (comments and line[0] == "#")
+    ]
 
 
 def _matches(text: str, pattern: re.Pattern[str], example: str) -> Iterable[tuple[str, ...]]:
@@ -42,6 +44,13 @@ def _matches(text: str, pattern: re.Pattern[str], example: str) -> Iterable[tupl
         if not (match := pattern.fullmatch(line[:500])):
             raise ValueError(f"line {number} is not like {example}")
         yield match.groups()
+
+
+def _whole(text: str) -> int:
+    """Spreadsheets and pandas may write 1 as 1.0."""
+    if not (number := float(text)).is_integer():
+        raise ValueError(text)
+    return int(number)
 
 
 def _color(values: Iterable[str | int]) -> Color:
@@ -69,7 +78,7 @@ def _names(text: str) -> Iterable[Label]:
 
 
 def _table(text: str) -> Iterable[Label]:
-    lines = [(number, line) for number, line in _lines(text) if line.strip(",;\t ")]
+    lines = [(number, line) for number, line in _lines(text, comments=False) if line.strip(",;\t ")]
     delimiter = max(",;\t", key=lines[0][1].count) if lines else ","
     rows = csv.reader((line for _, line in lines), delimiter=delimiter, skipinitialspace=True)
     header = [cell.strip().casefold() for cell in next(rows, [])]
@@ -82,7 +91,7 @@ def _table(text: str) -> Iterable[Label]:
             if any(map(str.strip, row[len(header) :])):
                 raise ValueError
             yield Label(
-                cells[names[0]], int(cells[ids[0]]) if ids else _color(cells[k] for k in "rgb")
+                cells[names[0]], _whole(cells[ids[0]]) if ids else _color(cells[k] for k in "rgb")
             )
         except (KeyError, ValueError):
             raise ValueError(
