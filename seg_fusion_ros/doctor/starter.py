@@ -109,6 +109,8 @@ def _picture_of(topic: str, message: Any, has_info: bool) -> Picture:
     modality = _named_modality(topic, form) or _named_modality(
         message.header.frame_id.lower(), form
     )
+    if not modality and not _DEEP_FORM.search(form):
+        modality = "rgb"
     picture = decode(message, modality or "thermal")
     if picture.size[0] >= _WIDEST * picture.size[1]:
         raise MessageError(
@@ -134,7 +136,7 @@ def _named_modality(name: str, form: str) -> Modality | None:
         return "rgb"
     if _DEPTH.search(f"{name} {form}"):
         return "depth"
-    return None if _DEEP_FORM.search(form) else "rgb"
+    return None
 
 
 def starter_rig(found: list[Candidate]) -> RigFile:

@@ -24,7 +24,9 @@ def all_nodes(nodes: Sequence[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
 
 def last_step(model: onnx.ModelProto, name: str) -> onnx.NodeProto | None:
     """The last operator that did more to this value than rearrange it."""
-    makers = {output: node for node in model.graph.node for output in node.output}
+    makers: dict[str, onnx.NodeProto] = {
+        output: node for node in model.graph.node for output in node.output
+    }
     node = makers.pop(name, None)
     while node is not None and node.op_type in (*_REARRANGING, "DequantizeLinear"):
         undone, node = node.op_type == "DequantizeLinear", makers.pop(node.input[0], None)
@@ -40,7 +42,7 @@ def decision(model: onnx.ModelProto, name: str) -> onnx.NodeProto | None:
 
 
 def opset(model: onnx.ModelProto) -> int:
-    return max(one.version for one in model.opset_import if one.domain in ("", "ai.onnx"))
+    return max(int(one.version) for one in model.opset_import if one.domain in ("", "ai.onnx"))
 
 
 def ints(name: str, *values: int) -> str:

@@ -28,7 +28,7 @@ _NO_SCORES = "fusing needs scores for each class and pixel; export the model wit
 
 def learn_output_name(model: onnx.ModelProto, session: Any, place: str, facts: Facts) -> None:
     outputs, metadata = session.get_outputs(), metadata_of(model)
-    shapes = {o.name: o.shape if o.type in _FLOATS else [] for o in outputs}
+    shapes: dict[str, list[Any]] = {o.name: o.shape if o.type in _FLOATS else [] for o in outputs}
     if has_instances(shapes, metadata):
         facts.learn(GRAPH, model="instances, merged by class")
         return
@@ -134,7 +134,7 @@ class Trial:
             steps = f"{ints('sides', *shape)} y = Reshape(x, sides)"
             self._edit(ending_in(self.model, steps, x=self.output_name))
         facts.learn("the sample", output_layout=layout)
-        scores = output.reshape(shape)[0].astype(np.float32)
+        scores = np.asarray(output.reshape(shape)[0], np.float32)
         return scores if layout == "nchw" else np.moveaxis(scores, -1, 0)
 
     def _miscount(self, count: int, shape: tuple[int, ...], more: str = "") -> FileError:

@@ -197,6 +197,11 @@ def test_the_starter_rig_takes_only_what_shows_itself_to_be_a_camera(doctor, tmp
     [
         ("thermal", {}, "thermal"),
         ("thermal", {"pixels": lambda p: p - 25000, "frame_id": "boson_optical"}, "thermal"),
+        (
+            "thermal",
+            {"form": lambda p: image_fields(np.uint8(p // 2), "mono8"), "frame_id": "lepton"},
+            "thermal",
+        ),
         ("depth", {"topic": "/rgb/plane"}, "depth"),
     ],
 )
