@@ -24,6 +24,7 @@ from seg_fusion_ros.fusion.rulebook import Voter
 from seg_fusion_ros.names import GROUND_TRUTH, IMAGE
 from seg_fusion_ros.progress import Progress, silent, tracked
 from seg_fusion_ros.rig import Rig
+from seg_fusion_ros.sensors.fingerprints import recognised
 from seg_fusion_ros.sensors.health import Weight
 from seg_fusion_ros.sensors.picture import Picture
 
@@ -156,7 +157,8 @@ def _learned_stamps(found: Survey, expert: str, card: Card) -> set[int]:
     known = set(card.provenance.fingerprints or ())
     shots = {m.stamp_ns: found.feeds[expert].nearest(m.stamp_ns) for m in found.labelled}
     prints = {stamp_ns: shot.fingerprint for stamp_ns, shot in shots.items() if shot}
-    learned = {stamp_ns for stamp_ns, one in prints.items() if one in known}
+    same = recognised((shot.fingerprint for shot in found.feeds[expert].shots), known)
+    learned = {stamp_ns for stamp_ns, one in prints.items() if one in same}
     if learned and len(known) == MAX_FINGERPRINTS:
         highest = max(known)
         learned |= {stamp_ns for stamp_ns, one in prints.items() if one > highest}

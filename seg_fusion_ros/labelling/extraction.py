@@ -20,6 +20,7 @@ from seg_fusion_ros.labelling.picking import Candidate, looks_of, pick
 from seg_fusion_ros.metrics import UNKNOWN
 from seg_fusion_ros.sensors.camera import Camera
 from seg_fusion_ros.sensors.drawing import Rgb, displayable
+from seg_fusion_ros.sensors.fingerprints import recognised
 from seg_fusion_ros.sensors.picture import resize_nearest, size_of, width_of
 from seg_fusion_ros.sensors.warping import DEPTH_WIDTH, warp_picture
 
@@ -53,7 +54,8 @@ class Extraction:
             topics = tuple(camera.topic for camera in witness.cameras)
             self._voters[name] = Voter.of(name, witness.card, scope, topics)
             learned.update(witness.card.provenance.fingerprints or ())
-        shots = (shot for c in self._cameras for shot in footage.survey.every_camera[c].shots)
+        shots = [shot for c in self._cameras for shot in footage.survey.every_camera[c].shots]
+        learned = recognised((shot.fingerprint for shot in shots), learned)
         self._learned_ns = np.array([s.stamp_ns for s in shots if s.fingerprint in learned])
         others = [camera for camera in footage.survey.every_camera if camera not in self._cameras]
         self._others = [camera for camera in others if footage.can_register(camera, self._view)]

@@ -1,6 +1,5 @@
 """A decoded camera picture, in the one form that each modality takes inside the package."""
 
-import hashlib
 import re
 from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
@@ -8,6 +7,8 @@ from typing import Any, Literal, get_args
 import cv2
 import numpy as np
 from numpy.typing import NDArray
+
+from seg_fusion_ros.sensors.fingerprints import fingerprint_of
 
 Modality = Literal["rgb", "depth", "thermal"]
 MODALITIES: tuple[Modality, ...] = get_args(Modality)
@@ -60,7 +61,7 @@ class Picture:
 
     def fingerprint(self) -> str:
         """The same for the same pixels, whichever file or message they came in."""
-        return hashlib.sha256(np.ascontiguousarray(self.pixels).data).hexdigest()[:12]
+        return fingerprint_of(self.pixels)
 
 
 def parse_size(text: str, least: int = 1, most: int = MAX_SIDE) -> Size:

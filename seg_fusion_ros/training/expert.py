@@ -30,6 +30,7 @@ from seg_fusion_ros.experts.classes import some_of
 from seg_fusion_ros.files import write_yaml
 from seg_fusion_ros.progress import Progress, silent, tracked
 from seg_fusion_ros.sensors.drawing import Rgb
+from seg_fusion_ros.sensors.fingerprints import unlike
 from seg_fusion_ros.sensors.picture import Modality
 from seg_fusion_ros.training.building import build, check_cameras, input_for
 from seg_fusion_ros.training.checkpoint import Step
@@ -147,7 +148,8 @@ class _Run:
         order, trainer, classes = self._order, self._trainer, tuple(self._train.classes)
         if best := trainer.ledger.best:
             self._terminal.say(f"Exporting step {best.step}, with val mIoU {best.val_miou:.1f}.")
-        learned = self._train.fingerprints - (self._val.fingerprints if self._val else set())
+        held_back = self._val.fingerprints if self._val else set()
+        learned = unlike(self._train.fingerprints, held_back)
         learned.update((order.parent and order.parent.card.provenance.fingerprints) or ())
         facts = {"frames": len(self._train), "fingerprints": fingerprint_sample(learned)}
         self._workshop.show(trainer.ledger)

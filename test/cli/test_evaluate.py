@@ -122,6 +122,14 @@ def test_testing_on_calibration_frames_is_said_whatever_file_they_come_in(bench,
     assert "Tested on calibration frames: at least 6 of these 24" in capsys.readouterr().out
 
 
+def test_calibration_frames_are_known_after_they_were_compressed(bench):
+    in_process("calibrate", bench.split, "--rig", bench.rig)
+    for path in list((bench.split / "rgb").iterdir()):
+        Image.open(path).save(path.with_suffix(".jpg"), quality=90)
+        path.unlink()
+    assert bench.evaluate(bench.split, "--experts", "rgb")["calibration_frames_tested"] == 8
+
+
 def test_the_advice_names_an_expert_that_beats_auto(bench):
     for path in (bench.split / "depth").iterdir():  # It looks elsewhere.
         Image.fromarray(np.roll(np.array(Image.open(path)), 24, axis=1)).save(path)

@@ -1,9 +1,12 @@
 """What the report says in words: advice, and what limits its figures."""
 
+from functools import cache, partial
+
 from seg_fusion_ros.evaluation.comparison import Comparison
 from seg_fusion_ros.evaluation.report.figures import Report
 from seg_fusion_ros.fusion.methods import AUTO, METHOD_NAMES
 from seg_fusion_ros.fusion.rulebook import Voter, independent
+from seg_fusion_ros.sensors.fingerprints import recognised
 
 
 def advice(report: Report) -> list[str]:
@@ -78,8 +81,10 @@ def notes(comparison: Comparison, seen: int) -> list[str]:
 
 def calibration_frames_tested(comparison: Comparison) -> int:
     run, count = comparison.run, 0
+    seen = [shot.fingerprint for feed in run.survey.feeds.values() for shot in feed.shots]
+    used_by = cache(partial(recognised, seen))
     for moment in run.survey.labelled:
-        used = comparison.calibration_at(moment).fingerprints
+        used = used_by(frozenset(comparison.calibration_at(moment).fingerprints))
         shots = (feed.nearest(moment.stamp_ns) for feed in run.survey.feeds.values())
         count += any(shot.fingerprint in used for shot in shots if shot)
     return count
