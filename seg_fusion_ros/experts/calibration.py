@@ -6,11 +6,12 @@ from typing import Annotated, TypeVar
 from pydantic import Field
 
 from seg_fusion_ros.schema import AnyCase, Schema
+from seg_fusion_ros.sensors.fingerprints import PATTERN
 from seg_fusion_ros.sensors.health import PictureLimits
 
 Sha256 = Annotated[str, AnyCase, Field(pattern="^[0-9a-f]{64}$")]
 PerClass = tuple[Annotated[float, Field(ge=-1e3, le=1e3)], ...]
-Fingerprints = tuple[Annotated[str, AnyCase, Field(pattern="^[0-9a-f]{12}$")], ...]
+Fingerprints = tuple[Annotated[str, AnyCase, Field(pattern=PATTERN)], ...]
 """Of the calibration pictures, so that testing on them is noticed."""
 
 Number = TypeVar("Number", int, float)
