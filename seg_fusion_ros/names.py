@@ -89,7 +89,9 @@ def absolute_namespace(namespace: str) -> str:
     try:
         return absolute_topic(namespace.rstrip("/")) if namespace.strip("/") else "/"
     except ValueError as error:
-        raise SetupError(f"namespace: {namespace!r:.80} is not like /robot1/fusion") from error
+        raise SetupError(
+            f"namespace: {namespace!r:.80} is not like /robot1; use letters, digits and _"
+        ) from error
 
 
 def valid_topic(topic: str) -> str:

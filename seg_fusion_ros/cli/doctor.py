@@ -53,11 +53,12 @@ def doctor(
     elif out is not None:
         raise SetupError("--out is for a starter rig; leave out RIG to get one")
     else:
-        loaded = load_rig(rig).with_resolved_topics(lambda topic, _: in_namespace(topic, robot))
+        loaded = _load(rig, robot)
         topics = {camera.topic for camera in loaded.cameras.values()}
         seen = _observe(source, lambda _: topics, seconds, namespace)
+        loaded = seen.remapped(loaded)
 
-    cameras = Cameras(loaded, seen)
+    cameras = Cameras(loaded, seen, robot)
     experts = (examine_expert(name, loaded, cameras, seen) for name in loaded.expert_names)
     sections = [*cameras.sections.values(), *experts, examine_fusion(loaded, seen)]
     for section in sections:
@@ -66,6 +67,10 @@ def doctor(
     console.print(f"Errors: {errors}. Warnings: {warnings}.")
     if errors:
         raise typer.Exit(EXIT_UNWELL)
+
+
+def _load(rig: str | Path, robot: str) -> Rig:
+    return load_rig(rig).with_resolved_topics(lambda topic, _: in_namespace(topic, robot))
 
 
 def _observe(source: str | None, choose: Choose, seconds: float, namespace: str) -> Observation:
@@ -96,10 +101,10 @@ def _write_starter(seen: Observation, namespace: str, out: Path, force: bool) ->
         rows.append([one.topic, picture.modality if picture else "?", *map(printable, facts)])
     if rows:
         print_table(["topic", "looks like", "encoding", "size", "Hz", "frame"], rows)
-    file = starter_rig(found)
+    file = starter_rig(found, namespace)
     for one in (one for one in found if one.problem):
         console.print(printable(f"Left out {one.topic}: {one.problem}."))
     claim_outputs([out], force)
     write_yaml(out, file, with_defaults=False)
     console.print(f"Wrote a starter rig: {out}\n")
-    return load_rig(out.absolute())
+    return _load(out.absolute(), namespace)

@@ -2,10 +2,11 @@
 
 import difflib
 
-from seg_fusion_ros.doctor.drivers import with_driver_cure
+from seg_fusion_ros.doctor.drivers import Trouble, with_driver_cure
 from seg_fusion_ros.doctor.observation import Observation, discovery_settings
-from seg_fusion_ros.doctor.pictures import examine_pictures
+from seg_fusion_ros.doctor.pictures import examine_pictures, has_changed
 from seg_fusion_ros.doctor.sections import Section
+from seg_fusion_ros.doctor.starter import camera_topics
 from seg_fusion_ros.doctor.timing import examine_timing
 from seg_fusion_ros.names import PICTURE_KINDS, without_transport
 from seg_fusion_ros.rig import Rig
@@ -17,18 +18,21 @@ from seg_fusion_ros.sensors.picture import Picture
 
 
 class Cameras:
-    def __init__(self, rig: Rig, seen: Observation) -> None:
+    def __init__(self, rig: Rig, seen: Observation, robot: str = "/") -> None:
+        """`robot` is its namespace."""
         self.sections = {name: Section(f"camera {name}") for name in rig.cameras}
         self.pictures: dict[str, Picture] = {}
         self.views: dict[str, View] = {}
         """Both by camera, of those whose messages decode."""
         self.geometry: Geometry = seen.geometry(rig)
-        self._rig, self._seen = rig, seen
+        self._rig, self._seen, self._robot = rig, seen, robot
         ordered = dict.fromkeys([*rig.cameras_for(rig.expert_names), *rig.cameras.values()])
         heard = [camera for camera in ordered if self._is_heard(camera)]
+        moving = (has_changed(camera, seen.traces[camera.topic].samples) for camera in heard)
+        still = "/clock" in seen.kinds or not any(moving)
         for camera in heard:
             section, samples = self.sections[camera.name], seen.traces[camera.topic].samples
-            if picture := examine_pictures(section, camera, samples, rig):
+            if picture := examine_pictures(section, camera, samples, rig, still):
                 view = View(camera.topic, picture.size, samples[-1].message.header.frame_id)
                 self.pictures[camera.name], self.views[camera.name] = picture, view
                 self.geometry.see(view)
@@ -40,7 +44,7 @@ class Cameras:
         section, seen, topic = self.sections[camera.name], self._seen, camera.topic
         section.facts["topic"] = topic
         if topic not in seen.kinds:
-            section.errors.append(self._why_missing(topic))
+            section.errors.append(self._why_missing(topic, camera.modality == "depth"))
             return False
         offers = seen.offers.get(topic, [])
         section.facts["type"] = seen.kinds[topic]
@@ -57,12 +61,14 @@ class Cameras:
             )
         return bool(seen.traces[topic].samples)
 
-    def _why_missing(self, topic: str) -> str:
+    def _why_missing(self, topic: str, is_depth: bool) -> str:
         pictures = [name for name, kind in self._seen.kinds.items() if kind in PICTURE_KINDS]
         near = [name for name in pictures if without_transport(name) == without_transport(topic)]
         if not near and (video := video_beside(topic, self._seen.kinds)):
             return f"it comes only as {video}"
-        near = near or difflib.get_close_matches(topic, pictures, cutoff=0.3) or pictures[:3]
+        others = sorted(camera_topics(self._seen.kinds, self._robot))
+        others = [one for one in others if ("depth" in one) == is_depth] or others
+        near = near or difflib.get_close_matches(topic, others, cutoff=0.3) or others[:3]
         absence = "nothing publishes it" if self._seen.live else "the bag does not hold it"
         cure = (
             f"start the driver, and check {discovery_settings()}"
@@ -71,7 +77,8 @@ class Cameras:
         )
         if near:
             cure += f", or set the topic to {' or '.join(near)}"
-        return with_driver_cure(f"{absence}; {cure}", "missing", topic, *near)
+        trouble: Trouble = "missing depth" if is_depth else "missing"
+        return with_driver_cure(f"{absence}; {cure}", trouble, topic, *near)
 
     def _place(self, name: str, lead: str) -> None:
         section, view, target = self.sections[name], self.views[name], self.views[lead]

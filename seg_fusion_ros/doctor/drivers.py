@@ -3,11 +3,13 @@
 import re
 from typing import Literal
 
-Trouble = Literal["missing", "unaligned", "clock", "lost", "uncalibrated", "unit", "palette"]
+Trouble = Literal[
+    "missing", "missing depth", "unaligned", "clock", "lost", "uncalibrated", "unit", "palette"
+]
 
 _CURES: dict[str, dict[Trouble, str]] = {
     "aligned_depth_to|/camera/(color|depth)/|camera_(color|depth)_optical_frame": {
-        "missing": "RealSense: aligned depth needs align_depth.enable:=true",
+        "missing depth": "RealSense: aligned depth needs align_depth.enable:=true",
         "unaligned": "RealSense: align_depth.enable:=true gives aligned_depth_to_color/image_raw",
         "clock": "RealSense: enable_sync:=true, and global_time_enabled for each sensor",
         "lost": "RealSense: use a USB 3 port, and set color_qos and depth_qos to DEFAULT",

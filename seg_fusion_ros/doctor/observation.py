@@ -50,10 +50,26 @@ class Observation:
     transforms: deque[Any] = field(default_factory=lambda: deque(maxlen=_TF_MESSAGES))
     complaints: dict[str, str] = field(default_factory=dict)
     """By node, what a running fusion node's diagnostics say of it. Empty if all is well."""
+    running_cameras: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """By running expert, the topics that it reads after ROS's remapping."""
+
+    def remapped(self, rig: Rig) -> Rig:
+        """Where nothing publishes a camera's topic, a running expert may read it under another."""
+        renamed = {
+            camera.topic: topic
+            for name in rig.expert_names
+            for camera, topic in zip(
+                rig.cameras_of(name), self.running_cameras.get(name, ()), strict=False
+            )
+            if camera.topic not in self.kinds
+        }
+        return rig.with_resolved_topics(
+            lambda topic, rules: renamed.get(topic, topic) if rules else topic
+        )
 
     def wanted(self, choose: Choose) -> dict[str, str]:
         """The chosen pictures, and all geometry."""
-        chosen = choose(self.kinds)
+        chosen = set(choose(self.kinds)).union(*self.running_cameras.values())
         return {
             topic: kind
             for topic, kind in self.kinds.items()

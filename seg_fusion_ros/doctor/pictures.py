@@ -9,11 +9,12 @@ from seg_fusion_ros.doctor.drivers import with_driver_cure
 from seg_fusion_ros.doctor.sections import Section
 from seg_fusion_ros.errors import FileError, MessageError
 from seg_fusion_ros.experts.card import DepthInput, RgbInput, ThermalInput
-from seg_fusion_ros.experts.lookout import CameraWatch, watches_of
+from seg_fusion_ros.experts.lookout import CameraWatch, Clock, watches_of
 from seg_fusion_ros.rig import Rig
 from seg_fusion_ros.sensors.camera import Camera
 from seg_fusion_ros.sensors.decoding import Margins, form_of
 from seg_fusion_ros.sensors.health import PictureLimits
+from seg_fusion_ros.sensors.measures import without_border
 from seg_fusion_ros.sensors.picture import Picture
 
 _WEAK = 0.6
@@ -21,10 +22,15 @@ _TELEMETRY_ROWS = 4
 
 
 def examine_pictures(
-    section: Section, camera: Camera, samples: Sequence[Recorded], rig: Rig
+    section: Section, camera: Camera, samples: Sequence[Recorded], rig: Rig, still: bool
 ) -> Picture | None:
-    """Returns the newest picture that decodes."""
-    watch, verdicts, picture, failures = _watch_of(camera, rig), [], None, []
+    """Returns the newest picture that decodes. In a `still` scene, no camera counts as frozen."""
+    watch, verdicts, picture, failures = (
+        _watch_of(camera, rig, "real" if still else None),
+        [],
+        None,
+        [],
+    )
     section.facts["encoding"] = form = form_of(samples[-1].message)
     for sample in samples:
         try:
@@ -51,10 +57,20 @@ def examine_pictures(
         lasting = len(causes) > len(verdicts) / 2
         trouble = with_driver_cure(text, "unit", camera.topic) if "unit" in text else text
         (section.errors if lasting else section.warnings).append(trouble)
+    elif verdicts[-1].still_since_ns is not None:
+        section.warnings.append("no pixel changes; unless it is a simulator, restart the driver")
     elif weight < _WEAK:
         section.warnings.append("its pictures count for little; check focus, exposure and the lens")
     section.warnings += _oddities(camera, form, picture)
     return picture
+
+
+def has_changed(camera: Camera, samples: Sequence[Recorded]) -> bool:
+    try:
+        first, last = (without_border(camera.decode(samples[at].message).pixels) for at in (0, -1))
+    except MessageError:
+        return False
+    return not np.array_equal(first, last)
 
 
 def telemetry_in(picture: Picture) -> Margins:
@@ -82,14 +98,16 @@ def _oddities(camera: Camera, form: str, picture: Picture) -> list[str]:
     return found
 
 
-def _watch_of(camera: Camera, rig: Rig) -> CameraWatch:
+def _watch_of(camera: Camera, rig: Rig, clock: Clock | None) -> CameraWatch:
     """As the first expert that reads it would judge, or by the default limits."""
     for name in rig.expert_names:
         if camera in (cameras := rig.cameras_of(name)):
             try:
-                watches = watches_of(rig.card_of(name), rig.file.experts[name].tolerate)
+                watches = watches_of(
+                    rig.card_of(name), rig.file.experts[name].tolerate, clock=clock
+                )
             except FileError:
                 continue  # The expert's own section says so.
             return watches[cameras.index(camera)]
     spec = {"rgb": RgbInput, "depth": DepthInput, "thermal": ThermalInput}[camera.modality]
-    return CameraWatch(spec(width=1, height=1), (), PictureLimits())
+    return CameraWatch(spec(width=1, height=1), (), PictureLimits(), clock)

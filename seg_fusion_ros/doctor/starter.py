@@ -26,7 +26,9 @@ from seg_fusion_ros.sensors.decoding import decode, form_of
 from seg_fusion_ros.sensors.decoding.video import type_problem
 from seg_fusion_ros.sensors.picture import MODALITIES, Modality, Picture
 
-_NO_CAMERA = re.compile("/(labels|labels/color|overlay|experts/[^/]+/[a-z]+)$|confidence")
+_NO_CAMERA = re.compile(
+    "/(labels|labels/color|overlay|disagreement|experts/[^/]+/[a-z]+)$|confidence"
+)
 _LIDAR = re.compile("(range|signal|nearir|reflec[a-z]*)_image")
 _BY_PRODUCT = re.compile(
     "amplitude|intensity|mask|segment|semantic|debug|colou?ri[sz]ed|colou?rmap"
@@ -139,7 +141,7 @@ def _named_modality(name: str, form: str) -> Modality | None:
     return None
 
 
-def starter_rig(found: list[Candidate]) -> RigFile:
+def starter_rig(found: list[Candidate], namespace: str = "/") -> RigFile:
     """One camera of each modality, read by the shipped experts that share their classes."""
     chosen: dict[str, Candidate] = {}
     for modality in MODALITIES:
@@ -159,7 +161,10 @@ def starter_rig(found: list[Candidate]) -> RigFile:
             "found no camera; start the drivers and check "
             f"{discovery_settings()}, or give a bag that has some with --source"
         )
-    cameras: dict[str, dict[str, object]] = {name: {"topic": c.topic} for name, c in chosen.items()}
+    cameras: dict[str, dict[str, object]] = {
+        name: {"topic": one.topic.removeprefix(f"{namespace}/")}  # So it fits the next robot too.
+        for name, one in chosen.items()
+    }
     for name, candidate in chosen.items():
         assert candidate.picture is not None
         if crop := telemetry_in(candidate.picture).model_dump(exclude_defaults=True):

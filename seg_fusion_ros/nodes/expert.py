@@ -1,5 +1,7 @@
 """The expert node: its cameras in; tensor, card and heartbeat out."""
 
+import re
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -12,7 +14,7 @@ from rclpy.serialization import serialize_message
 from sensor_msgs.msg import Image
 from std_msgs.msg import Empty, Header, String
 
-from seg_fusion_ros.errors import FileError, MessageError
+from seg_fusion_ros.errors import FileError, MessageError, SetupError
 from seg_fusion_ros.experts.card import card_to_json
 from seg_fusion_ros.experts.classes import palette_of
 from seg_fusion_ros.experts.heartbeat import HEARTBEAT_PERIOD_S, Heartbeat, Level, heartbeat_values
@@ -23,9 +25,10 @@ from seg_fusion_ros.experts.placing import open_expert
 from seg_fusion_ros.experts.tensor import VARIANCE_ENCODING, Tensor, has_evidence, tensor_encoding
 from seg_fusion_ros.experts.vitals import Vitals
 from seg_fusion_ros.metrics import UNKNOWN
-from seg_fusion_ros.names import CAMERA_INFO, HEARTBEATS, RELOADS, expert_topic
+from seg_fusion_ros.names import CAMERA_INFO, HEARTBEATS, RELOADS, expert_node, expert_topic
 from seg_fusion_ros.nodes import messages, qos
 from seg_fusion_ros.nodes.newest import Newest
+from seg_fusion_ros.nodes.remapping import foreseen_parameter
 from seg_fusion_ros.nodes.rig_node import RigNode, boolean, run
 from seg_fusion_ros.nodes.transforms import follow_transforms
 from seg_fusion_ros.sensors.camera import header_stamp_ns
@@ -36,9 +39,15 @@ _LEVELS = {"ok": Level.OK, "off": Level.OK, "warming up": Level.WARN}
 
 class ExpertNode(RigNode):
     def __init__(self) -> None:
-        super().__init__("expert")
+        foreseen = re.fullmatch(r"(?a)\w{1,64}", foreseen_parameter("expert", sys.argv))
+        super().__init__(expert_node(foreseen[0]) if foreseen else "expert")
         own_name = self.get_name().removeprefix("expert_")
         name = self._name = self.text_parameter("expert", own_name, "Which of the rig's experts.")
+        if name not in (choices := self.rig.expert_names):
+            raise SetupError(
+                f"{self.rig.path} has no expert {name!r:.80}; "
+                f"set the parameter expert to one of {', '.join(choices)}"
+            )
         self._card, self._cameras = self.rig.card_of(name), self.rig.cameras_of(name)
         self._palette = palette_of(self._card.classes)
         clock: Clock = "simulated" if self.get_parameter("use_sim_time").value else "real"

@@ -103,7 +103,7 @@ class FusionNode(RigNode):
 
     def _new_min_confidence(self, value: Any) -> Callable[[], None]:
         if type(value) not in (int, float) or not 0 <= value <= 1:
-            raise ValueError("min_confidence must be a probability from 0 to 1")
+            raise ValueError(f"min_confidence must be a probability from 0 to 1, not {value!r:.40}")
 
         def change() -> None:
             self._min_confidence = float(value)

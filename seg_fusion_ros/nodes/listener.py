@@ -1,6 +1,7 @@
 """The doctor's ear on a live system. It publishes nothing."""
 
 import time
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -11,13 +12,22 @@ from rclpy.node import Node
 
 from seg_fusion_ros.data.recording import Recorded
 from seg_fusion_ros.doctor.observation import Choose, Observation
-from seg_fusion_ros.errors import SetupError
-from seg_fusion_ros.names import DIAGNOSTICS, FUSION_NODE, PICTURE_KINDS, TF_MESSAGE, expert_node
-from seg_fusion_ros.nodes import qos
+from seg_fusion_ros.errors import MessageError, SetupError
+from seg_fusion_ros.experts.heartbeat import read_heartbeat
+from seg_fusion_ros.names import (
+    DIAGNOSTICS,
+    FUSION_NODE,
+    HEARTBEATS,
+    PICTURE_KINDS,
+    TF_MESSAGE,
+    expert_node,
+)
+from seg_fusion_ros.nodes import messages, qos
 from seg_fusion_ros.nodes.context import own_context
 from seg_fusion_ros.nodes.kinds import message_class
 
 _DISCOVERY_S = 4.0
+_DIAGNOSTIC_ARRAY = "diagnostic_msgs/msg/DiagnosticArray"
 _QUEUE = 5
 
 
@@ -43,7 +53,9 @@ class _Listener(Node):
         self._choose, self._prefix = choose, f"{namespace.rstrip('/')}/"
         self._followers: dict[str, qos.Follower] = {}
         self._hears_tf = False
-        self.create_subscription(DiagnosticArray, DIAGNOSTICS, self._on_diagnostics, 10)
+        self._diagnostics: dict[str, Any] = {}
+        beats = self._prefix + HEARTBEATS
+        self.create_subscription(DiagnosticStatus, beats, self._on_heartbeat, qos.HEARTBEAT_IN)
         self.create_timer(2 * qos.FOLLOW_PERIOD_S, self._look_around)
 
     def _look_around(self) -> None:
@@ -51,6 +63,11 @@ class _Listener(Node):
             if publishers := self.get_publishers_info_by_topic(topic, no_mangle=False):
                 self.seen.kinds[topic] = publishers[0].topic_type
                 self.seen.offers[topic] = [_in_words(one.qos_profile) for one in publishers]
+        for topic in self.seen.kinds.keys() - self._diagnostics.keys():
+            # A robot may have remapped it into its namespace.
+            if topic.endswith(DIAGNOSTICS) and self.seen.kinds[topic] == _DIAGNOSTIC_ARRAY:
+                reader = self.create_subscription(DiagnosticArray, topic, self._on_diagnostics, 10)
+                self._diagnostics[topic] = reader
         for topic, kind in self.seen.wanted(self._choose).items():
             hear = partial(self._hear, topic, kind)
             if kind == TF_MESSAGE:
@@ -73,6 +90,11 @@ class _Listener(Node):
         if kind in PICTURE_KINDS and not self.seen.traces[topic].times:
             self.newcomer_s = time.monotonic()
         self.seen.hear(Recorded(time.time_ns(), topic, kind, message))
+
+    def _on_heartbeat(self, status: DiagnosticStatus) -> None:
+        with suppress(MessageError):  # The fusion node reports it.
+            beat = read_heartbeat(status.name, messages.values_of(status))
+            self.seen.running_cameras[beat.name] = beat.cameras
 
     def _on_diagnostics(self, report: DiagnosticArray) -> None:
         """The fusion node's warnings repeat its experts', so only its errors are kept."""

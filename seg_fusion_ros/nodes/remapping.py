@@ -1,4 +1,4 @@
-"""Topic names under ROS's remapping rules, where a node's own resolution does not serve."""
+"""Names under ROS's arguments, where a node's own resolution does not serve."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -8,6 +8,7 @@ from rclpy.node import Node
 
 from seg_fusion_ros.errors import SetupError
 from seg_fusion_ros.names import NAMESPACE, absolute_namespace, absolute_topic, in_namespace
+from seg_fusion_ros.parameter_files import parameters_for
 
 
 def foreseen_topic(topic: str, arguments: Sequence[str]) -> str:
@@ -20,6 +21,18 @@ def foreseen_topic(topic: str, arguments: Sequence[str]) -> str:
     name = in_namespace(topic, namespace)
     renamed = (new for old, new in pairs if in_namespace(old, namespace) == name)
     return in_namespace(next(renamed, name), namespace)
+
+
+def foreseen_parameter(name: str, arguments: Sequence[str]) -> str:
+    """What the arguments set for any node. A node's name must be chosen before there is a node."""
+    sources: list[tuple[str, str] | str] = []
+    for flag, value in pairwise(arguments):
+        if flag == "--params-file":
+            sources.append(value)
+        elif flag in ("-p", "--param"):
+            key, _, text = value.partition(":=")
+            sources.append((key, text.strip("'\"")))
+    return parameters_for("/_/_", sources).get(name, "")
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from seg_fusion_ros.errors import FileError, SetupError
 from seg_fusion_ros.rig import load_rig
 from support import forms
 from support.bags import START_NS, bag_of, stream
-from support.builders import edit_rig, image_fields, in_process, seg_fusion, write_rig
+from support.builders import bands, edit_rig, image_fields, in_process, seg_fusion, write_rig
 
 
 def sections_of(text):
@@ -226,6 +226,12 @@ def test_what_cannot_be_read_is_named_with_its_own_cause(doctor, tmp_path):
     with pytest.raises(SetupError, match=cure):
         starter_rig(candidates(seen, "/"))
     assert re.search(cure, Cameras(load_rig(write_rig(tmp_path)), seen).sections["rgb"].errors[0])
+
+
+def test_cameras_that_are_all_still_get_a_warning_and_no_error(doctor, tmp_path):
+    still = (stream(name, pixels=lambda _, name=name: bands()[name]) for name in ("rgb", "depth"))
+    said = doctor(write_rig(tmp_path), "--source", bag_of(tmp_path / "bag", *still))
+    assert "unless it is a simulator" in " ".join(said["camera depth"].split())
 
 
 def test_live_it_reads_the_qos_and_a_running_nodes_diagnostics_and_fails_on_an_error(

@@ -1,5 +1,6 @@
 """The nodes as `ros2 run` starts them: from their scripts, with only ROS's arguments."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -13,8 +14,9 @@ from sensor_msgs.msg import CameraInfo
 from seg_fusion_ros.environment import NODE_VARIABLES
 from seg_fusion_ros.nodes import messages, qos
 from seg_fusion_ros.plan import Process
+from seg_fusion_ros.rig import load_rig
 from seg_fusion_ros.transport import transport_environment
-from support.builders import edit_rig, write_rig
+from support.builders import edit_rig, seg_fusion, write_rig
 from support.graph import Camera, camera_info
 
 
@@ -30,7 +32,12 @@ def test_they_take_a_parameter_file_and_remaps_in_a_robots_namespace(graph, tmp_
     sections = {"/**": {"rig": str(rig)}, "/**/fusion": {"method": "bayes"}}
     file.write_text(yaml.safe_dump({k: {"ros__parameters": v} for k, v in sections.items()}))
     shared = ["--params-file", file]
-    for rule in ("__ns:=/bot/seg_fusion", "rgb/image:=front/image", "labels:=/bot/mask"):
+    for rule in (
+        "__ns:=/bot/seg_fusion",
+        "rgb/image:=front/image",
+        "labels:=/bot/mask",
+        "/diagnostics:=diagnostics",
+    ):
         shared += ["-r", rule]
     graph.cameras["rgb"] = Camera(graph.node, "rgb", topic="/bot/front/image")
     graph.cameras["depth"] = Camera(graph.node, "depth", topic="/bot/depth/image")
@@ -51,6 +58,17 @@ def test_they_take_a_parameter_file_and_remaps_in_a_robots_namespace(graph, tmp_
     graph.next("/bot/seg_fusion/camera_info", lambda info: info.k[0] == 77)
     assert graph.next("/bot/mask").width == 64
     assert not graph.received["labels"]
+    nodes = graph.node.get_node_names_and_namespaces()
+    assert sorted(name for name, namespace in nodes if namespace == "/bot/seg_fusion") == [
+        "expert_depth",
+        "expert_rgb",
+        "fusion",
+    ]
+
+    doctor = seg_fusion("doctor", rig, "--robot-namespace", "bot")
+    assert re.search(r"(?s)topic +/bot/front/image.*running +yes", doctor.stdout), doctor.stdout
+    seg_fusion("doctor", "--robot-namespace", "bot", "--seconds", 1, "--out", tmp_path / "new.yaml")
+    assert load_rig(tmp_path / "new.yaml").file.cameras["rgb"].topic == "front/image"
 
 
 def test_they_get_our_environment_but_for_what_the_user_has_set(graph, tmp_path):
