@@ -1,6 +1,7 @@
 """One expert node per camera of a rig, and the fusion node. Another launch file may include it."""
 
 import inspect
+import tempfile
 from collections.abc import Sequence
 
 from launch import Action, LaunchContext, LaunchDescription
@@ -21,6 +22,7 @@ from launch.utilities import normalize_to_list_of_substitutions, perform_substit
 from launch_ros.actions import Node
 
 from seg_fusion_ros.errors import EXIT_BAD_INPUT, SegFusionError, SetupError
+from seg_fusion_ros.folders import temporary_folder
 from seg_fusion_ros.libraries import explaining_imports
 
 with explaining_imports():
@@ -49,6 +51,7 @@ def _start(context: LaunchContext) -> list[Action]:
     )
     try:
         launch = plan_launch({name: configurations[name] for name in given}, parent)
+        tempfile.tempdir = str(temporary_folder())  # launch_ros writes the parameters there.
     except SegFusionError as error:
         if alone:
             raise

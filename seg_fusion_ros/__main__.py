@@ -1,12 +1,15 @@
 """The entry point of `seg-fusion`. It imports no library until it can explain a missing one."""
 
+import os
 import sys
 
+from seg_fusion_ros.environment import NO_TELEMETRY
 from seg_fusion_ros.errors import EXIT_BAD_INPUT, SetupError
 from seg_fusion_ros.libraries import explaining_imports
 
 
 def main() -> None:
+    os.environ.update(NO_TELEMETRY | os.environ)
     try:
         with explaining_imports():
             from seg_fusion_ros.cli.main import app, run_reporting_errors

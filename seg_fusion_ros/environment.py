@@ -3,8 +3,11 @@
 import os
 import sys
 
+from seg_fusion_ros.folders import can_keep_ros_log
 from seg_fusion_ros.transport import transport_environment
 
+NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1"}
+"""ONNX Runtime would keep an identifier in the home folder, and report to its makers."""
 NODE_VARIABLES = {
     # Each process keeps to one core's worth of threads, so that they do not fight.
     "OMP_NUM_THREADS": "1",
@@ -12,7 +15,13 @@ NODE_VARIABLES = {
     # glibc would hand each frame's memory back to the system, and fault it in again for the next.
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
+    **NO_TELEMETRY,
 }
+
+
+def ros_log_arguments() -> list[str]:
+    """ROS refuses to start if it cannot make its log file. The console and /rosout need none."""
+    return [] if can_keep_ros_log() else ["--ros-args", "--disable-external-lib-logs"]
 
 
 def adopt_node_environment() -> None:

@@ -1,6 +1,5 @@
 """Finds the shipped rigs, models and launch files, however the package was installed."""
 
-import os
 from functools import cache
 from pathlib import Path
 
@@ -29,8 +28,3 @@ def recipes_folder() -> Path:
 
 def models_folder() -> Path:
     return share_folder() / "models"
-
-
-def ros_home() -> Path:
-    """Where ROS keeps a user's files, such as the logs."""
-    return Path(os.path.expanduser(os.environ.get("ROS_HOME") or "~/.ros")).absolute()

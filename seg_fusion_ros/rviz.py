@@ -1,5 +1,6 @@
 """The RViz configuration for a rig: `config/fusion.rviz`, with its experts and its namespace."""
 
+import os
 import struct
 import zlib
 from collections.abc import Sequence
@@ -9,8 +10,9 @@ from typing import Any
 import yaml
 
 from seg_fusion_ros.errors import FileError
+from seg_fusion_ros.folders import folder_with_room, ros_home
 from seg_fusion_ros.names import NAMESPACE, body_frame, expert_topic, in_namespace
-from seg_fusion_ros.resources import PACKAGE, ros_home, share_folder
+from seg_fusion_ros.resources import PACKAGE, share_folder
 from seg_fusion_ros.writing import replacing
 
 _EXPERT = "Expert "
@@ -25,12 +27,13 @@ def users_config(rig: str, experts: Sequence[str], namespace: str) -> Path:
     """
     text = yaml.safe_dump(config_for(experts, namespace), sort_keys=False)
     path = ros_home() / PACKAGE / f"{rig}-{zlib.crc32(text.encode()):08x}.rviz"
-    try:
-        if not path.exists():
-            with replacing(path) as draft:
-                draft.write_text(text, "utf-8")
-    except OSError as error:
-        raise FileError(f"{path}: {error.strerror}; set ROS_HOME to a folder of yours") from error
+    if os.path.exists(path):
+        return path
+    if (folder := folder_with_room(path.parent)) is None:
+        raise FileError(f"{path.parent}: is full or read-only; set ROS_HOME to a folder with room")
+    if not (path := folder / path.name).exists():
+        with replacing(path) as draft:
+            draft.write_text(text, "utf-8")
     return path
 
 

@@ -8,6 +8,7 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    GetCoreSchemaHandler,
     ValidationError,
     model_validator,
 )
@@ -29,6 +30,16 @@ AnyCase = BeforeValidator(_lower)
 Version = Annotated[int, AfterValidator(_known_version)]
 
 
+def _failing_fast(schema: Any) -> Any:
+    """Each list reports its first wrong entry only. A million reports would fill the memory."""
+    if isinstance(schema, dict) and schema.get("type") == "tuple":
+        schema["fail_fast"] = True
+    if isinstance(schema, dict | list):
+        for part in schema.values() if isinstance(schema, dict) else schema:
+            _failing_fast(part)
+    return schema
+
+
 class Schema(BaseModel):
     """An immutable record that refuses unknown keys, so that a typo is never ignored.
 
@@ -36,6 +47,10 @@ class Schema(BaseModel):
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> Any:
+        return _failing_fast(handler(source))
 
     @model_validator(mode="before")
     @classmethod
@@ -47,7 +62,7 @@ class Schema(BaseModel):
             _known_version(int(value["version"]))  # A newer format explains its unknown keys.
         for key in value:
             if key not in known:
-                near = difflib.get_close_matches(str(key).lower(), known, n=1)
+                near = difflib.get_close_matches(str(key)[:80].lower(), known, n=1)
                 cure = (
                     f"did you mean '{near[0]}'?"
                     if near

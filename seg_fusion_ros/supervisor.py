@@ -88,7 +88,8 @@ def supervise(processes: list[Process], report: Callable[[str], None]) -> None:
                 if code == EXIT_BAD_INPUT and process.essential:
                     raise SetupError(f"{process.name} stopped for the cause above")
                 again = process.respawn and code != EXIT_BAD_INPUT
-                report(f"{process.name} ended with status {code}{', restarting' if again else ''}")
+                with suppress(OSError):  # A log on a full disk is no reason to stop the others.
+                    report(f"{process.name} ended with status {code}{', restarting' * again}")
                 if again:
                     waiting[process.name] = time.monotonic() + RESPAWN_DELAY_S
             time.sleep(_POLL_S)

@@ -14,10 +14,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from importlib import metadata
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 from xml.sax.saxutils import escape, quoteattr
 
-from seg_fusion_ros.resources import ros_home, share_folder
+from seg_fusion_ros.folders import ros_home
+from seg_fusion_ros.resources import share_folder
+from seg_fusion_ros.writing import memory_file
 
 PROFILE_VARIABLES = ("FASTDDS_DEFAULT_PROFILES_FILE", "FASTRTPS_DEFAULT_PROFILES_FILE")
 """From Kilted on, and before it."""
@@ -60,9 +61,9 @@ def node_transport(paced: Sequence[Sequence[str]]) -> Iterator[bool]:
     profile = _with_pacing(Path(path).read_text("utf-8"), paced)
     range_ = os.environ.get("ROS_AUTOMATIC_DISCOVERY_RANGE")
     confined = range_ == "LOCALHOST" or os.environ.get("ROS_LOCALHOST_ONLY") == "1"
-    with NamedTemporaryFile("w", encoding="utf-8", suffix=".xml") as file:
-        print(_for_localhost(profile) if confined else profile, file=file, flush=True)
-        os.environ[variable] = file.name
+    with memory_file() as file:
+        file.write_text(_for_localhost(profile) if confined else profile, "utf-8")
+        os.environ[variable] = str(file)
         os.environ.setdefault("RMW_FASTRTPS_PUBLICATION_MODE", "AUTO")  # As the profile says.
         try:
             with _adjusting_ros_transports() if confined else nullcontext():

@@ -1,26 +1,38 @@
-"""Writes files and folders whole or not at all, and never over a user's unasked."""
+"""Writes files and folders whole or not at all, and never over a user's unasked.
 
+Unfinished work lies in a folder that its process keeps locked. If that process is killed, the
+next one that writes beside the folder removes it.
+"""
+
+import ctypes
+import errno
+import fcntl
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryFile, mkdtemp
+from typing import IO, Any
 
 from seg_fusion_ros.errors import FileError
+from seg_fusion_ros.folders import has_room, temporary_folder
+
+UNFINISHED = "seg-fusion-unfinished-"
+_LOCK, _CONTENT = "lock", "content"
+_libc = ctypes.CDLL(None, use_errno=True)
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a draft path that takes the place of `path` only if the block succeeds."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{os.getpid()}.{path.name}")
-    try:
+    """Yield a path for a file or folder, which becomes `path` only if the block succeeds."""
+    with _unfinished_folder(path.parent) as folder:
+        draft = folder / path.name
         yield draft
-        with draft.open("rb") as stream:
-            os.fsync(stream.fileno())
+        for file in filter(Path.is_file, (draft, *draft.rglob("*"))):
+            with file.open("rb") as stream:
+                os.fsync(stream.fileno())
         draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 @contextmanager
@@ -29,14 +41,9 @@ def new_folder(path: Path) -> Iterator[Path]:
     if path.exists() and (not path.is_dir() or path.samefile(".") or any(path.iterdir())):
         raise FileError(f"{path} exists, and may hold your work; choose another --out")
     claim_outputs([path], force=True)
-    path = path.resolve()
-    draft = path.with_name(f".{os.getpid()}.{path.name}")
-    draft.mkdir(parents=True)
-    try:
+    with replacing(path.resolve()) as draft:
+        draft.mkdir()
         yield draft
-        draft.replace(path)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
 
 
 def claim_outputs(paths: list[Path], force: bool) -> None:
@@ -47,3 +54,79 @@ def claim_outputs(paths: list[Path], force: bool) -> None:
         folder = next(parent for parent in path.absolute().parents if parent.exists())
         if not folder.is_dir() or not os.access(folder, os.W_OK):
             raise FileError(f"{folder} is not a folder that you can write to; choose another --out")
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """An empty folder among the temporary files, for the length of the block."""
+    with _unfinished_folder(temporary_folder()) as folder:
+        yield folder
+
+
+@contextmanager
+def scratch_file(mode: str = "w+b", **options: Any) -> Iterator[IO[Any]]:
+    """A temporary file without a name. The options are those of `open`."""
+    folder = temporary_folder()
+    file = TemporaryFile(mode, dir=folder, **options)  # noqa: SIM115
+    try:
+        with _naming_full_disk(folder):
+            yield file
+    finally:
+        with suppress(OSError):  # It tries once more to write what nobody will read.
+            file.close()
+
+
+@contextmanager
+def memory_file() -> Iterator[Path]:
+    """For a library in this process that insists on a path. It needs no folder that has room."""
+    # Pythons that are built for an old glibc, as conda's are, have no os.memfd_create.
+    if (handle := _libc.memfd_create(b"seg-fusion", 0)) < 0:
+        raise OSError(ctypes.get_errno(), "cannot make a file in memory")
+    try:
+        yield Path(f"/proc/self/fd/{handle}")
+    finally:
+        os.close(handle)
+
+
+@contextmanager
+def _unfinished_folder(parent: Path) -> Iterator[Path]:
+    with _naming_full_disk(parent):
+        parent.mkdir(parents=True, exist_ok=True)
+        _remove_abandoned(parent)
+        folder = Path(mkdtemp(prefix=UNFINISHED, dir=parent)).absolute()
+    try:
+        with _naming_full_disk(parent), (folder / f"new-{_LOCK}").open("wb") as lock:
+            with suppress(OSError):  # A file system without locks keeps what a kill leaves.
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                os.rename(lock.name, folder / _LOCK)
+            (folder / _CONTENT).mkdir()
+            yield folder / _CONTENT
+    finally:
+        _remove(folder)
+
+
+def _remove_abandoned(parent: Path) -> None:
+    for folder in parent.glob(f"{UNFINISHED}*"):
+        with suppress(OSError):
+            if folder.lstat().st_uid == os.geteuid() and not folder.is_symlink():
+                with (folder / _LOCK).open("r+b") as lock:
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                _remove(folder)
+
+
+def _remove(folder: Path) -> None:
+    """The lock goes last, so that a kill in between leaves the rest to the next process."""
+    for part in (folder / _CONTENT, folder):
+        shutil.rmtree(part, ignore_errors=True)
+
+
+@contextmanager
+def _naming_full_disk(folder: Path) -> Iterator[None]:
+    """A failed write names no file, and the block may write to several disks."""
+    try:
+        yield
+    except (OSError, FileError) as error:
+        numbers = {getattr(one, "errno", None) for one in (error, error.__cause__)}
+        if numbers.isdisjoint((errno.ENOSPC, errno.EDQUOT)) or has_room(folder):
+            raise
+        raise FileError(f"{folder.absolute()}: its disk is full; free some room") from error

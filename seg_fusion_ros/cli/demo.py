@@ -12,9 +12,12 @@ from seg_fusion_ros.cli.options import RIG_HELP, Faults, Force
 from seg_fusion_ros.cli.terminal import console
 from seg_fusion_ros.data.faults import parse_faults
 from seg_fusion_ros.data.sources import SIMULATOR, is_simulated
+from seg_fusion_ros.folders import folder_with_room
 from seg_fusion_ros.rig import load_rig
 from seg_fusion_ros.supervisor import require_ros
 from seg_fusion_ros.writing import claim_outputs
+
+_OUTPUT = Path("demo-output")
 
 
 def demo(
@@ -36,7 +39,7 @@ def demo(
     """
     loaded = load_rig(rig)
     faults = parse_faults(fault or [], loaded)
-    out = out or Path("demo-output", time.strftime("%Y-%m-%d_%H-%M-%S"))
+    out = out or (folder_with_room(_OUTPUT) or _OUTPUT) / time.strftime("%Y-%m-%d_%H-%M-%S")
     video, summary, log = out / "demo.mp4", out / "summary.json", out / "nodes.log"
     claim_outputs([video, summary, log], force)
     require_ros()

@@ -44,6 +44,8 @@ def run_reporting_errors(program: typer.Typer, name: str) -> None:
     # Unwind as for Ctrl-C, so that nodes are stopped and half-written files are removed.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) is signal.SIG_DFL:  # A closed terminal, unless under nohup.
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
     try:
         program(prog_name=name)
     except (SegFusionError, OSError) as error:

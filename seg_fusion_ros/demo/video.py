@@ -26,10 +26,15 @@ class Video:
         self._canvas = np.zeros((_TITLE_PX + _HEIGHT, self._tile[0] + _WIDTH, 3), np.uint8)
         size = (self._canvas.shape[1], self._canvas.shape[0])
         self._writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"mp4v"), rate_hz, size)
-        if not self._writer.isOpened():
-            raise FileError(
-                f"{path.parent}: OpenCV cannot write an MP4 there; choose another --out"
-            )
+        self._path, self._frames = path, 0
+
+    def is_open(self) -> bool:
+        return self._writer.isOpened()
+
+    def is_whole(self) -> bool:
+        """Once it is closed. OpenCV reports no failed write, but the file's index comes last."""
+        stored = cv2.VideoCapture(str(self._path))
+        return not self._frames or stored.get(cv2.CAP_PROP_FRAME_COUNT) == self._frames
 
     def add(self, seen: Observation, title: str) -> None:
         """A picture that did not arrive keeps its last one, as in a viewer."""
@@ -37,6 +42,7 @@ class Video:
         caption(self._canvas, title)
         self.draw(seen)
         self._writer.write(cv2.cvtColor(self._canvas, cv2.COLOR_RGB2BGR))
+        self._frames += 1
 
     def draw(self, seen: Observation) -> None:
         if (image := seen.images.get("overlay")) is not None:
@@ -57,7 +63,12 @@ class Video:
 def recording(path: Path, rig: Rig, rate_hz: float) -> Iterator[Video]:
     with replacing(path) as draft:
         video = Video(draft, rig, rate_hz)
+        failure = FileError(f"{path}: OpenCV cannot write it; is the disk full?")
+        if not video.is_open():
+            raise failure
         try:
             yield video
         finally:
             video.close()
+        if not video.is_whole():
+            raise failure

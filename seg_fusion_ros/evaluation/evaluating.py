@@ -3,7 +3,6 @@
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
-from tempfile import TemporaryFile
 
 from seg_fusion_ros.data.sources import refuse_writing_into_a_bag
 from seg_fusion_ros.evaluation.comparison import Comparison, Trial
@@ -13,7 +12,7 @@ from seg_fusion_ros.evaluation.report.summary import summarise
 from seg_fusion_ros.evaluation.run import open_run
 from seg_fusion_ros.progress import Progress, silent
 from seg_fusion_ros.rig import Rig
-from seg_fusion_ros.writing import claim_outputs, replacing
+from seg_fusion_ros.writing import claim_outputs, replacing, scratch_file
 
 PAGE = "report.html"
 
@@ -35,7 +34,7 @@ def evaluate_rig(
         claim_outputs(outputs, force)
     with (
         open_run(rig, source, experts, labels, progress) as run,
-        TemporaryFile("w+", encoding="utf-8", errors="replace", newline="") as rows,
+        scratch_file("w+", encoding="utf-8", errors="replace", newline="") as rows,
     ):
         comparison = Comparison(run, trial, rows)
         report = summarise(comparison)

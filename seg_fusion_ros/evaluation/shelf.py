@@ -5,11 +5,12 @@ import sys
 import threading
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
-from tempfile import TemporaryFile
 from typing import IO
 
 import numpy as np
 from numpy.typing import NDArray
+
+from seg_fusion_ros.writing import scratch_file
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -42,5 +43,5 @@ class Shelf:
 
 @contextmanager
 def open_shelf() -> Iterator[Shelf]:
-    with TemporaryFile() as file:
+    with scratch_file() as file:
         yield Shelf(file)

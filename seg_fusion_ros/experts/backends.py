@@ -3,14 +3,15 @@
 import os
 from collections.abc import Collection
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import onnxruntime
 
 from seg_fusion_ros.devices import Precision
 from seg_fusion_ros.errors import FileError, SetupError, brief
+from seg_fusion_ros.folders import cache_home, folder_with_room
 from seg_fusion_ros.schema import Schema
+from seg_fusion_ros.writing import memory_file
 
 TENSORRT, CUDA = "TensorrtExecutionProvider", "CUDAExecutionProvider"
 CPU = "CPUExecutionProvider"
@@ -43,16 +44,21 @@ ON_CPU = Backend()
 
 def gpu_backends(offered: Collection[str], precision: Precision, sha256: str) -> list[Backend]:
     """The fastest first."""
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    engines = home / "seg_fusion_ros" / "engines" / f"{sha256[:32]}-{onnxruntime.__version__}"
     return [
-        Backend(provider=provider, half=half, cache=engines / ("half" if half else "full"))
+        Backend(provider=provider, half=half, cache=_engines_folder(sha256, half))
         if provider == TENSORRT
         else Backend(provider=provider, half=half)
         for half in ((True, False) if precision == "half" else (False,))
         for provider in (TENSORRT, CUDA)
         if provider in offered
     ]
+
+
+def _engines_folder(sha256: str, half: bool) -> Path:
+    """If no folder has room, TensorRT's trial says so, and the next backend serves."""
+    usual = cache_home() / "engines"
+    name = f"{sha256[:32]}-{onnxruntime.__version__}"
+    return (folder_with_room(usual) or usual) / name / ("half" if half else "full")
 
 
 def open_session(weights: bytes, place: str, backend: Backend = ON_CPU, threads: int = 1) -> Any:
@@ -88,10 +94,10 @@ def _in_half_precision(weights: bytes) -> bytes:
     import onnx
     from onnxruntime.transformers.float16 import convert_float_to_float16
 
-    with TemporaryDirectory() as folder:
+    with memory_file() as file:
         options = _options(1)
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
-        options.optimized_model_filepath = str(Path(folder, "folded.onnx"))
+        options.optimized_model_filepath = str(file)
         onnxruntime.InferenceSession(weights, options, [CPU])
-        folded = onnx.load(options.optimized_model_filepath)
+        folded = onnx.load_from_string(file.read_bytes())
     return bytes(convert_float_to_float16(folded, keep_io_types=True).SerializeToString())

@@ -15,6 +15,7 @@ from rclpy.node import Node
 from rclpy.parameter import Parameter
 from rclpy.signals import SignalHandlerOptions
 
+from seg_fusion_ros.environment import ros_log_arguments
 from seg_fusion_ros.errors import SegFusionError, SetupError, brief
 from seg_fusion_ros.names import DIAGNOSTICS, GROUND_TRUTH, NAMESPACE, TF_STATIC, robot_namespace_of
 from seg_fusion_ros.nodes.loop import Loop
@@ -145,7 +146,8 @@ def run(make_node: Callable[[], RigNode]) -> None:
     """The main function of a node's process."""
     cv2.setNumThreads(1)
     try:
-        rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
+        arguments = [*sys.argv, *ros_log_arguments()]
+        rclpy.init(args=arguments, signal_handler_options=SignalHandlerOptions.NO)
     except RuntimeError as error:  # rclpy's RCLError and UnknownROSArgsError have no public names.
         raise SetupError(
             f"ROS refuses the arguments or a parameter file: {brief(error)}"

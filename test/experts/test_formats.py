@@ -49,8 +49,8 @@ def test_any_damage_to_a_card_gives_a_card_or_our_error(start, length, typed):
 
 
 def test_a_huge_card_is_refused_unread():
-    with pytest.raises(MessageError, match="over 8 MiB"):
-        card_from_json(" " * 2**24)
+    with pytest.raises(MessageError, match="over 16 MiB"):
+        card_from_json(" " * (2**24 + 1))
 
 
 def test_a_heartbeat_survives_the_trip_and_may_carry_unknown_keys():

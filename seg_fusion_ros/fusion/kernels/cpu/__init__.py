@@ -17,7 +17,7 @@ from seg_fusion_ros.fusion.kernels.cpu.pixels import Tiling, tiling, upsample_ba
 from seg_fusion_ros.fusion.kernels.tables import Tables
 from seg_fusion_ros.fusion.rule import Factors, Rule, Rules, members_of
 from seg_fusion_ros.fusion.stacking import SPARE, pitch_of, stack_tensors
-from seg_fusion_ros.jit import compiled, is_cached
+from seg_fusion_ros.jit import compiled, needs_caching
 from seg_fusion_ros.lanes import LANES, registers
 from seg_fusion_ros.metrics import UNKNOWN
 from seg_fusion_ros.sensors.picture import Size, size_of
@@ -58,7 +58,7 @@ def fill_cache() -> None:
 
     Should the child fail, this process compiles on first use and shows the error itself.
     """
-    if not is_cached(sweep):
+    if needs_caching(sweep):
         script = "from seg_fusion_ros.fusion.kernels import cpu, warm_up; warm_up(cpu.CpuKernel())"
         subprocess.run([sys.executable, "-c", script], capture_output=True, check=False)
 

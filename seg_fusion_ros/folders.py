@@ -1,0 +1,77 @@
+"""Where caches, logs and temporary files go, when any folder may be read-only or full."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryFile
+
+from seg_fusion_ros.errors import FileError
+
+_PACKAGE = __name__.partition(".")[0]
+_ROOM_BYTES = 4 << 20
+"""More than the compiled code or a node's log takes."""
+_TEMPORARY = ("/tmp", "/var/tmp", "/dev/shm")
+
+
+def ros_home() -> Path:
+    """Where ROS keeps a user's files, such as the logs."""
+    return _expanded(os.environ.get("ROS_HOME") or "~/.ros")
+
+
+def cache_home() -> Path:
+    return _expanded(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / _PACKAGE
+
+
+def can_keep_ros_log() -> bool:
+    """ROS does not look up the home folder of a user without HOME, as a service may be."""
+    if chosen := os.environ.get("ROS_LOG_DIR"):
+        return has_room(_expanded(chosen))
+    return any(map(os.environ.get, ("ROS_HOME", "HOME"))) and has_room(ros_home() / "log")
+
+
+def has_room(folder: Path) -> bool:
+    """Makes the folder if need be. Only a trial shows a quota as well as a full disk."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with TemporaryFile(dir=folder) as trial:
+            os.posix_fallocate(trial.fileno(), 0, _ROOM_BYTES)
+    except OSError:
+        return False
+    return True
+
+
+def folder_with_room(*usual: Path) -> Path | None:
+    """The first of these, or else one of the last one's name among the user's temporary files."""
+    return next(filter(has_room, usual), None) or next(
+        filter(has_room, (private / usual[-1].name for private in _private_folders())), None
+    )
+
+
+def temporary_folder() -> Path:
+    """The system's, which other users share."""
+    if folder := next(filter(has_room, _temporary_folders()), None):
+        return folder
+    tried = ", ".join(map(str, _temporary_folders()))
+    raise FileError(f"{tried} are all full or read-only; set TMPDIR to a folder with room")
+
+
+def _temporary_folders() -> list[Path]:
+    names = dict.fromkeys(filter(None, (os.environ.get("TMPDIR"), *_TEMPORARY)))
+    return [Path(name).absolute() for name in names if os.path.isdir(name)]
+
+
+def _private_folders() -> Iterator[Path]:
+    """Caches hold code, so a folder that somebody else made or can write to is passed over."""
+    for shared in _temporary_folders():
+        folder = shared / f"{_PACKAGE}-{os.geteuid()}"
+        with suppress(OSError):
+            folder.mkdir(0o700, exist_ok=True)
+            if (status := folder.lstat()).st_uid == os.geteuid() and not status.st_mode & 0o022:
+                yield folder
+
+
+def _expanded(path: str) -> Path:
+    """Without a home, `~` leads where nothing can be made, and not into the working folder."""
+    expanded = os.path.expanduser(path)
+    return Path(os.devnull) if expanded.startswith("~") else Path(expanded).absolute()
