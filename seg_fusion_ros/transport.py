@@ -11,14 +11,15 @@ import resource
 import socket
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
 from xml.sax.saxutils import escape, quoteattr
 
+from seg_fusion_ros.errors import FileError
 from seg_fusion_ros.folders import ros_home
 from seg_fusion_ros.resources import share_folder
-from seg_fusion_ros.writing import memory_file
+from seg_fusion_ros.writing import scratch_folder
 
 PROFILE_VARIABLES = ("FASTDDS_DEFAULT_PROFILES_FILE", "FASTRTPS_DEFAULT_PROFILES_FILE")
 """From Kilted on, and before it."""
@@ -50,7 +51,7 @@ def transport_environment() -> dict[str, str]:
 
 @contextmanager
 def node_transport(paced: Sequence[Sequence[str]]) -> Iterator[bool]:
-    """Make the process's first node inside it. Yields whether our profile is in use.
+    """Make the process's first node inside it. Yields whether the topics are paced.
 
     `paced` holds groups of absolute topics. Each group shares PACED_BYTES_PER_MS.
     """
@@ -61,15 +62,24 @@ def node_transport(paced: Sequence[Sequence[str]]) -> Iterator[bool]:
     profile = _with_pacing(Path(path).read_text("utf-8"), paced)
     range_ = os.environ.get("ROS_AUTOMATIC_DISCOVERY_RANGE")
     confined = range_ == "LOCALHOST" or os.environ.get("ROS_LOCALHOST_ONLY") == "1"
-    with memory_file() as file:
-        file.write_text(_for_localhost(profile) if confined else profile, "utf-8")
+    with ExitStack() as stack:
+        file = Path(path)
+        with suppress(FileError):  # Where no folder has room, the profile serves as it is.
+            file = stack.enter_context(_stored(_for_localhost(profile) if confined else profile))
         os.environ[variable] = str(file)
+        stack.callback(os.environ.update, {variable: path})
         os.environ.setdefault("RMW_FASTRTPS_PUBLICATION_MODE", "AUTO")  # As the profile says.
-        try:
-            with _adjusting_ros_transports() if confined else nullcontext():
-                yield True
-        finally:
-            os.environ[variable] = path
+        if confined:
+            stack.enter_context(_adjusting_ros_transports())
+        yield file != Path(path)
+
+
+@contextmanager
+def _stored(profile: str) -> Iterator[Path]:
+    """Fast DDS resolves the path, so a file in memory will not do."""
+    with scratch_folder() as folder:
+        (file := folder / "fastdds.xml").write_text(profile, "utf-8")
+        yield file
 
 
 @contextmanager

@@ -4,7 +4,6 @@ Unfinished work lies in a folder that its process keeps locked. If that process 
 next one that writes beside the folder removes it.
 """
 
-import ctypes
 import errno
 import fcntl
 import os
@@ -20,13 +19,14 @@ from seg_fusion_ros.folders import has_room, temporary_folder
 
 UNFINISHED = "seg-fusion-unfinished-"
 _LOCK, _CONTENT = "lock", "content"
-_libc = ctypes.CDLL(None, use_errno=True)
+_FREE_ROOM = "free some room"
+_MOVE_TMPDIR = f"{_FREE_ROOM}, or set TMPDIR to a folder with more"
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a path for a file or folder, which becomes `path` only if the block succeeds."""
-    with _unfinished_folder(path.parent) as folder:
+    with _unfinished_folder(path.parent, _FREE_ROOM) as folder:
         draft = folder / path.name
         yield draft
         for file in filter(Path.is_file, (draft, *draft.rglob("*"))):
@@ -59,7 +59,7 @@ def claim_outputs(paths: list[Path], force: bool) -> None:
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
     """An empty folder among the temporary files, for the length of the block."""
-    with _unfinished_folder(temporary_folder()) as folder:
+    with _unfinished_folder(temporary_folder(), _MOVE_TMPDIR) as folder:
         yield folder
 
 
@@ -69,7 +69,7 @@ def scratch_file(mode: str = "w+b", **options: Any) -> Iterator[IO[Any]]:
     folder = temporary_folder()
     file = TemporaryFile(mode, dir=folder, **options)  # noqa: SIM115
     try:
-        with _naming_full_disk(folder):
+        with _naming_full_disk(folder, _MOVE_TMPDIR):
             yield file
     finally:
         with suppress(OSError):  # It tries once more to write what nobody will read.
@@ -77,25 +77,13 @@ def scratch_file(mode: str = "w+b", **options: Any) -> Iterator[IO[Any]]:
 
 
 @contextmanager
-def memory_file() -> Iterator[Path]:
-    """For a library in this process that insists on a path. It needs no folder that has room."""
-    # Pythons that are built for an old glibc, as conda's are, have no os.memfd_create.
-    if (handle := _libc.memfd_create(b"seg-fusion", 0)) < 0:
-        raise OSError(ctypes.get_errno(), "cannot make a file in memory")
-    try:
-        yield Path(f"/proc/self/fd/{handle}")
-    finally:
-        os.close(handle)
-
-
-@contextmanager
-def _unfinished_folder(parent: Path) -> Iterator[Path]:
-    with _naming_full_disk(parent):
+def _unfinished_folder(parent: Path, cure: str) -> Iterator[Path]:
+    with _naming_full_disk(parent, cure):
         parent.mkdir(parents=True, exist_ok=True)
         _remove_abandoned(parent)
         folder = Path(mkdtemp(prefix=UNFINISHED, dir=parent)).absolute()
     try:
-        with _naming_full_disk(parent), (folder / f"new-{_LOCK}").open("wb") as lock:
+        with _naming_full_disk(parent, cure), (folder / f"new-{_LOCK}").open("wb") as lock:
             with suppress(OSError):  # A file system without locks keeps what a kill leaves.
                 fcntl.flock(lock, fcntl.LOCK_EX)
                 os.rename(lock.name, folder / _LOCK)
@@ -121,7 +109,7 @@ def _remove(folder: Path) -> None:
 
 
 @contextmanager
-def _naming_full_disk(folder: Path) -> Iterator[None]:
+def _naming_full_disk(folder: Path, cure: str) -> Iterator[None]:
     """A failed write names no file, and the block may write to several disks."""
     try:
         yield
@@ -129,4 +117,4 @@ def _naming_full_disk(folder: Path) -> Iterator[None]:
         numbers = {getattr(one, "errno", None) for one in (error, error.__cause__)}
         if numbers.isdisjoint((errno.ENOSPC, errno.EDQUOT)) or has_room(folder):
             raise
-        raise FileError(f"{folder.absolute()}: its disk is full; free some room") from error
+        raise FileError(f"{folder.absolute()}: its disk is full; {cure}") from error

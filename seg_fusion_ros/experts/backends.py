@@ -11,7 +11,7 @@ from seg_fusion_ros.devices import Precision
 from seg_fusion_ros.errors import FileError, SetupError, brief
 from seg_fusion_ros.folders import cache_home, folder_with_room
 from seg_fusion_ros.schema import Schema
-from seg_fusion_ros.writing import memory_file
+from seg_fusion_ros.writing import scratch_folder
 
 TENSORRT, CUDA = "TensorrtExecutionProvider", "CUDAExecutionProvider"
 CPU = "CPUExecutionProvider"
@@ -94,10 +94,10 @@ def _in_half_precision(weights: bytes) -> bytes:
     import onnx
     from onnxruntime.transformers.float16 import convert_float_to_float16
 
-    with memory_file() as file:
+    with scratch_folder() as folder:
         options = _options(1)
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
-        options.optimized_model_filepath = str(file)
+        options.optimized_model_filepath = str(folder / "folded.onnx")
         onnxruntime.InferenceSession(weights, options, [CPU])
-        folded = onnx.load_from_string(file.read_bytes())
+        folded = onnx.load(options.optimized_model_filepath)
     return bytes(convert_float_to_float16(folded, keep_io_types=True).SerializeToString())
