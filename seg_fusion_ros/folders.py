@@ -31,10 +31,10 @@ def can_keep_ros_log() -> bool:
 
 
 def has_room(folder: Path) -> bool:
-    """Makes the folder if need be. Only a trial shows a quota as well as a full disk."""
+    """It need not exist yet. Only a trial shows a quota as well as a full disk."""
+    nearest = next(filter(os.path.lexists, (folder, *folder.absolute().parents)))
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with TemporaryFile(dir=folder) as trial:
+        with TemporaryFile(dir=nearest) as trial:
             os.posix_fallocate(trial.fileno(), 0, _ROOM_BYTES)
     except OSError:
         return False

@@ -117,4 +117,5 @@ def _naming_full_disk(folder: Path, cure: str) -> Iterator[None]:
         numbers = {getattr(one, "errno", None) for one in (error, error.__cause__)}
         if numbers.isdisjoint((errno.ENOSPC, errno.EDQUOT)) or has_room(folder):
             raise
-        raise FileError(f"{folder.absolute()}: its disk is full; {cure}") from error
+        place = str(folder.absolute()).partition(f"/{UNFINISHED}")[0]  # Drafts may be nested.
+        raise FileError(f"{place}: its disk is full; {cure}") from error
