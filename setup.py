@@ -36,7 +36,7 @@ setup(
         f"{RUNTIME}>=1.17",
         "opencv-python-headless>=4.11",
         "pillow>=9.1",
-        "pydantic>=2.6",
+        "pydantic>=2.8",
         "PyYAML>=6",
         "rich>=13",
         "rosbags>=0.11.9,<0.12",

@@ -11,8 +11,7 @@ from pydantic import BaseModel, ValidationError
 from seg_fusion_ros.errors import FileError
 from seg_fusion_ros.schema import Schema, explain
 from seg_fusion_ros.writing import replacing
-from seg_fusion_ros.yaml_parsing import MAX_YAML_BYTES as MAX_YAML_BYTES
-from seg_fusion_ros.yaml_parsing import TooLargeError, parse_yaml
+from seg_fusion_ros.yaml_parsing import MAX_YAML_BYTES, TooLargeError, parse_yaml
 
 MAX_JSON_BYTES, MAX_JSON_VALUES, MAX_JSON_PARTS = 4 << 20, 200_000, 5_000
 """A calibrated card of 255 classes has at most 3 MB, 140,000 values and 1,700 of the rest."""

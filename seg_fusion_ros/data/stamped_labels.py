@@ -6,7 +6,6 @@ import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
-from tempfile import TemporaryDirectory
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +19,7 @@ from seg_fusion_ros.data.layouts.masks import Legend
 from seg_fusion_ros.errors import FileError, brief
 from seg_fusion_ros.experts.classes import SemanticClass, ids_by_color
 from seg_fusion_ros.files import read_yaml
+from seg_fusion_ros.writing import scratch_folder
 
 MAX_UNPACKED_BYTES, MAX_MEMBERS = 2**32, 200_000
 _NAME = re.compile(
@@ -158,12 +158,12 @@ def open_labels(path: Path, classes: Sequence[SemanticClass]) -> Iterator[Stampe
         return
     if not path.exists():
         raise FileError(f"{path}: no such folder or zip; give label images such as {_FORMS}")
-    with TemporaryDirectory(prefix="seg-fusion-") as scratch:
-        _unpack(path, Path(scratch))
+    with scratch_folder() as scratch:
+        _unpack(path, scratch)
         try:
-            yield StampedLabels(Path(scratch), classes, unpacked=True)
+            yield StampedLabels(scratch, classes, unpacked=True)
         except FileError as error:
-            raise FileError(str(error).replace(scratch, str(path))) from error
+            raise FileError(str(error).replace(str(scratch), str(path))) from error
 
 
 def _unpack(path: Path, folder: Path) -> None:

@@ -16,7 +16,7 @@ from seg_fusion_ros.experts.calibration import (
     check_tables,
 )
 from seg_fusion_ros.experts.classes import MAX_CLASSES, SemanticClass, distinct
-from seg_fusion_ros.files import MAX_YAML_BYTES, read_yaml
+from seg_fusion_ros.files import check_json_size, read_yaml
 from seg_fusion_ros.schema import AnyCase, Schema, Version, explain
 from seg_fusion_ros.sensors.picture import MAX_SIDE, Size
 
@@ -222,12 +222,13 @@ def card_to_json(card: Card) -> str:
 
 
 def card_from_json(text: str) -> Card:
-    if len(text) > MAX_YAML_BYTES:
-        raise MessageError(f"malformed card: it is over {MAX_YAML_BYTES >> 20} MiB")
     try:
+        check_json_size(text)
         return Card.model_validate_json(text)
     except ValidationError as error:
         raise MessageError(f"malformed card: {explain(error)}") from error
+    except ValueError as error:
+        raise MessageError(f"malformed card: {error}") from error
 
 
 def card_hash(text: str) -> str:

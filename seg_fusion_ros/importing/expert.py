@@ -6,7 +6,6 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import onnx
@@ -38,7 +37,7 @@ from seg_fusion_ros.importing.outputs import BACKGROUND, Trial, learn_output_nam
 from seg_fusion_ros.importing.sidecars import learn_from_sidecars
 from seg_fusion_ros.schema import explain
 from seg_fusion_ros.sensors.picture import Picture, width_of
-from seg_fusion_ros.writing import replacing
+from seg_fusion_ros.writing import replacing, scratch_folder
 
 OVERLAY_FILE = "sample.png"
 _WIDEST_TENSOR = (
@@ -63,7 +62,7 @@ class Imported:
         with replacing(folder / OVERLAY_FILE) as picture, replacing(folder / WEIGHTS_FILE) as model:
             Image.fromarray(overlay).save(picture)
             model.write_bytes(self.weights)
-        write_yaml(folder / CARD_FILE, self.card, with_defaults=False)
+            write_yaml(folder / CARD_FILE, self.card, with_defaults=False)
 
 
 def import_expert(
@@ -155,10 +154,10 @@ def _checked_classes(names: Sequence[str], facts: Facts) -> Sequence[str]:
 
 def _tried(card: Card, weights: bytes, sample: Picture, name: str) -> Imported:
     """As a node would load and run it."""
-    with TemporaryDirectory() as draft:
-        Path(draft, WEIGHTS_FILE).write_bytes(weights)
+    with scratch_folder() as draft:
+        (draft / WEIGHTS_FILE).write_bytes(weights)
         try:
-            expert, start_s = Expert(Path(draft), card), time.perf_counter()
+            expert, start_s = Expert(draft, card), time.perf_counter()
             tensor = expert.infer([sample]).tensor
         except (FileError, MessageError) as error:
             raise FileError(f"{name}: {error.__cause__ or error}") from error

@@ -3,7 +3,6 @@
 import json
 import re
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
@@ -17,6 +16,7 @@ from seg_fusion_ros.importing.locating import INDEX, WEIGHTS
 from seg_fusion_ros.importing.sidecars import CONFIG, read_json
 from seg_fusion_ros.onnx_export import as_onnx
 from seg_fusion_ros.sensors.picture import Size
+from seg_fusion_ros.writing import scratch_folder
 
 _LOADS_MORE = (
     "auto_map",
@@ -62,12 +62,12 @@ def load_model(path: Path, name: str) -> nn.Module:
     loader = _loader(str(config.get("model_type")), name)
     transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
     transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
-    with TemporaryDirectory() as scratch:
-        Path(scratch, CONFIG).write_text(json.dumps(config))
-        _link_weights(path, Path(scratch))
+    with scratch_folder() as scratch:
+        (scratch / CONFIG).write_text(json.dumps(config))
+        _link_weights(path, scratch)
         try:
             model, report = loader.from_pretrained(
-                scratch,
+                str(scratch),
                 use_safetensors=True,
                 trust_remote_code=False,
                 local_files_only=True,

@@ -7,12 +7,15 @@ import rclpy
 from rclpy.context import Context
 from rclpy.signals import SignalHandlerOptions
 
+from seg_fusion_ros.environment import ros_log_arguments
+
 
 @contextmanager
 def own_context() -> Iterator[Context]:
     """In the domain that the environment names now."""
     context = Context()
-    rclpy.init(args=[], context=context, signal_handler_options=SignalHandlerOptions.NO)
+    arguments = ros_log_arguments()
+    rclpy.init(args=arguments, context=context, signal_handler_options=SignalHandlerOptions.NO)
     try:
         yield context
     finally:

@@ -31,6 +31,7 @@ from seg_fusion_ros.nodes import messages, qos
 from seg_fusion_ros.nodes.kinds import message_class
 from seg_fusion_ros.nodes.rig_node import RigNode, run
 
+_UNKNOWN_NODE = "_NODE_NAME_UNKNOWN_"  # What ROS says until it has heard a name.
 _PAUSE_BETWEEN_LAPS_S = 0.1
 
 
@@ -75,9 +76,21 @@ class PlayerNode(RigNode):
             due_s = max(due_s + 1 / rate_hz, time.monotonic())
             if self.stopping.wait(due_s - time.monotonic()):
                 return
+            if self._source == SIMULATOR:
+                self._refuse_beside_a_driver()
             if sample is not None:
                 sample = sample.relabelled(truth_ids)
                 yield from sample_messages(sample, self._cameras, time.time_ns())
+
+    def _refuse_beside_a_driver(self) -> None:
+        """A robot's own computer is on localhost too. A killed player lingers in the graph."""
+        for topic in (one.topic for one in self._cameras if self.count_publishers(one.topic) > 1):
+            for other in self.get_publishers_info_by_topic(topic):
+                if other.node_name not in (self.get_name(), _UNKNOWN_NODE):
+                    raise SetupError(
+                        f"the node {other.node_name} publishes {topic}, so the simulator does not; "
+                        "stop that driver, or choose another ROS_DOMAIN_ID"
+                    )
 
     def _play_bag(self) -> None:
         with open_bag(typed_path(self._source)) as bag:

@@ -8,7 +8,6 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import torch
 
@@ -41,6 +40,7 @@ from seg_fusion_ros.training.recipe import Recipe
 from seg_fusion_ros.training.team import Team, joined
 from seg_fusion_ros.training.trainer import Trainer
 from seg_fusion_ros.training.workshop import Workshop
+from seg_fusion_ros.writing import scratch_folder
 
 _SAVE_EVERY_S = 120.0
 
@@ -165,10 +165,10 @@ class _Run:
             dropout=Dropout(rate=sampler.rate, samples=sampler.samples) if sampler else None,
             provenance=order.provenance.model_copy(update=facts),
         )
-        with TemporaryDirectory() as draft:
-            Path(draft, WEIGHTS_FILE).write_bytes(weights)
+        with scratch_folder() as draft:
+            (draft / WEIGHTS_FILE).write_bytes(weights)
             write_yaml(Path(draft, CARD_FILE), card)
-            card = calibrated(Path(draft))
+            card = calibrated(draft)
         self._workshop.finish(order.recipe, trainer.best, weights, card)
         self._terminal.say(f"Wrote {order.folder}. Name it as a model in a rig.")
 

@@ -35,7 +35,7 @@ class Workshop:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Against a second run. Drafts that a killed one left are removed."""
+        """Against a second run."""
         records = self.checkpoint.path.parent
         records.mkdir(parents=True, exist_ok=True)
         handle = os.open(records, os.O_RDONLY)
@@ -44,8 +44,6 @@ class Workshop:
                 fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError as error:
                 raise FileError(f"{self.folder}: another run trains there; stop it") from error
-            for draft in (*records.glob(".[0-9]*.*"), *records.glob(".tmp*")):
-                draft.unlink()
             yield
         finally:
             os.close(handle)
@@ -75,9 +73,13 @@ class Workshop:
 
     def finish(self, recipe: Recipe, best: Tensors, onnx: bytes, card: Card) -> None:
         """The checkpoint goes last, so a kill in between only repeats this."""
-        write_yaml(self.recipe, recipe)
-        write_tensors(self.weights, best)
-        with replacing(self.folder / WEIGHTS_FILE) as draft:
-            draft.write_bytes(onnx)
-        write_yaml(self.folder / CARD_FILE, card)
+        with (
+            replacing(self.recipe) as recipe_draft,
+            replacing(self.weights) as weights_draft,
+            replacing(self.folder / WEIGHTS_FILE) as model_draft,
+        ):
+            write_yaml(recipe_draft, recipe)
+            write_tensors(weights_draft, best)
+            model_draft.write_bytes(onnx)
+            write_yaml(self.folder / CARD_FILE, card)
         self.checkpoint.path.unlink()

@@ -48,9 +48,10 @@ def test_any_damage_to_a_card_gives_a_card_or_our_error(start, length, typed):
         assert read.calibration is None or len(read.calibration.confusion) == len(read.classes)
 
 
-def test_a_huge_card_is_refused_unread():
-    with pytest.raises(MessageError, match="over 16 MiB"):
-        card_from_json(" " * (2**24 + 1))
+@pytest.mark.parametrize("part", [" " * 30, "0,", "{}"])
+def test_a_huge_card_is_refused_unread(part):
+    with pytest.raises(MessageError, match=r"it (is|holds) over"):
+        card_from_json(part * 250_000)
 
 
 def test_a_heartbeat_survives_the_trip_and_may_carry_unknown_keys():

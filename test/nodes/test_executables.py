@@ -95,3 +95,10 @@ def test_they_refuse_bad_settings_with_the_cause(role, arguments, cause):
     result = subprocess.run(command(role, *arguments), capture_output=True, text=True, timeout=60)
     assert (result.returncode, "Traceback" in result.stderr) == (2, False)
     assert cause in result.stderr
+
+
+def test_the_simulator_does_not_play_beside_a_real_camera(graph):
+    graph.cameras["real"] = Camera(graph.node, "rgb", topic="/camera/camera/color/image_raw")
+    result = seg_fusion("play", "sim", "--rig", "sim")
+    assert result.returncode == 2
+    assert "publishes /camera/camera/color/image_raw, so the simulator does not" in result.stderr

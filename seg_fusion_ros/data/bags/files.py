@@ -3,10 +3,12 @@
 import re
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
-import yaml
+from pydantic import RootModel
 
 from seg_fusion_ros.errors import FileError
+from seg_fusion_ros.files import read_yaml
 
 METADATA = "metadata.yaml"
 _STORAGE = re.compile(
@@ -59,7 +61,7 @@ def _part(name: str) -> tuple[str, int, str]:
 
 def _listed(metadata: Path) -> list[str]:
     """A recorder that was killed leaves no metadata, or an empty file."""
-    with suppress(OSError, yaml.YAMLError, LookupError, TypeError):
-        content = yaml.safe_load(metadata.read_bytes())["rosbag2_bagfile_information"]
+    with suppress(FileError, LookupError, TypeError):
+        content = read_yaml(metadata, RootModel[Any]).root["rosbag2_bagfile_information"]
         return [Path(n).name for n in content["relative_file_paths"] if storage_format(Path(n))]
     return []

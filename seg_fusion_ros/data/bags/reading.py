@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from tempfile import TemporaryDirectory, mkdtemp
+from tempfile import mkdtemp
 from typing import Any
 
 from rosbags.serde import SerdeError
@@ -22,6 +22,7 @@ from seg_fusion_ros.errors import FileError
 from seg_fusion_ros.names import CAMERA_INFO, DISPARITY_IMAGE, PICTURE_KINDS, TF_MESSAGE, TF_STATIC
 from seg_fusion_ros.sensors.camera import Camera
 from seg_fusion_ros.sensors.decoding.video import video_beside
+from seg_fusion_ros.writing import scratch_folder
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -94,8 +95,8 @@ class Bag:
 
 @contextmanager
 def open_bag(path: Path) -> Iterator[Bag]:
-    with TemporaryDirectory(prefix="seg-fusion-") as scratch:
-        yield Bag(path, Path(scratch))
+    with scratch_folder() as scratch:
+        yield Bag(path, scratch)
 
 
 def _from_ros2(raw: Raw) -> Any:
