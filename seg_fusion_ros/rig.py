@@ -16,6 +16,7 @@ from seg_fusion_ros.experts.classes import SemanticClass, with_colors
 from seg_fusion_ros.experts.mapping import mapped
 from seg_fusion_ros.experts.scope import Scope
 from seg_fusion_ros.files import read_yaml, typed_path, write_yaml
+from seg_fusion_ros.fusion.history import History
 from seg_fusion_ros.fusion.joint import JointCalibration
 from seg_fusion_ros.fusion.methods import METHOD_NAMES, SUPPLY_VARIANCE, VARIANCE
 from seg_fusion_ros.names import camera_info_beside, rooted
@@ -48,6 +49,8 @@ class Rig:
     file: RigFile
     fixed_classes: tuple[SemanticClass, ...] = ()
     """In place of those that the file implies."""
+    reads_joint: bool = True
+    """False to work without the calibration file, when that is unreadable."""
 
     @property
     def expert_names(self) -> list[str]:
@@ -118,8 +121,7 @@ class Rig:
             if (own := self.path.parent / typed_path(entry.model)).is_dir():
                 model = os.path.relpath(own.resolve(), path.parent.resolve())
                 experts[name] = entry.model_copy(update={"model": model})
-        if joint := self._own_joint():
-            write_yaml(path.with_suffix(JOINT_SUFFIX), joint)
+        History(path.with_suffix(JOINT_SUFFIX)).install(self.own_joint())
         file = self.file.model_copy(update={"version": 1, "experts": experts})
         write_yaml(path, file, with_defaults=False)
 
@@ -147,7 +149,14 @@ class Rig:
             raise FileError(f"{self.path}: experts.{expert}.model: {error}") from error
 
     def card_of(self, expert: str) -> Card:
-        """As the expert publishes it: with its classes mapped onto the rig's."""
+        """As the expert publishes it: mapped onto the rig's classes, with the rig's calibration."""
+        card, joint = self.mapped_card_of(expert), self.own_joint()
+        try:
+            return joint.applied_to(expert, card) if joint else card
+        except ValueError as error:
+            raise FileError(f"{self.joint_path}: {error}") from error
+
+    def mapped_card_of(self, expert: str) -> Card:
         card = self.stored_card_of(expert)
         try:
             classes = self.classes()
@@ -161,7 +170,7 @@ class Rig:
         return card
 
     def scope_of(self, expert: str) -> Scope:
-        return Scope.of(self.card_of(expert).class_names, self.class_names())
+        return Scope.of(self.mapped_card_of(expert).class_names, self.class_names())
 
     def stored_card_of(self, expert: str) -> Card:
         card, cameras = read_card(self.folder_of(expert)), self.cameras_of(expert)
@@ -203,17 +212,19 @@ class Rig:
 
     def joint_calibration(self) -> JointCalibration | None:
         """The file beside the rig. Without one, shipped models bring their built-in rig's."""
-        joint = self._own_joint() or self._shipped_joint()
+        joint = self.own_joint() or self._shipped_joint()
         try:
             return joint and joint.in_order(self.class_names())
         except ValueError as error:
             raise FileError(
                 f"{self.joint_path}: is for other classes than the rig: it {error}; "
-                "delete it and run seg-fusion calibrate"
+                "run seg-fusion calibrate"
             ) from error
 
-    def _own_joint(self) -> JointCalibration | None:
-        return read_yaml(self.joint_path, JointCalibration) if self.joint_path.exists() else None
+    def own_joint(self) -> JointCalibration | None:
+        """The file beside the rig, as it is."""
+        present = self.reads_joint and self.joint_path.exists()
+        return read_yaml(self.joint_path, JointCalibration) if present else None
 
     def _shipped_joint(self) -> JointCalibration | None:
         ours = {
@@ -226,9 +237,9 @@ class Rig:
         for rig in map(load_rig, _built_in_rigs().values()):
             models = {name: entry.model for name, entry in rig.file.experts.items()}
             if names := {name: ours[model] for name, model in models.items() if model in ours}:
-                joint = rig._own_joint()
+                joint = rig.own_joint()
                 folded = {name.casefold() for name in self.class_names()}
-                if joint and folded == {name.casefold() for name in joint.classes}:
+                if joint and folded >= {name.casefold() for name in joint.classes}:
                     return joint.renamed(names)
         return None
 

@@ -1,9 +1,10 @@
 """seg-fusion calibrate"""
 
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
-import numpy as np
 import typer
 
 from seg_fusion_ros.cli.options import (
@@ -17,14 +18,14 @@ from seg_fusion_ros.cli.options import (
 from seg_fusion_ros.cli.terminal import console, progress_bar
 from seg_fusion_ros.data.recording import loss_notes
 from seg_fusion_ros.data.sources import is_bag, modalities_in, refuse_writing_into_a_bag
-from seg_fusion_ros.errors import SetupError
+from seg_fusion_ros.errors import FileError
 from seg_fusion_ros.experts.card import Card
-from seg_fusion_ros.files import typed_path
-from seg_fusion_ros.fusion.joint import SubsetFit
-from seg_fusion_ros.metrics import mean_iou
+from seg_fusion_ros.fusion.joint import JointCalibration, SubsetFit
 from seg_fusion_ros.rig import Rig, load_rig
 from seg_fusion_ros.sensors.health import PictureLimits
 from seg_fusion_ros.writing import claim_outputs
+
+_WORSE_MIOU = 5.0
 
 
 def calibrate(
@@ -39,36 +40,56 @@ def calibrate(
         Path | None, typer.Option(help="Write a calibrated copy of the rig to this folder.")
     ] = None,
     force: Force = False,
+    accept: Annotated[
+        bool, typer.Option("--accept", help="Store a fit that would be refused as implausible.")
+    ] = False,
 ) -> None:
     """Fit the experts' statistics, alone and together, and choose each subset's method."""
     from seg_fusion_ros.evaluation import destination  # Imports SciPy and ONNX Runtime.
-    from seg_fusion_ros.evaluation.calibration import Calibrator
+    from seg_fusion_ros.evaluation.calibration import Calibrated, Calibrator
     from seg_fusion_ros.evaluation.run import open_run
 
-    loaded = load_rig(rig)
+    loaded = _without_unreadable_calibration(load_rig(rig))
     names = loaded.in_order(names_in(experts) or _experts_with_frames(loaded, source))
     folders = [loaded.folder_of(name) for name in names]
     if out is None and any(map(destination.is_shipped, [loaded.path, *folders])):
         out = Path(f"{loaded.path.stem}-calibrated")
-    everyones = [
-        (loaded.path.parent / typed_path(e.model)).resolve() for e in loaded.file.experts.values()
-    ]
-    if out is None and any(everyones.count(folder.resolve()) > 1 for folder in folders):
-        raise SetupError("two experts share one model folder; pass --out to give each its own card")
     target = destination.Destination(loaded, out)
     refuse_writing_into_a_bag(out or loaded.joint_path, source)
     claim_outputs(target.new_files(), force)
+    claim_outputs([target.history.path], force=True)
+
+    def refuse(doubt: str) -> None:
+        if doubt and not accept:
+            raise FileError(f"{source}: {doubt}. Nothing was written; --accept overrules this")
+        if doubt:
+            console.print(f"Accepted, although {doubt}.")
 
     origin = labels_origin(labels, labels_topic)
     with open_run(loaded, source, names, origin, progress_bar, labelled_only=True) as run:
         run.require_fresh_labels()
-        calibrated = Calibrator(run).fit(run.survey.labelled)
-    for line in (*loss_notes(run.recording), *run.survey.notes):
-        console.print(line)
+        calibrator, moments = Calibrator(run), run.survey.labelled
+        for line in (*loss_notes(run.recording), *run.survey.notes):
+            console.print(line)
+        refuse(calibrator.doubt(moments))
+        calibrated = calibrator.fit(moments)
+        before = Calibrated({n: one.card for n, one in run.networks.items()}, _usable_joint(loaded))
+        figures = calibrator.figures(moments, before, calibrated)
     for name, card in calibrated.cards.items():
-        _describe(name, card, len(run.survey.labelled))
-    for fit in calibrated.joint.subsets if calibrated.joint else ():
-        _describe_choice(fit)
+        _describe(name, card, len(moments))
+    fits = {fit.experts: fit for fit in calibrated.joint.subsets} if calibrated.joint else {}
+    for subset, (title, miou, miou_before) in figures.items():
+        console.print(
+            f"auto with {'+'.join(subset)}: {title}, {miou:.1f} mIoU on these frames, and "
+            f"{miou_before:.1f} before{_basis(fits.get(subset))}"
+        )
+    if (everyone := figures[tuple(names)]).miou < everyone.miou_before - _WORSE_MIOU:
+        refuse(
+            f"even on its own frames, the new fit scores {everyone.miou:.1f} mIoU and the present "
+            f"one {everyone.miou_before:.1f}: {len(moments)} frames are too few to replace it; "
+            "label more, with every class in them"
+        )
+    replaces = target.history.path.exists()
     target.store(calibrated)
     if others := [name for name in loaded.expert_names if name not in names]:
         console.print(
@@ -76,12 +97,27 @@ def calibrate(
             "so fusing them rests on their cards. Calibrate them together to get one."
         )
     if out is None:
-        console.print(
-            f"Updated the cards and {loaded.joint_path}. "
-            f"The old files end in {destination.PREVIOUS_SUFFIX}."
-        )
+        console.print(f"Updated {loaded.joint_path}.")
     else:
-        console.print(f"Wrote a calibrated copy of the rig: {out / destination.RIG_FILE}")
+        console.print(f"Wrote a calibrated copy of the rig: {target.rig_path}")
+    if out is None or replaces:
+        console.print(f"To undo it: seg-fusion restore --rig {target.rig_path}")
+
+
+def _without_unreadable_calibration(rig: Rig) -> Rig:
+    """A file that cannot be used is what calibrating cures."""
+    try:
+        rig.own_joint()
+    except FileError as error:
+        console.print(f"The present calibration is not used: {error}")
+        return replace(rig, reads_joint=False)
+    return rig
+
+
+def _usable_joint(rig: Rig) -> JointCalibration | None:
+    with suppress(FileError):
+        return rig.joint_calibration()
+    return None
 
 
 def _experts_with_frames(rig: Rig, source: str) -> list[str]:
@@ -101,10 +137,8 @@ def _experts_with_frames(rig: Rig, source: str) -> list[str]:
 def _describe(name: str, card: Card, labelled: int) -> None:
     made = card.calibration
     assert made is not None
-    console.print(
-        f"{name}: {made.frames} frames, mIoU {mean_iou(np.array(made.confusion)):.1f}, "
-        f"beta {made.dirichlet.beta:g}, delta {made.dirichlet.delta:g}"
-    )
+    fit = made.dirichlet
+    console.print(f"{name}: {made.frames} frames, beta {fit.beta:g}, delta {fit.delta:g}")
     if made.frames < labelled:
         console.print(
             f"{name}: blind or silent in {labelled - made.frames} more, which are left out"
@@ -118,9 +152,8 @@ def _describe(name: str, card: Card, labelled: int) -> None:
         )
 
 
-def _describe_choice(fit: SubsetFit) -> None:
+def _basis(fit: SubsetFit | None) -> str:
+    if not (fit and fit.cross_validated_miou):
+        return ""
     scores = ", ".join(f"{title} {miou:.1f}" for title, miou in fit.cross_validated_miou.items())
-    basis = f"cross-validated mIoU: {scores}" if scores else "one frame cannot be cross-validated"
-    console.print(
-        f"auto with {'+'.join(fit.experts)}: {fit.auto.title(len(fit.experts))} ({basis})"
-    )
+    return f"\n  cross-validated, where each has evidence: {scores}"

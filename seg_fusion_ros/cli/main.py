@@ -14,6 +14,7 @@ from seg_fusion_ros.cli.extract import extract
 from seg_fusion_ros.cli.import_model import import_model
 from seg_fusion_ros.cli.pack import pack
 from seg_fusion_ros.cli.play import play
+from seg_fusion_ros.cli.restore import restore
 from seg_fusion_ros.cli.run import run
 from seg_fusion_ros.cli.train import train
 from seg_fusion_ros.errors import EXIT_BAD_INPUT, SegFusionError
@@ -35,6 +36,7 @@ for command in (
     extract,
     train,
     calibrate,
+    restore,
     evaluate,
 ):
     app.command()(command)

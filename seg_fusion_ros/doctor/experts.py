@@ -1,15 +1,21 @@
 """Each expert's device, model and calibration, and the fusion node's."""
 
 import time
+from collections.abc import Iterable
 
 from seg_fusion_ros.doctor.cameras import Cameras
 from seg_fusion_ros.doctor.observation import Observation
 from seg_fusion_ros.doctor.sections import Section
 from seg_fusion_ros.errors import SegFusionError
 from seg_fusion_ros.experts.card import Card
+from seg_fusion_ros.experts.classes import some_of
 from seg_fusion_ros.experts.inlet import require_one_view
 from seg_fusion_ros.experts.placing import open_expert
+from seg_fusion_ros.experts.scope import joined
 from seg_fusion_ros.fusion.kernels import open_kernel
+from seg_fusion_ros.fusion.relief import Rhythm
+from seg_fusion_ros.fusion.roster import Profile, Roster, Standing
+from seg_fusion_ros.fusion.rulebook import Rulebook, Voter
 from seg_fusion_ros.rig import Rig
 
 _CALIBRATE = "run seg-fusion calibrate"
@@ -54,6 +60,7 @@ def examine_fusion(rig: Rig, seen: Observation) -> Section:
         ).device
         rig.check_method()
         _joint_calibration(section, rig)
+        _serving(section, rig)
     except SegFusionError as error:
         section.errors.append(str(error))
     if seen.live:
@@ -72,7 +79,8 @@ def _calibration(section: Section, card: Card) -> None:
         "for other weights or classes" if card.calibration else "none"
     )
     section.warnings.append(
-        f"its calibration is {state}, so it is left out beside a calibrated expert; {_CALIBRATE}"
+        f"its calibration is {state}, so it is left out beside a calibrated expert that knows "
+        f"its classes; {_CALIBRATE}"
     )
 
 
@@ -87,4 +95,33 @@ def _joint_calibration(section: Section, rig: Rig) -> None:
         section.warnings.append(
             f"no joint calibration covers the weights of {', '.join(unfitted)}, "
             f"so fusing rests on the cards; {_CALIBRATE}"
+        )
+
+
+def _serving(section: Section, rig: Rig) -> None:
+    """Asks the fusion node's rules: with every camera working, then with only an expert's own."""
+    classes, settings, profiles = rig.class_names(), rig.file.fusion, {}
+    for name in rig.expert_names:
+        card, scope = rig.card_of(name), rig.scope_of(name)
+        voter = Voter.of(name, card, scope, tuple(c.topic for c in rig.cameras_of(name)))
+        profiles[name] = Profile(card, (), scope, voter, card)
+    roster, book = Roster(classes, [], settings), Rulebook(classes, rig.joint_calibration())
+
+    def standings(names: Iterable[str]) -> dict[str, Standing]:
+        healthy, rhythms = {n: profiles[n] for n in names}, dict.fromkeys(profiles, Rhythm.STEADY)
+        return roster.standings_among(healthy, settings.method, book.is_fitted, rhythms)
+
+    for name, usual in standings(profiles).items():
+        own = set(profiles[name].voter.cameras)
+        last = standings(n for n, p in profiles.items() if own.issuperset(p.voter.cameras))[name]
+        if usual.state != "ok" and last.state != "ok":
+            cure = f"; {_CALIBRATE} to fuse both, or remove one" if last.stands_by else ""
+            section.errors.append(
+                f"{name} can never serve, whichever cameras work: {last.cause}{cure}"
+            )
+    named = joined(tuple(profile.scope for profile in profiles.values())).named
+    if unnamed := [name for k, name in enumerate(classes) if k not in named]:
+        section.warnings.append(
+            f"no expert can name {some_of(unnamed)}, so the labels never will; "
+            "add an expert or a class map, or shorten the rig's classes"
         )

@@ -1,8 +1,9 @@
 """Calibrates a rig's experts, each alone and all together, from a recording's labelled frames."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,15 +13,18 @@ from seg_fusion_ros.evaluation.evidence import Evidence
 from seg_fusion_ros.evaluation.feed import Shot
 from seg_fusion_ros.evaluation.run import Run
 from seg_fusion_ros.evaluation.survey import Moment
-from seg_fusion_ros.experts.calibration import Calibration, Dirichlet, fingerprint_sample
+from seg_fusion_ros.experts.calibration import Calibration, fingerprint_sample
 from seg_fusion_ros.experts.card import CARD_FILE, Card
-from seg_fusion_ros.experts.scope import Scope
+from seg_fusion_ros.experts.scope import Scope, joined
 from seg_fusion_ros.experts.tensor import Tensor
 from seg_fusion_ros.fusion.fitting.card import Tally, search_dirichlet
 from seg_fusion_ros.fusion.fitting.cells import Cells, CellSample
+from seg_fusion_ros.fusion.fitting.plausibility import doubt_of
 from seg_fusion_ros.fusion.fitting.subsets import fit_subsets
-from seg_fusion_ros.fusion.fitting.verification import verified
-from seg_fusion_ros.fusion.joint import JointCalibration, SubsetFit, subsets_of
+from seg_fusion_ros.fusion.fitting.verification import Scorer, verified
+from seg_fusion_ros.fusion.joint import Choice, JointCalibration, subsets_of
+from seg_fusion_ros.fusion.methods import AUTO
+from seg_fusion_ros.metrics import mean_iou
 from seg_fusion_ros.sensors.health import loosened
 
 _VERIFYING_FRAMES = 30
@@ -38,6 +42,14 @@ class Calibrated:
         return {one for holder in holders if holder for one in holder.fingerprints}
 
 
+class Figure(NamedTuple):
+    """Of `auto` with some experts, on the calibration frames, as `evaluate` gives it."""
+
+    title: str
+    miou: float
+    miou_before: float
+
+
 class Calibrator:
     """It runs the experts once, and can then fit on any of the labelled moments."""
 
@@ -48,36 +60,36 @@ class Calibrator:
         run, names = self._run, list(self._run.networks)
         tallies, cells = self._count(moments, self._evidence.nearest)
         for index, name in enumerate(names):
-            if not (cells.seen_by([index]).any() and tallies[index].counts.any()):
+            covered = run.networks[name].scope.seen[cells.truth]
+            if not ((cells.seen_by([index]) & covered).any() and tallies[index].counts.any()):
                 raise FileError(
                     f"{run.recording.name}: {what}: no labelled pixel has evidence from '{name}'; "
                     "label frames in which its camera works, and check that depth is in millimetres"
                 )
         with run.progress(what, len(names) + len(subsets_of(len(names)))) as advance:
-            fits = [self._fit_alone(i, tallies[i], cells, advance) for i in range(len(names))]
-            dirichlets = [
-                None if network.scope.partial else dirichlet
-                for network, (dirichlet, _) in zip(run.networks.values(), fits, strict=True)
-            ]
+            scopes = [network.scope for network in run.networks.values()]
+            owns = [joined((scope,)) for scope in scopes]
+            dirichlets = []
+            for i, (tally, own, scope) in enumerate(zip(tallies, owns, scopes, strict=True)):
+                dirichlets.append(
+                    search_dirichlet(tally, cells.of([i]).in_own_classes(own, [scope]))
+                )
+                advance()
             cameras = list(map(run.topics_of, names))
             if self._evidence.fused == self._evidence.nearest:
-                subsets = fit_subsets(names, cells, dirichlets, advance, cameras)
+                subsets = fit_subsets(names, cells, dirichlets, advance, cameras, scopes)
             else:
-                together = fit_subsets(
-                    names,
-                    self._count(moments, self._evidence.fused)[1],
-                    dirichlets,
-                    advance,
-                    cameras,
-                )
+                fused = self._count(moments, self._evidence.fused)[1]
+                together = fit_subsets(names, fused, dirichlets, advance, cameras, scopes)
                 subsets = [
-                    fit_subsets([name], cells.of([index]), [dirichlets[index]], lambda: None)[0]
-                    for index, name in enumerate(names)
-                    if dirichlets[index]
+                    fit_subsets([n], cells.of([i]), [dirichlets[i]], lambda: None, (), [scopes[i]])[
+                        0
+                    ]
+                    for i, n in enumerate(names)
                 ] + [fit for fit in together if len(fit.experts) > 1]
         cards, by_experts = {}, {fit.experts: fit for fit in subsets}
-        for name, tally, (dirichlet, apart) in zip(names, tallies, fits, strict=True):
-            alone = apart or by_experts[name,]
+        for name, tally, dirichlet, own in zip(names, tallies, dirichlets, owns, strict=True):
+            alone = by_experts[name,].in_order(own.places)
             network, seen = run.networks[name], self._evidence.seen(name, moments)
             by_camera = zip(
                 *(self._evidence.measures[name, shot.stamp_ns] for shot in seen), strict=True
@@ -92,9 +104,7 @@ class Calibrator:
                 confidence=alone.confidence,
                 picture_limits=tuple(map(loosened, by_camera)),
                 fingerprints=fingerprint_sample(shot.fingerprint for shot in seen),
-            )
-            if not network.scope.partial:
-                calibration = calibration.in_order(np.argsort(network.scope.columns).tolist())
+            ).in_order([own.columns[k] for k in network.scope.places])
             cards[name] = network.card.model_copy(update={"calibration": calibration})
         joint = JointCalibration(
             version=1,
@@ -103,6 +113,7 @@ class Calibrator:
             classes=run.rig.class_names(),
             weights_sha256={name: card.digest for name, card in cards.items()},
             subsets=tuple(subsets),
+            experts={name: card.calibration for name, card in cards.items()},
             fingerprints=fingerprint_sample(
                 s.fingerprint for s in self._evidence.seen(names[0], moments)
             ),
@@ -121,18 +132,32 @@ class Calibrator:
             ),
         )
 
-    def _fit_alone(
-        self, index: int, tally: Tally, cells: Cells, advance: Callable[[], None]
-    ) -> tuple[Dirichlet, SubsetFit | None]:
-        """An expert that knows only some classes is fitted on those, apart from the joint fit."""
-        (name, network), own = list(self._run.networks.items())[index], cells.of([index])
-        if network.scope.partial:
-            own = own.in_own_classes(network.scope)
-        dirichlet = search_dirichlet(tally, own)
-        advance()
-        if not network.scope.partial:
-            return dirichlet, None
-        return dirichlet, fit_subsets([name], own, [dirichlet], lambda: None)[0]
+    def doubt(self, moments: Sequence[Moment]) -> str:
+        """Why these labels should not be fitted. Empty if they may."""
+        scopes = {name: network.scope for name, network in self._run.networks.items()}
+        frames = self._evidence.frames(moments, self._evidence.nearest, "checking the labels")
+        return doubt_of(scopes, self._run.rig.class_names(), frames)
+
+    def figures(
+        self, moments: Sequence[Moment], before: Calibrated, new: Calibrated
+    ) -> dict[tuple[str, ...], Figure]:
+        """By subset of the experts, the smallest first."""
+        run, names = self._run, list(self._run.networks)
+        trusted = run.rig.file.fusion.trust_uncalibrated
+        scorers = [
+            Scorer(run.rig.class_names(), one.joint, run.voters(one.cards), trusted)
+            for one in (new, before)
+        ]
+        subsets = [tuple(names[i] for i in subset) for subset in subsets_of(len(names))]
+        choices = [Choice(method=AUTO, experts=subset) for subset in subsets]
+        totals = sum(
+            np.array([[scorer.counts(choice, frame) for scorer in scorers] for choice in choices])
+            for frame in self._evidence.frames(moments, self._evidence.fused, "scoring")
+        )
+        return {
+            subset: Figure(scorers[0].title(subset), *map(mean_iou, counts))
+            for subset, counts in zip(subsets, np.asarray(totals), strict=True)
+        }
 
     def _count(
         self, moments: Sequence[Moment], shots: dict[tuple[str, int], Shot]
@@ -152,9 +177,9 @@ class Calibrator:
 
 
 def _tally(tensor: Tensor, truth: NDArray[np.uint8], scope: Scope) -> Tally:
-    if scope.partial:
-        return Tally.of_frame(scope.gathered(tensor), scope.own_labels(truth))
-    return Tally.of_frame(tensor, truth)
+    """In the expert's own classes, in the order in which the rig lists them."""
+    own = joined((scope,))
+    return Tally.of_frame(own.gathered(tensor), own.own_labels(truth))
 
 
 def stored_calibration(run: Run) -> Calibrated:

@@ -14,7 +14,7 @@ import numpy as np
 from seg_fusion_ros.errors import SetupError
 from seg_fusion_ros.evaluation.replay import Setup
 from seg_fusion_ros.experts.scope import Scope
-from seg_fusion_ros.experts.tensor import PROBABILITY, from_probabilities, has_evidence
+from seg_fusion_ros.experts.tensor import PROBABILITY, Tensor, from_probabilities, has_evidence
 from seg_fusion_ros.fusion.job import Job
 from seg_fusion_ros.fusion.joint import subsets_of
 from seg_fusion_ros.fusion.methods import (
@@ -68,7 +68,7 @@ def subset_name(experts: Sequence[str]) -> str:
 def _at_its_word(job: Job) -> Job:
     """The one tensor's own labels and softmax."""
     limits = job.recipe.limits[0]
-    rule = at_its_word(limits or Scope(tuple(range(job.answers[0].tensor.shape[2]))))
+    rule = at_its_word(limits or Scope.whole(job.answers[0].tensor.shape[2]))
     return replace(job, recipe=Recipe(AVERAGE, AVERAGE, "", lambda _: rule, (limits,)))
 
 
@@ -93,7 +93,10 @@ class _OwnMethod:
         self._function: Callable[..., Any] = names[function]
 
     def __call__(self, job: Job) -> Job:
-        tensors = job.tensors()
+        tensors = [
+            _in_proportion(tensor, scope) if scope else tensor
+            for tensor, scope in zip(job.tensors(), job.recipe.limits, strict=True)
+        ]
         evidence = [has_evidence(tensor)[:, :, None] for tensor in tensors]
         arguments = {
             answer.expert: PROBABILITY.take(tensor) * valid
@@ -118,6 +121,12 @@ class _OwnMethod:
 
     def _error(self, cause: str) -> SetupError:
         return SetupError(f"--method {self._spec}: {cause}")
+
+
+def _in_proportion(tensor: Tensor, scope: Scope) -> Tensor:
+    """A distribution in which the classes that the expert cannot tell apart are level."""
+    p = PROBABILITY[scope.levelled(tensor)]
+    return from_probabilities(p * (has_evidence(tensor) / p.sum(axis=-1))[..., None])
 
 
 def _describe(error: Exception) -> str:

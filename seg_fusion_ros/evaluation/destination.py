@@ -1,22 +1,24 @@
 """Where a calibration is stored."""
 
+import filecmp
 import shutil
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 
 from seg_fusion_ros.errors import FileError
 from seg_fusion_ros.evaluation.calibration import Calibrated
-from seg_fusion_ros.experts.card import CARD_FILE
+from seg_fusion_ros.experts.card import CARD_FILE, Card, read_card
 from seg_fusion_ros.files import write_yaml
+from seg_fusion_ros.fusion.history import History
 from seg_fusion_ros.fusion.joint import JointCalibration
 from seg_fusion_ros.resources import models_folder, rigs_folder
 from seg_fusion_ros.rig import JOINT_SUFFIX, Rig
-from seg_fusion_ros.writing import replacing
+from seg_fusion_ros.writing import new_folder, replacing
 
 RIG_FILE = "rig.yaml"
 _JOINT_FILE = f"rig{JOINT_SUFFIX}"
-PREVIOUS_SUFFIX = ".previous.yaml"
 
 
 def is_shipped(path: Path) -> bool:
@@ -30,10 +32,18 @@ def is_shipped(path: Path) -> bool:
 
 @dataclass(frozen=True)
 class Destination:
-    """The rig's own files, or with `copy` a folder for a whole new rig."""
+    """The file beside the rig, or with `copy` a folder for a whole new rig."""
 
     rig: Rig
     copy: Path | None
+
+    @property
+    def rig_path(self) -> Path:
+        return self.copy / RIG_FILE if self.copy else self.rig.path
+
+    @property
+    def history(self) -> History:
+        return History(self.rig_path.with_suffix(JOINT_SUFFIX))
 
     def new_files(self) -> list[Path]:
         if self.copy is None:
@@ -42,39 +52,58 @@ class Destination:
         return [self.copy / name for name in names]
 
     def store(self, calibrated: Calibrated) -> None:
+        """No model folder is ever changed, since other rigs may use it."""
         assert calibrated.joint is not None
         joint = self._with_older_fits(calibrated.joint)
-        cards = {
-            name: self.rig.stored_card_of(name).model_copy(update={"calibration": card.calibration})
-            for name, card in calibrated.cards.items()
-        }
         if self.copy is None:
-            files = {self.rig.folder_of(name) / CARD_FILE: card for name, card in cards.items()}
-            for path, content in (*files.items(), (self.rig.joint_path, joint)):
-                if path.exists():
-                    _copy(path, path.with_suffix(PREVIOUS_SUFFIX))
-                write_yaml(path, content)
-            return
-        experts = {}
-        for name, entry in self.rig.file.experts.items():
-            card = cards.get(name) or self.rig.stored_card_of(name)
-            _copy(
-                self.rig.folder_of(name) / card.weights.file, self.copy / name / card.weights.file
-            )
-            write_yaml(self.copy / name / CARD_FILE, card)
-            experts[name] = entry.model_copy(update={"model": name})
-        rig_file = self.rig.file.model_copy(update={"version": 1, "experts": experts})
-        write_yaml(self.copy / _JOINT_FILE, joint)
-        write_yaml(self.copy / RIG_FILE, rig_file, with_defaults=False)
+            self.history.install(joint)
+        elif self.copy.exists():
+            self._store_copy(self.copy, joint)
+        else:
+            with new_folder(self.copy) as draft:
+                self._store_copy(draft, joint)
+
+    def _store_copy(self, folder: Path, joint: JointCalibration) -> None:
+        """The rig file comes last, and nothing uses a new model folder before it does."""
+        with ExitStack() as undo:
+            experts = {}
+            for name, entry in self.rig.file.experts.items():
+                card = self.rig.stored_card_of(name)
+                if name in joint.experts:
+                    card = card.model_copy(update={"calibration": joint.experts[name]})
+                weights = self.rig.folder_of(name) / card.weights.file
+                model = _folder_for(folder / name, card, weights)
+                if not model.exists():
+                    with new_folder(model) as draft:
+                        shutil.copyfile(weights, draft / card.weights.file)
+                        write_yaml(draft / CARD_FILE, card)
+                    undo.callback(shutil.rmtree, model)
+                experts[name] = entry.model_copy(update={"model": model.name})
+            rig_file = self.rig.file.model_copy(update={"version": 1, "experts": experts})
+            with replacing(folder / RIG_FILE) as draft:
+                write_yaml(draft, rig_file, with_defaults=False)
+                History(folder / _JOINT_FILE).install(joint)
+                undo.pop_all()
 
     def _with_older_fits(self, joint: JointCalibration) -> JointCalibration:
-        """Experts that were not calibrated now keep what was fitted among them."""
-        with suppress(FileError):  # A file that cannot be used is what calibrating cures.
-            if older := self.rig.joint_calibration():
-                return joint.added_to(older.renamed({name: name for name in self.rig.expert_names}))
-        return joint
+        """Experts that were not calibrated now keep their own fits, and those among them."""
+        try:
+            older = self.rig.joint_calibration()
+        except FileError:  # Its fits of subsets are for other classes.
+            older = self.rig.own_joint()
+            older = older and older.model_copy(update={"subsets": ()})
+        names = {name: name for name in self.rig.expert_names}
+        return joint.added_to(older.renamed(names)) if older else joint
 
 
-def _copy(source: Path, target: Path) -> None:
-    with replacing(target) as draft:
-        shutil.copyfile(source, draft)
+def _folder_for(wanted: Path, card: Card, weights: Path) -> Path:
+    """The first of NAME, NAME-2 and so on that is free, or holds this model already."""
+
+    def serves(folder: Path) -> bool:
+        with suppress(FileError, OSError):
+            theirs = folder / card.weights.file
+            return read_card(folder).recalibrates(card) and filecmp.cmp(weights, theirs, False)
+        return not folder.exists()
+
+    numbered = (wanted.with_name(f"{wanted.name}-{number}") for number in count(2))
+    return wanted if serves(wanted) else next(filter(serves, numbered))

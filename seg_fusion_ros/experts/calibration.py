@@ -33,7 +33,7 @@ class Pool(Schema):
     bias: PerClass
 
     def in_order(self, order: Sequence[int]) -> "Pool":
-        rows = [tuple(row[k] for k in order) for row in (*self.weights, self.bias)]
+        rows = [_terms_in_order(row, order) for row in (*self.weights, self.bias)]
         return Pool(weights=tuple(rows[:-1]), bias=rows[-1])
 
 
@@ -44,7 +44,13 @@ class Confidence(Schema):
     bias: tuple[Annotated[float, Field(ge=-15, le=15)], ...]
 
     def in_order(self, order: Sequence[int]) -> "Confidence":
-        return Confidence(temperature=self.temperature, bias=tuple(self.bias[k] for k in order))
+        return Confidence(temperature=self.temperature, bias=_terms_in_order(self.bias, order))
+
+
+def _terms_in_order(terms: Sequence[float], order: Sequence[int]) -> tuple[float, ...]:
+    """A negative place stands for a class without terms, which takes the mean."""
+    mean = round(sum(terms) / len(terms), 4)
+    return tuple(terms[k] if k >= 0 else mean for k in order)
 
 
 def check_tables(

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from seg_fusion_ros.experts.scope import Scope, determined
+from seg_fusion_ros.experts.scope import Scope, joined
 from seg_fusion_ros.experts.tensor import Tensor, has_evidence
 from seg_fusion_ros.fusion.kernels import Kernel, LabelsAndConfidence
 from seg_fusion_ros.fusion.methods import AVERAGE
@@ -40,7 +40,7 @@ def fuse_without_guesses(
         members = members_of(int(subset))
         if len(scopes := [scope for i in members if (scope := limits[i])]) == len(members):
             guessed = np.ones(256, bool)
-            guessed[np.flatnonzero(determined(scopes))] = False
+            guessed[list(joined(tuple(scopes)).named)] = False
             where = guessed.take(labels) & (subsets == subset).take(columns, 1).take(rows, 0)
             labels[where], confidence[where] = UNKNOWN, 0
     return labels, confidence

@@ -1,12 +1,13 @@
-"""The joint calibration: what was fitted for each subset of a rig's experts."""
+"""The joint calibration: what was fitted for each of a rig's experts, and for each subset."""
 
 from collections.abc import Mapping, Sequence
 from itertools import combinations
 from typing import Annotated
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationError, model_validator
 
 from seg_fusion_ros.experts.calibration import (
+    Calibration,
     Confidence,
     Fingerprints,
     Pool,
@@ -14,11 +15,13 @@ from seg_fusion_ros.experts.calibration import (
     check_tables,
     fingerprint_sample,
 )
-from seg_fusion_ros.experts.classes import ClassNames, class_order
+from seg_fusion_ros.experts.card import Card
+from seg_fusion_ros.experts.classes import ClassNames, is_catch_all, some_of
+from seg_fusion_ros.experts.scope import UNSEEN
 from seg_fusion_ros.fusion.methods import AVERAGE, METHODS, POOLED
 from seg_fusion_ros.fusion.rule import MAX_EXPERTS
 from seg_fusion_ros.names import Name
-from seg_fusion_ros.schema import AnyCase, Schema, Version
+from seg_fusion_ros.schema import AnyCase, Schema, Version, explain
 
 _ALL_SUBSETS_UP_TO = 4
 
@@ -49,6 +52,11 @@ class SubsetFit(Schema):
     cross_validated_miou: dict[str, float] = Field(default_factory=dict)
     """For people: what `auto` was chosen on."""
 
+    def in_order(self, order: Sequence[int]) -> "SubsetFit":
+        """With its class order[k] as class k."""
+        confidence = {method: entry.in_order(order) for method, entry in self.confidence.items()}
+        return self.model_copy(update={"pool": self.pool.in_order(order), "confidence": confidence})
+
 
 class JointCalibration(Schema):
     version: Version
@@ -58,6 +66,8 @@ class JointCalibration(Schema):
     weights_sha256: dict[Name, Sha256]
     subsets: Annotated[tuple[SubsetFit, ...], Field(max_length=256)]
     fingerprints: Fingerprints = ()
+    experts: dict[Name, Calibration | None] = Field(default_factory=dict)
+    """Each in place of the one in that expert's card. None leaves it uncalibrated."""
 
     @model_validator(mode="after")
     def _subsets_are_whole(self) -> "JointCalibration":
@@ -71,18 +81,27 @@ class JointCalibration(Schema):
                 raise ValueError(f"subsets.{number}.auto: {fit.auto.method!r:.60} is not a method")
         return self
 
+    def applied_to(self, name: str, card: Card) -> Card:
+        """The card with this rig's calibration of it, if there is one. Raises ValueError."""
+        if name not in self.experts or self.weights_sha256.get(name) != card.digest:
+            return card
+        try:
+            return Card.model_validate({**dict(card), "calibration": self.experts[name]})
+        except ValidationError as error:
+            raise ValueError(f"experts.{name}: {explain(error)}") from error
+
     def in_order(self, classes: Sequence[str]) -> "JointCalibration":
-        """Raises ValueError unless it is for these classes."""
-        order = class_order(self.classes, classes)
-        subsets = tuple(
-            fit.model_copy(
-                update={
-                    "pool": fit.pool.in_order(order),
-                    "confidence": {key: c.in_order(order) for key, c in fit.confidence.items()},
-                }
-            )
-            for fit in self.subsets
-        )
+        """Raises ValueError unless these include its own. A new one is part of its catch-all."""
+        wanted = [name.casefold() for name in classes]
+        if extra := [name for name in self.classes if name.casefold() not in wanted]:
+            raise ValueError(f"adds {some_of(extra)}")
+        place = {name.casefold(): k for k, name in enumerate(self.classes)}
+        rest = next((k for name, k in place.items() if is_catch_all(name)), UNSEEN)
+        return self.of_classes(classes, [place.get(name, rest) for name in wanted])
+
+    def of_classes(self, classes: Sequence[str], order: Sequence[int]) -> "JointCalibration":
+        """With its class order[k] as classes[k]."""
+        subsets = tuple(fit.in_order(order) for fit in self.subsets)
         return self.model_copy(update={"classes": tuple(classes), "subsets": subsets})
 
     def renamed(self, names: Mapping[str, str]) -> "JointCalibration":
@@ -100,16 +119,19 @@ class JointCalibration(Schema):
             if set(fit.experts) <= names.keys()
         )
         hashes = {names[old]: digest for old, digest in self.weights_sha256.items() if old in names}
-        return self.model_copy(update={"weights_sha256": hashes, "subsets": subsets})
+        experts = {names[old]: own for old, own in self.experts.items() if old in names}
+        changes = {"weights_sha256": hashes, "subsets": subsets, "experts": experts}
+        return self.model_copy(update=changes)
 
     def added_to(self, older: "JointCalibration") -> "JointCalibration":
         """With the older fits that involve none of our experts. Both have one class order."""
         others = {name: name for name in older.weights_sha256 if name not in self.weights_sha256}
-        if not (kept := older.renamed(others)).subsets:
+        if not (kept := older.renamed(others)).subsets and not kept.experts:
             return self
         merged = {
             "weights_sha256": kept.weights_sha256 | self.weights_sha256,
             "subsets": kept.subsets + self.subsets,
+            "experts": kept.experts | self.experts,
             "fingerprints": fingerprint_sample(kept.fingerprints + self.fingerprints),
         }
         return self.model_copy(update=merged)

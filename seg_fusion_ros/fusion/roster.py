@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from seg_fusion_ros.errors import MessageError
 from seg_fusion_ros.experts.card import Card, card_from_json, card_hash
 from seg_fusion_ros.experts.heartbeat import Heartbeat
 from seg_fusion_ros.experts.scope import Scope
+from seg_fusion_ros.fusion.joint import JointCalibration
 from seg_fusion_ros.fusion.methods import AUTO, METHODS, POOLED, VARIANCE
 from seg_fusion_ros.fusion.relief import Rhythm
 from seg_fusion_ros.fusion.rule import MAX_EXPERTS
-from seg_fusion_ros.fusion.rulebook import Voter
+from seg_fusion_ros.fusion.rulebook import Voter, by_breadth
 from seg_fusion_ros.fusion.settings import FusionSettings
 
 MAX_KNOWN = 64
@@ -29,6 +31,8 @@ class Profile:
     """Its own, then those of the cards before it that differ only in their calibration."""
     scope: Scope
     voter: Voter
+    published: Card
+    """Before the rig's calibration of it took the place of its own."""
 
 
 @dataclass
@@ -77,7 +81,15 @@ class Roster:
         self._classes = classes
         self._expected = list(expected)
         self._settings = settings
+        self._joint: JointCalibration | None = None
         self.members = {name: Member() for name in expected}
+
+    def recalibrate(self, joint: JointCalibration | None) -> None:
+        """The rig's calibration of an expert counts, whichever rig or host that runs from."""
+        self._joint = joint
+        for name, member in self.members.items():
+            if held := member.profile:
+                member.profile = self._profile(name, held.published, held.card_hashes, held.scope)
 
     def hear(self, heartbeat: Heartbeat, now_s: float) -> bool:
         """Returns True if this is the first heartbeat of a new process."""
@@ -114,9 +126,18 @@ class Roster:
             member.card_problem = f"has other classes: it {error}; map them onto the rig's"
             raise MessageError(member.card_problem) from error
         former = held.card_hashes[:_CARDS_KEPT] if held and card.recalibrates(held.card) else ()
-        voter = Voter.of(name, card, scope, member.cameras)
-        member.profile, member.card_problem = Profile(card, (digest, *former), scope, voter), ""
+        member.profile = self._profile(name, card, (digest, *former), scope)
+        member.card_problem = ""
         return not former
+
+    def _profile(
+        self, name: str, published: Card, hashes: tuple[str, ...], scope: Scope
+    ) -> Profile:
+        card = published
+        with suppress(ValueError):  # Its card lists other classes than when it was calibrated.
+            card = self._joint.applied_to(name, card) if self._joint else card
+        voter = Voter.of(name, card, scope, self.members[name].cameras)
+        return Profile(card, hashes, scope, voter, published)
 
     def prune(self, now_s: float) -> list[str]:
         """Forget, and return, the experts outside the rig that have long been dead."""
@@ -153,33 +174,40 @@ class Roster:
         for name, obstacle in obstacles(list(healthy)).items():
             standings[name] = Standing("left out", f"cannot be registered: {obstacle}")
             del healthy[name]
-        for name, profile in healthy.items():
-            standings[name] = self._suitability(profile, healthy.values(), method)
+        return standings | self.standings_among(healthy, method, jointly_fitted, rhythms)
+
+    def standings_among(
+        self,
+        healthy: Mapping[str, Profile],
+        method: str,
+        jointly_fitted: Callable[[list[Voter]], bool],
+        rhythms: Mapping[str, Rhythm],
+    ) -> dict[str, Standing]:
+        """Which of these working experts are fused, and why the others are not."""
+        standings = {n: self._suitability(p, healthy.values(), method) for n, p in healthy.items()}
         voters = [p.voter for name, p in healthy.items() if standings[name].state == "ok"]
         may_share = method in (AUTO, POOLED) and jointly_fitted(voters)
-        users: dict[str, str] = {}
-        fused = 0
+        fused: list[Voter] = []
         for voter in sorted(
-            voters, key=lambda v: (rhythms[v.name], bool(v.limits), -len(v.cameras))
+            voters, key=lambda v: (rhythms[v.name], by_breadth(v), -len(v.cameras))
         ):
-            shared = [topic for topic in voter.cameras if topic in users]
-            if shared and not may_share:
-                cause = f"shares {shared[0]} with {users[shared[0]]}, and stands by for it"
+            if not may_share and (serving := next(filter(voter.repeats, fused), None)):
+                topic = next(topic for topic in voter.cameras if topic in serving.cameras)
+                cause = f"shares {topic} with {serving.name}, and stands by for it"
                 if unsteady := rhythms[voter.name] != Rhythm.STEADY:
                     cause += "; its own tensors come late or seldom, so check its cameras"
-                standings[voter.name] = Standing("left out", cause, users[shared[0]], unsteady)
-            elif fused == MAX_EXPERTS:
+                standings[voter.name] = Standing("left out", cause, serving.name, unsteady)
+            elif len(fused) == MAX_EXPERTS:
                 cause = f"at most {MAX_EXPERTS} experts are fused"
                 standings[voter.name] = Standing("left out", cause)
             else:
-                users.update(dict.fromkeys(voter.cameras, voter.name))
-                fused += 1
+                fused.append(voter)
         return standings
 
     def _suitability(self, profile: Profile, healthy: Collection[Profile], method: str) -> Standing:
         """An expert that lacks what the method needs serves only while all the others do too."""
         if method == VARIANCE:
-            peers = (other for other in healthy if profile.scope.partial or not other.scope.partial)
+            peers = (other for other in healthy if other.voter.covers(profile.voter))
             if not profile.card.dropout and any(other.card.dropout for other in peers):
                 return Standing("left out", "it samples no dropout, so variance cannot weight it")
             return Standing("ok")

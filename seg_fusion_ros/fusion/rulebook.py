@@ -8,7 +8,7 @@ import numpy as np
 
 from seg_fusion_ros.experts.calibration import Confidence
 from seg_fusion_ros.experts.card import Card
-from seg_fusion_ros.experts.scope import Scope
+from seg_fusion_ros.experts.scope import Scope, joined
 from seg_fusion_ros.fusion.joint import Choice, JointCalibration, SubsetFit
 from seg_fusion_ros.fusion.methods import AUTO, AVERAGE, METHODS, POOLED, VARIANCE, partial, pooled
 from seg_fusion_ros.fusion.rule import Feature, Rule, Rules
@@ -35,13 +35,45 @@ class Voter:
         statistics = Statistics.of(calibration, order) if calibration else None
         return Voter(name, card.digest, statistics, cameras, limits, bool(card.provenance.labels))
 
+    def among(self, classes: Scope) -> "Voter":
+        """In a rig that listed only the own classes of `classes`."""
+        assert self.limits is not None
+        if (scope := self.limits.among(classes)).partial:
+            return replace(self, limits=scope)
+        statistics = self.statistics and self.statistics.in_order(scope.columns)
+        return replace(self, limits=None, statistics=statistics)
+
+    def covers(self, other: "Voter") -> bool:
+        """Whether it names every class that the other does."""
+        return not self.limits or bool(other.limits and other.limits.named <= self.limits.named)
+
+    def repeats(self, other: "Voter") -> bool:
+        """Whether it reads a camera of the other's for much the same classes, and no new one."""
+        if set(self.cameras).isdisjoint(other.cameras) or not other.covers(self):
+            return False
+        if not self.limits:
+            return True
+        theirs = other.limits.named if other.limits else self.limits.columns
+        return 2 * len(self.limits.named) > len(theirs)
+
     def yields(self, others: Iterable["Voter"], trusted: Collection[str]) -> bool:
         """Nothing tells what an uncalibrated expert is worth, but a student is seldom its teacher's
-        match. One that knows every class never gives way to one that does not."""
+        match. It never gives way to one that lacks a class of its own."""
         if self.statistics or self.name in trusted:
             return False
-        peers = (other for other in others if self.limits or not other.limits)
+        peers = (other for other in others if other.covers(self))
         return any(peer.statistics or (self.student and not peer.student) for peer in peers)
+
+
+def by_breadth(voter: Voter) -> tuple[int, ...]:
+    """A key that puts those with the most classes first. It is equal for the same classes."""
+    return (1, -voter.limits.own_classes, *voter.limits.groups) if voter.limits else (0,)
+
+
+def leaders_of(voters: Sequence[Voter]) -> list[Voter]:
+    """Those that know the most classes, and all the same ones. The others are specialists."""
+    broadest = min(map(by_breadth, voters), default=None)
+    return [voter for voter in voters if by_breadth(voter) == broadest]
 
 
 def independent(cameras: Sequence[Collection[str]]) -> list[int]:
@@ -69,7 +101,7 @@ class Recipe:
 class Rulebook:
     def __init__(self, classes: Sequence[str], joint: JointCalibration | None) -> None:
         """`joint` is in the order of `classes`."""
-        self._classes = len(classes)
+        self._names, self._classes, self._joint = classes, len(classes), joint
         self._hashes = joint.weights_sha256 if joint else {}
         self._fits = {frozenset(fit.experts): fit for fit in joint.subsets} if joint else {}
         self._cached_rule = lru_cache(64)(self._rule)
@@ -78,7 +110,10 @@ class Rulebook:
         return self._hashes.get(voter.name, voter.weights_sha256) != voter.weights_sha256
 
     def is_fitted(self, voters: Sequence[Voter]) -> bool:
-        return self._fit_of(voters) is not None
+        """Specialists that were calibrated with the leaders need no fit of their own."""
+        if not all(v.name in self._hashes and not self.is_stale(v) for v in voters):
+            return False
+        return bool(self._fit_of(voters) or self._fit_of(leaders_of(voters)))
 
     def recipe(self, method: str, voters: tuple[Voter, ...]) -> Recipe:
         def rules(members: Sequence[int]) -> Rule:
@@ -96,14 +131,17 @@ class Rulebook:
     def _choice(self, voters: Sequence[Voter]) -> Choice:
         if fit := self._fit_of(voters):
             return fit.auto
-        poolable = len(voters) > 1 and any(v.statistics or v.limits for v in voters)
+        unequal = len(leaders_of(voters)) < len(voters)
+        poolable = unequal or (len(voters) > 1 and any(voter.statistics for voter in voters))
         names = tuple(voter.name for voter in voters)
         return Choice(method=POOLED if poolable else AVERAGE, experts=names)
 
     def _rule(self, method: str, voters: tuple[Voter, ...]) -> Rule:
         if method == VARIANCE:
             return self._rule(AVERAGE, voters)
-        fit = self._fit_of(voters)
+        fit, scopes = self._fit_of(voters), tuple(map(self._scope_of, voters))
+        if (classes := joined(scopes)).partial:
+            return partial.closed(self._in_own_classes(method, voters, classes), classes)
         if any(voter.limits for voter in voters) and not (fit and method in (AUTO, POOLED)):
             return self._with_specialists(method, voters)
         if method == AUTO:
@@ -121,6 +159,7 @@ class Rulebook:
         elif fit:
             rows = [fit.pool.weights[fit.experts.index(voter.name)] for voter in voters]
             rule = pooled.rule(np.array(rows), np.array(fit.pool.bias))
+            rule = replace(rule, weights=np.array([s.levelling() for s in scopes]) @ rule.weights)
         else:
             return self._pool_without_fit(voters)
         confidence = fit.confidence.get(method) if fit else None
@@ -129,21 +168,34 @@ class Rulebook:
             return replace(rule, temperature=confidence.temperature, confidence_bias=bias)
         return rule
 
+    def _scope_of(self, voter: Voter) -> Scope:
+        return voter.limits or Scope.whole(self._classes)
+
+    def _in_own_classes(self, method: str, voters: Sequence[Voter], classes: Scope) -> Rule:
+        """Their rule in a rig that listed only what they tell apart, lifted to this one."""
+        names = [self._names[k] for k in classes.places]
+        book = Rulebook(names, self._joint and self._joint.of_classes(names, classes.places))
+        rule = book._rule(method, tuple(voter.among(classes) for voter in voters))
+        return partial.lifted(rule, classes, list(map(self._scope_of, voters)))
+
     def _with_specialists(self, method: str, voters: tuple[Voter, ...]) -> Rule:
-        """The others' rule stays as it is. A specialist that shares a camera adds nothing."""
-        full = [i for i, voter in enumerate(voters) if not voter.limits]
-        places, specialists = list(full), []
-        for i, voter in enumerate(voters):
-            taken = {topic for place in places for topic in voters[place].cameras}
-            if voter.limits and taken.isdisjoint(voter.cameras):
-                places.append(i)
-                specialists.append(partial.Specialist(voter.limits, voter.statistics))
-        if not full:
-            return _widened(partial.among_themselves(specialists), places, len(voters))
-        rule = self._rule(method, tuple(voters[i] for i in full))
-        if specialists:
-            rule = partial.added_to(rule, [voters[i].statistics for i in full], specialists)
-        return _widened(rule, places, len(voters))
+        """The leaders' rule stays as it is."""
+        leaders = leaders_of(voters)
+        fused = list(leaders)
+        for voter in sorted(voters, key=by_breadth)[len(leaders) :]:
+            if not any(map(voter.repeats, fused)):
+                fused.append(voter)
+        if len(fused) == len(leaders) or not (scope := leaders[0].limits):
+            rule = self._rule(method, tuple(leaders))
+        else:
+            chosen = self._choice(leaders).method if method == AUTO else method
+            # A class that they lack is scored as a log-probability, which likelihoods are not.
+            usable = scope.seen.all() or chosen in (AVERAGE, POOLED)
+            rule = self._in_own_classes(method if usable else POOLED, leaders, joined((scope,)))
+        known = [partial.Knowledge(self._scope_of(voter), voter.statistics) for voter in fused]
+        if specialists := known[len(leaders) :]:
+            rule = partial.added_to(rule, known[: len(leaders)], specialists)
+        return _widened(rule, list(map(voters.index, fused)), len(voters))
 
     def _pool_without_fit(self, voters: tuple[Voter, ...]) -> Rule:
         """A newcomer adds to the largest fitted group, so that it cannot undo that fit."""

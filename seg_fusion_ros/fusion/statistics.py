@@ -20,9 +20,15 @@ class Statistics:
 
     @staticmethod
     def of(calibration: Calibration, order: Sequence[int]) -> "Statistics":
-        own = calibration.in_order(order)
-        counts = smoothed(np.array(own.confusion, np.float64))
-        return Statistics(counts, np.array(own.dirichlet.alpha), own.pool, own.confidence)
+        counts = smoothed(np.array(calibration.confusion, np.float64))
+        alpha = np.array(calibration.dirichlet.alpha)
+        return Statistics(counts, alpha, calibration.pool, calibration.confidence).in_order(order)
+
+    def in_order(self, order: Sequence[int]) -> "Statistics":
+        """With its class order[k] as class k."""
+        both, pool = np.ix_(order, order), self.pool and self.pool.in_order(order)
+        confidence = {method: entry.in_order(order) for method, entry in self.confidence.items()}
+        return Statistics(self.counts[both], self.alpha[both], pool, confidence)
 
     @property
     def information(self) -> float:

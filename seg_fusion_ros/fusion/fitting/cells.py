@@ -45,11 +45,13 @@ class Cells:
         theirs = Cells(self.outputs[list(experts)], self.truth, self.frame, self.weight)
         return theirs.where(self.seen_by(experts))
 
-    def in_own_classes(self, scope: Scope) -> "Cells":
-        """For the cells of one expert."""
-        own = Cells(
-            scope.gathered(self.outputs), scope.own_labels(self.truth), self.frame, self.weight
-        )
+    def in_own_classes(self, classes: Scope, experts: Sequence[Scope]) -> "Cells":
+        """As a rig would see them that listed only the own classes of `classes`."""
+        if not any(scope.partial for scope in experts):
+            return self
+        pairs = zip(experts, self.outputs, strict=True)
+        outputs = np.array([classes.gathered(scope.levelled(own)) for scope, own in pairs])
+        own = Cells(outputs, classes.own_labels(self.truth), self.frame, self.weight)
         return own.where(own.truth != UNKNOWN)
 
     def confusion(self, predicted: NDArray[np.uint8]) -> NDArray[np.float64]:

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import minimize_scalar
+from scipy.optimize import brentq, minimize_scalar
+from scipy.special import expit, logsumexp
 
 from seg_fusion_ros.experts.calibration import Confidence, Pool
 from seg_fusion_ros.experts.tensor import LOG_PROBABILITY
@@ -20,7 +21,7 @@ Features = Callable[[slice], NDArray[np.float32]]
 
 _POOL_RIDGE, _CONFIDENCE_RIDGE, _SHARED_RIDGE = 0.01, 0.001, 0.001
 _ENOUGH_FRAMES = 40  # With fewer, the per-class ridges grow in proportion.
-_PINNED = 1e4
+_PINNED, _MAX_OFFSET = 1e4, 15.0
 _CHUNK_VALUES = 2**18
 _MAX_PASSES, _GOOD_ENOUGH = 40, 1e-5
 
@@ -51,6 +52,11 @@ def fit_pool(cells: Cells, start: Pool | None = None, level: Sequence[int] = ())
         )
         table[:, ~known] = table[:, known].mean(axis=1, keepdims=True)
     table[list(level)] = table[list(level)].mean(axis=1, keepdims=True)
+    if common.classes > 1 and not known.all():
+        scores = np.einsum(
+            "ink,ik->nk", LOG_PROBABILITY.take(cells.outputs), table[:-1], dtype=float
+        )
+        table[-1, ~known] += _scarce_offset(scores + table[-1], cells)
     return Pool(weights=tuple(map(_row, table[:-1])), bias=_row(table[-1]))
 
 
@@ -65,16 +71,19 @@ def fit_confidence(
     known, (common, kept), bias = ~cells.scarce, _without_scarce(cells), np.zeros(cells.classes)
     if common.classes < 2:
         return Confidence(temperature=1.0, bias=_row(bias))
-    scores = scores[np.ix_(kept, known)]
+    every, scores = scores, scores[np.ix_(kept, known)]
     scores -= scores.max(axis=1, keepdims=True)
     scale = max(float(-scores.mean()) / 4, 1e-2)  # Dirichlet's scores run to the thousands.
     ridge = np.outer([_PINNED, _ridge(common, _CONFIDENCE_RIDGE)], np.ones(common.classes))
     start = np.outer([0.7, 0.0], np.ones(common.classes))
     weight = common.weight.astype(np.float64)
     table = _regress(lambda run: scores[None, run] / scale, common.truth, weight, ridge, start)
-    sharpness, bias[known] = max(table[0].mean(), 1e-6) / scale, np.clip(table[1], -15, 15)
+    sharpness = max(table[0].mean(), 1e-6) / scale
+    bias[known] = np.clip(table[1], -_MAX_OFFSET, _MAX_OFFSET)
     if not log_linear:
         sharpness *= _for_the_label(scores * sharpness, table[1], common)
+    if not known.all():
+        bias[~known] = _scarce_offset(every * sharpness + bias, cells)
     return Confidence(temperature=_short(np.clip(1 / sharpness, 1e-3, 1e6)), bias=_row(bias))
 
 
@@ -89,6 +98,24 @@ def _without_scarce(cells: Cells) -> tuple[Cells, NDArray[np.bool_]]:
         return cells, kept
     rest, renumbered = cells.where(kept), (np.cumsum(known) - 1).astype(np.uint8)
     return replace(rest, outputs=rest.outputs[:, :, known], truth=renumbered[rest.truth]), kept
+
+
+def _scarce_offset(scores: NDArray[Any], cells: Cells) -> float:
+    """How far to lower the scarce classes' (N, K) scores, which is seldom at all.
+
+    Classes that n frames lack may well fill one frame in n + 1, but no more than that.
+    """
+    scarce = cells.scarce
+    odds = logsumexp(scores[:, scarce], axis=1) - logsumexp(scores[:, ~scarce], axis=1)
+    allowed = 1 / (len(np.unique(cells.frame)) + 1)
+
+    def excess(offset: float) -> float:
+        surplus = expit(odds + offset) - scarce[cells.truth]
+        return float(np.average(surplus, weights=cells.weight)) - allowed
+
+    if excess(0) <= 0:
+        return 0.0
+    return -_MAX_OFFSET if excess(-_MAX_OFFSET) >= 0 else float(brentq(excess, -_MAX_OFFSET, 0))
 
 
 def _for_the_label(scores: NDArray[Any], bias: Floats, cells: Cells) -> float:

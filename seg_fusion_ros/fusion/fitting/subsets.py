@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seg_fusion_ros.experts.calibration import Dirichlet, Pool
+from seg_fusion_ros.experts.scope import Scope, joined
 from seg_fusion_ros.fusion.fitting.card import Tally
 from seg_fusion_ros.fusion.fitting.cells import Cells
 from seg_fusion_ros.fusion.fitting.regression import fit_confidence, fit_pool
@@ -31,55 +32,83 @@ class _Fold:
 def fit_subsets(
     names: Sequence[str],
     cells: Cells,
-    dirichlets: Sequence[Dirichlet | None],
+    dirichlets: Sequence[Dirichlet],
     advance: Callable[[], None],
     cameras: Sequence[Collection[str]] = (),
+    scopes: Sequence[Scope] = (),
 ) -> list[SubsetFit]:
-    """Experts that never had evidence together get no fit. `cameras` are each one's.
-
-    An expert that knows only some classes has None for a Dirichlet. Only pools hold it.
-    """
-    partial = {name for name, one in zip(names, dirichlets, strict=True) if one is None}
-    frames = np.unique(cells.frame)
-    blocks = np.array_split(frames, min(BLOCKS, len(frames)))
-    folds = [_Fold(block, _statistics_without(block, cells, dirichlets)) for block in blocks]
-    fits: list[SubsetFit] = []
-    answers: dict[Choice, NDArray[np.uint8]] = {}
+    """`cameras` and `scopes` are each expert's. A subset is fitted in the classes that it knows."""
+    scopes = scopes or [Scope.whole(cells.classes)] * len(names)
+    fitters: dict[Scope, _Fitter] = {}
+    fits = []
     for subset in subsets_of(len(names)):
-        level = [place for place, i in enumerate(subset) if names[i] in partial]
-        if (seen := cells.seen_by(subset)).any() and not len(level) == len(subset) == 1:
-            own, experts = cells.of(subset), tuple(names[i] for i in subset)
-            pool, confidence = fit_pool(own, level=level), {}
-            for method in (POOLED,) if level else (POOLED, *METHODS):
-                scores = _held_out_scores(method, own, subset, folds, pool, level)
-                log_linear = method == POOLED or (method == AVERAGE and len(subset) == 1)
-                confidence[method] = fit_confidence(scores, own, log_linear)
-                answer = answers[Choice(method=method, experts=experts)] = np.zeros_like(
-                    cells.truth
-                )
-                # Burying a class that the frames lack must not look like a gain.
-                answer[seen] = np.where(own.scarce, -np.inf, scores).argmax(axis=1)
-            overlap = cameras and len(independent([cameras[i] for i in subset])) < len(subset)
-            rivals = [
-                Choice(method=m, experts=experts) for m in ([POOLED] if overlap else confidence)
-            ]
-            rivals += [Choice(method=AVERAGE, experts=(name,)) for name in experts]
-            rivals += [fit.auto for fit in fits if set(fit.experts) < set(experts)]
-            rivals[1:] = [choice for choice in rivals[1:] if not partial >= set(choice.experts)]
-            counts = {c: _by_block(own, answers[c][seen], blocks) for c in rivals}
-            mious = {c.title(len(experts)): round(mean_iou(counts[c].sum(0)), 1) for c in rivals}
-            auto = _choose(counts, experts)
-            fits.append(
-                SubsetFit(
-                    experts=experts,
-                    pool=pool,
-                    confidence=confidence,
-                    auto=auto,
-                    cross_validated_miou=mious if len(blocks) > 1 else {},
-                )
-            )
+        classes = joined(tuple(scopes[i] for i in subset))
+        if classes not in fitters:
+            fitters[classes] = _Fitter(names, cells, dirichlets, scopes, classes)
+        overlap = bool(cameras) and len(independent([cameras[i] for i in subset])) < len(subset)
+        if fit := fitters[classes].fit(subset, overlap):
+            fits.append(fit.in_order(classes.columns))
         advance()
     return fits
+
+
+class _Fitter:
+    """Fits the subsets that tell the same classes apart, the smaller ones first."""
+
+    def __init__(
+        self,
+        names: Sequence[str],
+        cells: Cells,
+        dirichlets: Sequence[Dirichlet],
+        scopes: Sequence[Scope],
+        classes: Scope,
+    ) -> None:
+        self._names, self._scopes = names, [scope.among(classes) for scope in scopes]
+        self._cells = cells.in_own_classes(classes, scopes)
+        leading = [
+            dirichlet if scope.groups == classes.groups else None
+            for dirichlet, scope in zip(dirichlets, scopes, strict=True)
+        ]
+        frames = np.unique(self._cells.frame)
+        self._blocks = np.array_split(frames, max(min(BLOCKS, len(frames)), 1))
+        self._folds = [_Fold(b, _statistics_without(b, self._cells, leading)) for b in self._blocks]
+        self._answers: dict[Choice, NDArray[np.uint8]] = {}
+        self._fits: list[SubsetFit] = []
+
+    def fit(self, subset: Sequence[int], overlap: bool) -> SubsetFit | None:
+        """None if they never had evidence together, or a pool could not weigh their specialists."""
+        seen, own = self._cells.seen_by(subset), self._cells.of(subset)
+        level = [place for place, i in enumerate(subset) if self._scopes[i].partial]
+        shown = [set(np.compress(~own.scarce, self._scopes[subset[i]].columns)) for i in level]
+        if not seen.any() or len(level) == len(subset) or any(len(one) < 2 for one in shown):
+            return None
+        experts = tuple(self._names[i] for i in subset)
+        pool, confidence = fit_pool(own, level=level), {}
+        for method in (POOLED,) if level else (POOLED, *METHODS):
+            scores = _held_out_scores(method, own, subset, self._folds, pool, level)
+            log_linear = method == POOLED or (method == AVERAGE and len(subset) == 1)
+            confidence[method] = fit_confidence(scores, own, log_linear)
+            answers = np.zeros_like(self._cells.truth)
+            answers[seen] = scores.argmax(axis=1)
+            self._answers[Choice(method=method, experts=experts)] = answers
+        rivals = [Choice(method=m, experts=experts) for m in ([POOLED] if overlap else confidence)]
+        rivals += [Choice(method=AVERAGE, experts=(name,)) for name in experts]
+        rivals += [fit.auto for fit in self._fits if set(fit.experts) < set(experts)]
+        counts = {
+            choice: _by_block(own, self._answers[choice][seen], self._blocks)
+            for choice in rivals
+            if choice in self._answers
+        }
+        mious = {c.title(len(experts)): round(mean_iou(n.sum(0)), 1) for c, n in counts.items()}
+        fit = SubsetFit(
+            experts=experts,
+            pool=pool,
+            confidence=confidence,
+            auto=_choose(counts, experts),
+            cross_validated_miou=mious if len(self._blocks) > 1 else {},
+        )
+        self._fits.append(fit)
+        return fit
 
 
 def _learning_part(cells: Cells, held_out: NDArray[np.int32]) -> Cells:

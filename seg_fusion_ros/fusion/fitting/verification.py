@@ -1,22 +1,23 @@
-"""Holds `auto` to its promise on whole pictures.
+"""Scores `auto` on whole pictures, as `evaluate` does, and holds it to its promise.
 
 Cross-validation scores tensor cells. Upsampling can reorder the methods, above all where the
 tensors are coarse, so each choice is run through the kernel against its experts alone.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from seg_fusion_ros.experts.tensor import Tensor
+from seg_fusion_ros.fusion.guesses import fuse_without_guesses
 from seg_fusion_ros.fusion.joint import Choice, JointCalibration, SubsetFit
 from seg_fusion_ros.fusion.kernels import open_kernel
 from seg_fusion_ros.fusion.methods import AUTO, AVERAGE, POOLED
-from seg_fusion_ros.fusion.rulebook import Rulebook, Voter
+from seg_fusion_ros.fusion.rulebook import Rulebook, Voter, leaders_of
 from seg_fusion_ros.fusion.sampling import on_one_grid
-from seg_fusion_ros.metrics import confusion, mean_iou
+from seg_fusion_ros.metrics import UNKNOWN, confusion, mean_iou
 from seg_fusion_ros.sensors.picture import size_of
 
 Frame = tuple[Mapping[str, Tensor], NDArray[np.uint8]]
@@ -24,35 +25,56 @@ Frame = tuple[Mapping[str, Tensor], NDArray[np.uint8]]
 Counts = dict[Choice, NDArray[np.int64]]
 
 
+class Scorer:
+    """Fuses labelled frames under one calibration, and counts the pixels."""
+
+    def __init__(
+        self,
+        classes: Sequence[str],
+        joint: JointCalibration | None,
+        voters: Mapping[str, Voter],
+        trusted: Collection[str] = (),
+    ) -> None:
+        self._book, self._kernel = Rulebook(classes, joint), open_kernel("cpu")
+        self._classes, self._voters, self._trusted = len(classes), voters, trusted
+
+    def title(self, experts: Sequence[str]) -> str:
+        return self._book.recipe(AUTO, tuple(self._voters[name] for name in experts)).title
+
+    def counts(self, choice: Choice, frame: Frame) -> NDArray[np.int64]:
+        """(K, K + 1), from those of its experts that the fusion node would take."""
+        tensors, truth = frame
+        live = [self._voters[name] for name in choice.experts if name in tensors]
+        labels = np.full_like(truth, UNKNOWN)
+        if voters := tuple(voter for voter in live if not voter.yields(live, self._trusted)):
+            cells = on_one_grid([tensors[voter.name] for voter in voters])
+            recipe = self._book.recipe(choice.method, voters)
+            labels = fuse_without_guesses(self._kernel, cells, recipe, size_of(truth))[0]
+        return confusion(truth, labels, self._classes)
+
+
 def verified(
     joint: JointCalibration, voters: Mapping[str, Voter], frames: Iterable[Frame]
 ) -> JointCalibration:
     """A choice that loses to one of its experts gives way to the best of them and their pool."""
-    book, kernel, classes = Rulebook(joint.classes, joint), open_kernel("cpu"), len(joint.classes)
+    scorer = Scorer(joint.classes, joint, voters)
     totals: defaultdict[tuple[str, ...], Counts] = defaultdict(dict)
-    for tensors, truth in frames:
+    for frame in frames:
         counts: Counts = {}
-        for fit in (fit for fit in joint.subsets if set(fit.experts) <= tensors.keys()):
+        for fit in (fit for fit in joint.subsets if set(fit.experts) <= frame[0].keys()):
             for choice in _candidates(fit, voters):
                 if choice not in counts:
-                    rules = book.recipe(
-                        choice.method, tuple(voters[n] for n in choice.experts)
-                    ).rules
-                    chosen = on_one_grid([tensors[name] for name in choice.experts])
-                    counts[choice] = confusion(
-                        truth, kernel.fuse(chosen, rules, size_of(truth))[0], classes
-                    )
+                    counts[choice] = scorer.counts(choice, frame)
                 totals[fit.experts][choice] = totals[fit.experts].get(choice, 0) + counts[choice]
     subsets = tuple(_kept_or_replaced(fit, voters, totals[fit.experts]) for fit in joint.subsets)
     return joint.model_copy(update={"subsets": subsets})
 
 
 def _candidates(fit: SubsetFit, voters: Mapping[str, Voter]) -> list[Choice]:
-    """The present choice, the pool, then each expert that knows every class, alone."""
+    """The present choice, the pool, then each expert that is no specialist, alone."""
     together = [Choice(method=method, experts=fit.experts) for method in (AUTO, POOLED)]
-    return together + [
-        Choice(method=AVERAGE, experts=(n,)) for n in fit.experts if not voters[n].limits
-    ]
+    leaders = leaders_of([voters[name] for name in fit.experts])
+    return together + [Choice(method=AVERAGE, experts=(voter.name,)) for voter in leaders]
 
 
 def _kept_or_replaced(fit: SubsetFit, voters: Mapping[str, Voter], counts: Counts) -> SubsetFit:

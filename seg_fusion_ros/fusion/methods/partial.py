@@ -1,9 +1,12 @@
-"""Experts that know only some classes. Each adds the log likelihood ratio of what it covers.
+"""Experts that know only some classes.
 
-That term is the same for all the classes that it cannot tell apart, so their odds stay.
+Those that know the most are fused in their own classes, as in a rig that listed no others. Each
+other one is a specialist, and adds the log likelihood ratio of what it covers. That term is the
+same for all the classes that it cannot tell apart, so their odds stay.
 """
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -12,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from seg_fusion_ros.experts.scope import UNSEEN, Scope, alike
+from seg_fusion_ros.experts.scope import Scope
 from seg_fusion_ros.fusion.methods import AVERAGE, average
 from seg_fusion_ros.fusion.rule import Feature, Rule
 from seg_fusion_ros.fusion.statistics import Statistics, log_prior
@@ -21,7 +24,7 @@ Floats = NDArray[np.float64]
 _NEVER = -30.0
 
 
-class Specialist(NamedTuple):
+class Knowledge(NamedTuple):
     scope: Scope
     statistics: Statistics | None
     """Over its own classes."""
@@ -30,60 +33,94 @@ class Specialist(NamedTuple):
 @lru_cache(64)
 def at_its_word(scope: Scope) -> Rule:
     """One expert's own answer and softmax, whether or not it knows every class."""
-    if scope.partial:
-        return among_themselves([Specialist(scope, None)])
-    return average.rule([None], len(scope.columns))
+    rule = average.rule([None], scope.own_classes)
+    return closed(lifted(rule, scope, [scope]), scope) if scope.partial else rule
 
 
-def added_to(
-    base: Rule, full: Sequence[Statistics | None], specialists: Sequence[Specialist]
-) -> Rule:
-    """`base` is the rule of the `full` experts, whose tensors come first."""
-    prior = _prior(full, specialists)
-    weights, bias = _terms(specialists, prior)
-    share = base.temperature / math.sqrt(1 + len(full))  # Experts tend to err together.
+def lifted(rule: Rule, classes: Scope, experts: Sequence[Scope]) -> Rule:
+    """From a rule in the own classes of `classes`, to one that reads and scores the rig's.
+
+    Each class gets the score of its cover. An unseen one gets that of certainty.
+    """
+    count = len(classes.columns)
+    weights = np.zeros((len(experts), count, count))
+    for new, old, feature, scope in zip(weights, rule.weights, rule.features, experts, strict=True):
+        certain = 1 / rule.features.count(feature) if feature == Feature.PROBABILITY else 0
+        rows = old[scope.among(classes).places]
+        new[scope.places] = np.where(classes.seen, rows[:, classes.columns], certain)
+    shift = 0 * rule.bias if rule.confidence_bias is None else rule.confidence_bias
+    bias, shift = (np.take(terms, classes.columns) * classes.seen for terms in (rule.bias, shift))
+    return replace(rule, weights=weights, bias=bias, confidence_bias=shift)
+
+
+def closed(rule: Rule, classes: Scope) -> Rule:
+    """A lifted rule to which nothing is added.
+
+    Classes with one cover share its probability. Scores have no common floor, so an unseen class
+    takes that of a seen one, less a margin.
+    """
+    assert rule.confidence_bias is not None
+    source = np.where(classes.seen, np.arange(len(rule.bias)), classes.places[0])
+    return replace(
+        rule,
+        weights=rule.weights[:, :, source],
+        bias=rule.bias[source] + ~classes.seen * _NEVER * rule.temperature,
+        confidence_bias=(rule.confidence_bias - np.log(_alike(classes).sum(axis=1)))[source],
+    )
+
+
+def added_to(base: Rule, leaders: Sequence[Knowledge], specialists: Sequence[Knowledge]) -> Rule:
+    """`base` is the rule of the `leaders`, whose tensors come first."""
+    prior, known = _prior(leaders, specialists), leaders[0].scope.named
+    share = 1 / math.sqrt(1 + len(leaders))  # Experts tend to err together.
+    new = Counter(k for one in specialists for k in one.scope.named - known)
+    weights, biases = zip(*(_terms(one, prior, share, new) for one in specialists), strict=True)
     return replace(
         base,
         features=base.features + (Feature.LOG_PROBABILITY,) * len(specialists),
-        weights=np.concatenate([base.weights, share * weights]),
-        bias=base.bias + share * bias,
+        weights=np.concatenate([base.weights, base.temperature * np.array(weights)]),
+        bias=base.bias + base.temperature * np.sum(biases, axis=0),
     )
 
 
-def among_themselves(specialists: Sequence[Specialist]) -> Rule:
-    """Classes that none tells apart each get the score of them all, so none is outvoted."""
-    prior, same = _prior([], specialists), alike([one.scope for one in specialists])
-    weights, bias = _terms(specialists, prior)
-    bias[np.equal([one.scope.columns for one in specialists], UNSEEN).all(axis=0)] = _NEVER
-    return Rule(
-        (Feature.LOG_PROBABILITY,) * len(specialists),
-        weights,
-        np.log(same @ prior) + bias,
-        confidence_bias=-np.log(same.sum(axis=1)),
-    )
+def _terms(
+    specialist: Knowledge, prior: Floats, share: float, new: Counter[int]
+) -> tuple[Floats, Floats]:
+    """(K, K) weights and a (K,) bias: a share of its calibrated softmax, less its prior.
+
+    `new` counts the specialists that name each class that the leaders do not. Such a class gets
+    its whole odds against the catch-all, since the leaders have no evidence to repeat.
+    """
+    scope, statistics = specialist
+    own = np.vstack([scope.levelling(), np.zeros(len(prior))])  # The last row is the bias.
+    if confidence := statistics and statistics.confidence.get(AVERAGE):
+        own /= confidence.temperature
+        own[-1] = np.take(confidence.bias, scope.columns) * scope.seen
+    terms = share * own
+    terms[-1] -= share * scope.seen * np.log(_alike(scope) @ prior / prior[scope.seen].sum())
+    rest = [k for k in scope.places if k not in scope.named]
+    for k in scope.named & new.keys():
+        odds = own[:, k] - own[:, rest].sum(axis=1)
+        terms[:, k] = terms[:, rest].sum(axis=1) + odds / math.sqrt(new[k])
+    return terms[:-1], terms[-1]
 
 
-def _terms(specialists: Sequence[Specialist], prior: Floats) -> tuple[Floats, Floats]:
-    """(experts, K, K) weights and a (K,) bias: each calibrated softmax, less its prior."""
-    weights, bias = [], np.zeros(len(prior))
-    for scope, statistics in specialists:
-        confidence = statistics.confidence.get(AVERAGE) if statistics else None
-        weights.append(np.eye(len(prior)) / (confidence.temperature if confidence else 1))
-        shift = np.take(confidence.bias, scope.columns) if confidence else 0
-        seen = np.not_equal(scope.columns, UNSEEN)
-        bias += seen * (shift - np.log(alike([scope]) @ prior / prior[seen].sum()))
-    return np.array(weights), bias
-
-
-def _prior(full: Sequence[Statistics | None], specialists: Sequence[Specialist]) -> Floats:
+def _prior(leaders: Sequence[Knowledge], specialists: Sequence[Knowledge]) -> Floats:
     """(K,) from the calibrated experts that know each class best. Without any, uniform."""
-    classes = len(specialists[0].scope.columns)
+    classes = len(leaders[0].scope.columns)
+    full = [statistics for scope, statistics in leaders if not scope.partial]
     prior, narrowest = np.exp(log_prior(full, classes)), np.full(classes, classes + 1)
-    for scope, statistics in specialists:
+    for scope, statistics in (*leaders, *specialists):
         if statistics and not any(full):
-            sharers = alike([scope]).sum(axis=1)
-            better = (sharers < narrowest) & np.not_equal(scope.columns, UNSEEN)
+            sharers = _alike(scope).sum(axis=1)
+            better = (sharers < narrowest) & scope.seen
             own = np.exp(log_prior([statistics], scope.own_classes)).take(scope.columns)
             prior[better], narrowest[better] = (own / sharers)[better], sharers[better]
     normalised: Floats = prior / prior.sum()
     return normalised
+
+
+def _alike(scope: Scope) -> NDArray[np.bool_]:
+    """(K, K): the pairs of classes that the expert does not tell apart."""
+    same: NDArray[np.bool_] = np.equal.outer(scope.columns, scope.columns)
+    return same
