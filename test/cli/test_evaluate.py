@@ -117,7 +117,7 @@ def test_testing_on_calibration_frames_is_said_whatever_file_they_come_in(bench,
     assert bench.evaluate(bench.bag)["calibration_frames_tested"] == 0
     for path in sorted((bench.split / "labels").iterdir())[2:]:
         path.unlink()
-    in_process("calibrate", bench.split, "--rig", bench.rig)
+    in_process("calibrate", bench.split, "--rig", bench.rig, "--accept")
     assert bench.evaluate(bench.bag)["calibration_frames_tested"] == 6
     assert "Tested on calibration frames: at least 6 of these 24" in capsys.readouterr().out
 

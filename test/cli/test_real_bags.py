@@ -72,7 +72,7 @@ def test_a_bags_static_transforms_and_its_depth_register_thermal(tmp_path):
     assert any("Parallax comes from depth" in note for note in report["notes"])
     assert evaluate(bag, rig, "--experts", "thermal")[0]["thermal"] == scores["thermal"]
 
-    in_process("calibrate", bag, "--rig", rig)
+    in_process("calibrate", bag, "--rig", rig, "--accept")  # Nothing moves in it.
     confusion = np.array(load_rig(rig).card_of("thermal").calibration.confusion)
     assert np.trace(confusion) / confusion.sum() > 0.9
 

@@ -5,23 +5,27 @@ import json
 import numpy as np
 import pytest
 import yaml
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from seg_fusion_ros.api import Fuser
 from seg_fusion_ros.experts.scope import Scope
 from seg_fusion_ros.experts.tensor import from_probabilities
 from seg_fusion_ros.fusion.guesses import fuse_without_guesses, own_answer
 from seg_fusion_ros.fusion.kernels import open_kernel
 from seg_fusion_ros.fusion.methods import METHOD_NAMES
 from seg_fusion_ros.fusion.rulebook import Rulebook, Voter
+from seg_fusion_ros.fusion.sampling import on_one_grid
 from seg_fusion_ros.rig import load_rig
 from support.bench import Bench
 from support.builders import (
+    CLASSES,
     card,
     in_process,
     probabilities_of,
     uniform_tensor,
     write_dataset,
+    write_expert,
     write_rig,
 )
 
@@ -109,8 +113,74 @@ def test_it_never_displaces_an_expert_that_knows_every_class(camera):
         "chairs", card(classes=("other", "chair")), uniform_tensor([0.9, 0.1]), cameras=camera
     )
     frame = bench.frame()
-    assert frame.experts == (["rgb"] if camera == "/rgb" else ["chairs", "rgb"])
+    assert frame.experts == ["chairs", "rgb"]
     assert (frame.labels == 1).all()
+
+
+@pytest.mark.parametrize("calibrated", [True, False])
+@pytest.mark.parametrize("main", [CLASSES[:2], ("other", "wall")])
+def test_a_class_that_only_a_specialist_on_the_same_camera_knows_appears(main, calibrated):
+    chairs = uniform_tensor([0.99, 0.01])
+    chairs[:, 4:] = uniform_tensor([0.03, 0.97])[:, 4:]
+    bench = Bench().join("rgb", card(classes=main), uniform_tensor([0.2, 0.8]), cameras="/rgb")
+    alone = bench.frame()
+    made = card(classes=("other", "chair"), calibrated=calibrated)
+    both = bench.join("chairs", made, chairs, cameras="/rgb").frame()
+    assert (both.labels[0, 0], both.labels[0, -1]) == (1, 2)
+    assert both.confidence[0, 0] == pytest.approx(alone.confidence[0, 0], abs=3)
+
+
+def test_on_one_camera_specialists_add_up_but_near_copies_stand_by():
+    rgb, person = voter("rgb", camera="/a"), voter("person", ("other", "person"), camera="/a")
+    most = voter("most", ("other", "car", "pole", "cone"), camera="/a")
+    cone, twin = (voter("x", ("other", name), camera="/a") for name in ("cone", "person"))
+    for voters, counted in (
+        ((person, rgb, cone), [1, 1, 1]),
+        ((most, rgb), [0, 1]),
+        ((rgb, person, twin), [1, 1, 0]),
+    ):
+        rule = Rulebook(RIG, None).recipe("auto", voters).rules(range(len(voters)))
+        assert rule.weights.any(axis=(1, 2)).tolist() == counted
+
+
+@pytest.mark.parametrize("method", METHOD_NAMES)
+@settings(max_examples=5)
+@given(st.sampled_from(["indoor", "street"]), st.integers(0, 9), st.booleans())
+def test_listing_a_class_that_no_expert_knows_changes_no_label_or_confidence(
+    method, name, place, fitted
+):
+    rig, random, kernel = load_rig(name), np.random.default_rng(place), open_kernel("cpu")
+    own, cards = rig.class_names(), {expert: rig.card_of(expert) for expert in rig.expert_names}
+    sizes = ((6, 8), (3, 4))
+    tensors = [from_probabilities(random.dirichlet(np.full(len(own), 0.3), s)) for s in sizes]
+    tensors[0][0] = 0
+
+    def outputs(classes):
+        scope = Scope.of(own, classes)
+        voters = tuple(Voter.of(expert, made, scope, ()) for expert, made in cards.items())
+        joint = rig.joint_calibration().in_order(classes) if fitted else None
+        recipe = Rulebook(classes, joint).recipe(method, voters)
+        cells = on_one_grid([scope.spread(tensor) for tensor in tensors])
+        labels, confidence = fuse_without_guesses(kernel, cells, recipe, (8, 6))
+        return np.array([*classes, *["unknown"] * 255])[labels], confidence.astype(int)
+
+    (labels, confidence), longer = outputs(own), outputs([*own[:place], "unicorn", *own[place:]])
+    named = labels != "unlabelled"  # That might now be a unicorn.
+    assert np.array_equal(longer[0], np.where(named, labels, "unknown"))
+    assert np.abs(longer[1] - confidence * named).max() <= 1
+
+
+def test_a_class_that_no_frame_shows_still_appears_after_calibrating(tmp_path):
+    path, split = write_rig(tmp_path, ["rgb"], calibrated=False), write_dataset(tmp_path / "data")
+    write_expert(tmp_path / "people", "rgb", classes=("other", "void", "person"), calibrated=False)
+    content = yaml.safe_load(path.read_text()) | {"classes": [*CLASSES, "person"]}
+    content["experts"]["people"] = {"model": "people", "cameras": ["rgb"], "classes": {}}
+    path.write_text(yaml.safe_dump(content, sort_keys=False))
+    (split.parent / "dataset.yaml").write_text("classes: [floor, wall, chair, person]")
+    in_process("calibrate", split, "--rig", path)
+    for people, wanted in (([0.98, 0.02], 1), ([0.02, 0.98], 3)):
+        opinions = {"rgb": [[[0.1, 0.8, 0.1]]], "people": [[people]]}
+        assert Fuser(path).fuse(opinions).labels[0, 0] == wanted
 
 
 def test_it_is_calibrated_on_its_own_classes_and_pooled_with_one_weight(tmp_path):
@@ -129,7 +199,7 @@ def test_it_is_calibrated_on_its_own_classes_and_pooled_with_one_weight(tmp_path
     made = rig.card_of("depth")
     assert made.class_names == ("other", "seat")
     assert np.array_equal(made.valid_calibration.confusion, 4 * 48 * np.array([[48, 0], [0, 16]]))
-    alone, both = rig.joint_calibration().subsets
+    alone, _, both = rig.joint_calibration().subsets
     assert (alone.experts, both.experts) == (("rgb",), ("rgb", "depth"))
     assert len(set(both.pool.weights[1])) == 1
     assert "rgb" in both.auto.experts

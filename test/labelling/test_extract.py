@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from seg_fusion_ros.errors import FileError
-from seg_fusion_ros.experts.card import read_card
 from seg_fusion_ros.labelling.lessons import held_back
 from seg_fusion_ros.labelling.picking import Candidate, pick
+from seg_fusion_ros.rig import load_rig
 from support.bags import START_NS, drive, scene
 from support.builders import edit_rig, in_process, write_expert, write_rig
 
@@ -63,7 +63,7 @@ def test_only_corrected_masks_come_back_and_unpainted_pixels_are_ignored(tmp_pat
     Image.new("RGB", (64, 48)).save(mask(out, frames[4]))
     export = shutil.make_archive(str(tmp_path / "export"), "zip", out)
     in_process("calibrate", bag, "--rig", rig, "--labels", export)
-    made = read_card(rig.parent / "depth").calibration
+    made = load_rig(rig).card_of("depth").calibration
     assert (made.frames, np.sum(made.confusion)) == (4, 4 * 24 * 64)
     assert np.trace(made.confusion) > 0.8 * np.sum(made.confusion)
     assert "still the model's were left out: 1" in capsys.readouterr().out

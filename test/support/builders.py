@@ -36,6 +36,11 @@ def in_process(*arguments):
     app(list(map(str, arguments)), standalone_mode=False)
 
 
+def contents(folder):
+    """Every file's bytes, and None for each folder."""
+    return {path: path.read_bytes() if path.is_file() else None for path in folder.rglob("*")}
+
+
 def calibration(classes=3, weights_sha256=NO_WEIGHTS):
     """Of an expert that is mostly right, and equally so for every class."""
     eye = np.eye(classes, dtype=int)

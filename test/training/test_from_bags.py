@@ -106,7 +106,7 @@ def test_a_student_is_marked_and_only_frames_that_it_never_saw_calibrate_it(
     with pytest.raises(FileError, match="trained on all its labelled frames"):
         in_process("calibrate", bag, "--rig", rig, "--labels", write_labels(tmp_path / "a", [0, 1]))
     in_process("calibrate", bag, "--rig", rig, "--labels", write_labels(tmp_path / "b", range(20)))
-    assert read_card(out).calibration.frames == 4
+    assert load_rig(rig).card_of("thermal").calibration.frames == 4
     assert "trained on were left out: 16" in capsys.readouterr().out
 
     more = ("--labels", write_labels(tmp_path / "c", range(26, 30)), "--steps", 1)

@@ -49,9 +49,10 @@ def doubt_of(scopes: Mapping[str, Scope], classes: Sequence[str], frames: Iterab
                 f"'{name}' sees {count}; label more, best twenty"
             )
     best = max(answers.miou() for answers in experts.values())
+    renumbered = max(answers.miou_renumbered() for answers in experts.values())
     for fault, change in _CHANGES.items():
         changed = max(answers.miou(change) for answers in experts.values())
-        if changed > max(_BETTER_FACTOR * best, best + _BETTER_MIOU):
+        if changed > max(_BETTER_FACTOR * best, best + _BETTER_MIOU, renumbered):
             return (
                 f"the labels seem to {fault}: with that undone, the best expert scores "
                 f"{changed:.1f} mIoU in place of {best:.1f}; check them against the pictures"
@@ -71,6 +72,11 @@ class Answers:
     def miou(self, change: Callable[[Maps], Maps] = lambda maps: maps) -> float:
         return float(np.nan_to_num(mean_iou(self._counts(change(self._truth)))))
 
+    def miou_renumbered(self) -> float:
+        """If each label were the class that fits it best."""
+        best = self._iou().max(axis=1)
+        return float(best.sum() / max(np.count_nonzero(best), 1))
+
     def beats_chance(self) -> bool:
         """Whether it fits a frame's labels better than another frame's, where the two differ."""
         own, other = np.zeros((2, self._classes, self._classes + 1), np.int64)
@@ -85,13 +91,18 @@ class Answers:
 
     def misplaced(self) -> tuple[dict[int, int], int]:
         """By label, the class that it takes those pixels for; and how many labels it finds."""
-        counts = self._counts(self._truth)[:, :-1]
-        union = counts.sum(axis=1, keepdims=True) + counts.sum(axis=0) - counts
-        iou = 100 * counts / np.maximum(union, 1)
+        iou = self._iou()
         best = iou.max(axis=1)
         found = best >= _RECOGNISED_IOU
         wrong = np.flatnonzero(found & (iou.diagonal() < _MISSED_SHARE * best))
         return {int(k): int(iou[k].argmax()) for k in wrong}, int(found.sum()) - len(wrong)
+
+    def _iou(self) -> NDArray[np.float64]:
+        """(K labelled, K answered) in percent."""
+        counts = self._counts(self._truth)[:, :-1]
+        union = counts.sum(axis=1, keepdims=True) + counts.sum(axis=0) - counts
+        iou: NDArray[np.float64] = 100 * counts / np.maximum(union, 1)
+        return iou
 
     def _counts(self, truth: Maps, where: NDArray[np.bool_] | bool = True) -> NDArray[np.int64]:
         counted = np.where((self._given != UNKNOWN) & where, truth, UNKNOWN).astype(np.uint8)

@@ -104,7 +104,7 @@ class _Fitter:
             experts=experts,
             pool=pool,
             confidence=confidence,
-            auto=_choose(counts, experts),
+            auto=_choose(counts, experts, luck(len(np.unique(own.frame)))),
             cross_validated_miou=mious if len(self._blocks) > 1 else {},
         )
         self._fits.append(fit)
@@ -158,11 +158,19 @@ def _by_block(
     return np.array([cells.where(mask).confusion(answers[mask]) for mask in masks if mask.any()])
 
 
-def _choose(counts: dict[Choice, NDArray[np.float64]], experts: tuple[str, ...]) -> Choice:
+def luck(frames: int) -> float:
+    """The lead in mIoU that a worse choice may have on so few frames. From twenty on, none."""
+    return max(30 / frames - 1.5, 0)
+
+
+def _choose(
+    counts: dict[Choice, NDArray[np.float64]], experts: tuple[str, ...], margin: float
+) -> Choice:
     """The best of many noisy scores flatters itself, so the plain choice stays unless beaten.
 
     That is the expert's own answer, or for several their pool. Another method must lead by more
     than a point and two standard errors. Doing with fewer experts only has to lead.
+    Any lead counts from `margin`.
     """
     plain = Choice(method=POOLED if len(experts) > 1 else AVERAGE, experts=experts)
     if len(counts[plain]) < 2:
@@ -178,4 +186,4 @@ def _choose(counts: dict[Choice, NDArray[np.float64]], experts: tuple[str, ...])
 
     proven = [c for c in counts if lead(c) > max(2 * standard_error(c), _WORTH_MIOU)]
     fewer = [c for c in counts if len(c.experts) < len(experts)]
-    return max([plain, *proven, *fewer], key=lead)
+    return max([plain, *(c for c in (*proven, *fewer) if lead(c) > margin)], key=lead)

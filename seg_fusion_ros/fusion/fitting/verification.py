@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seg_fusion_ros.experts.tensor import Tensor
+from seg_fusion_ros.fusion.fitting.subsets import luck
 from seg_fusion_ros.fusion.guesses import fuse_without_guesses
 from seg_fusion_ros.fusion.joint import Choice, JointCalibration, SubsetFit
 from seg_fusion_ros.fusion.kernels import open_kernel
@@ -66,7 +67,8 @@ def verified(
                 if choice not in counts:
                     counts[choice] = scorer.counts(choice, frame)
                 totals[fit.experts][choice] = totals[fit.experts].get(choice, 0) + counts[choice]
-    subsets = tuple(_kept_or_replaced(fit, voters, totals[fit.experts]) for fit in joint.subsets)
+    margin = 0.1 + luck(joint.frames)
+    subsets = tuple(_kept_or_replaced(f, voters, totals[f.experts], margin) for f in joint.subsets)
     return joint.model_copy(update={"subsets": subsets})
 
 
@@ -77,9 +79,13 @@ def _candidates(fit: SubsetFit, voters: Mapping[str, Voter]) -> list[Choice]:
     return together + [Choice(method=AVERAGE, experts=(voter.name,)) for voter in leaders]
 
 
-def _kept_or_replaced(fit: SubsetFit, voters: Mapping[str, Voter], counts: Counts) -> SubsetFit:
+def _kept_or_replaced(
+    fit: SubsetFit, voters: Mapping[str, Voter], counts: Counts, margin: float
+) -> SubsetFit:
     present, pool, *alone = _candidates(fit, voters)
-    if not counts or not any(mean_iou(counts[c]) > mean_iou(counts[present]) + 0.1 for c in alone):
+    if not counts or not any(
+        mean_iou(counts[c]) > mean_iou(counts[present]) + margin for c in alone
+    ):
         return fit
     rivals = [*alone, pool] if len(fit.experts) > 1 else alone
     return fit.model_copy(update={"auto": max(rivals, key=lambda choice: mean_iou(counts[choice]))})
