@@ -50,7 +50,7 @@ class Rig:
     fixed_classes: tuple[SemanticClass, ...] = ()
     """In place of those that the file implies."""
     reads_joint: bool = True
-    """False to work without the calibration file, when that is unreadable."""
+    """False to work without the calibration file, which may be unreadable."""
 
     @property
     def expert_names(self) -> list[str]:

@@ -91,7 +91,7 @@ class Study:
         path = self.out / f"{Path(self.dataset).resolve().name}-{title}.yaml"
         write_yaml(path, file)
         if calibrated:
-            calibrate(f"{self.dataset}/val", str(path))
+            calibrate(f"{self.dataset}/val", str(path), accept=True)  # Short runs are poor.
         return load_rig(path)
 
     def scores(

@@ -25,7 +25,7 @@ from seg_fusion_ros.rig import Rig, load_rig
 from seg_fusion_ros.sensors.health import PictureLimits
 from seg_fusion_ros.writing import claim_outputs
 
-_WORSE_MIOU = 5.0
+_WORSE_MIOU = 8.0  # Good fits on five frames have been up to 5 points below.
 
 
 def calibrate(

@@ -69,10 +69,10 @@ class Destination:
             experts = {}
             for name, entry in self.rig.file.experts.items():
                 card = self.rig.stored_card_of(name)
-                if name in joint.experts:
+                if own := joint.calibrates(name, self.rig.mapped_card_of(name)):
                     card = card.model_copy(update={"calibration": joint.experts[name]})
                 weights = self.rig.folder_of(name) / card.weights.file
-                model = _folder_for(folder / name, card, weights)
+                model = _folder_for(folder / name, card, weights, own)
                 if not model.exists():
                     with new_folder(model) as draft:
                         shutil.copyfile(weights, draft / card.weights.file)
@@ -96,13 +96,14 @@ class Destination:
         return joint.added_to(older.renamed(names)) if older else joint
 
 
-def _folder_for(wanted: Path, card: Card, weights: Path) -> Path:
+def _folder_for(wanted: Path, card: Card, weights: Path, any_calibration: bool) -> Path:
     """The first of NAME, NAME-2 and so on that is free, or holds this model already."""
 
     def serves(folder: Path) -> bool:
         with suppress(FileError, OSError):
-            theirs = folder / card.weights.file
-            return read_card(folder).recalibrates(card) and filecmp.cmp(weights, theirs, False)
+            theirs = read_card(folder)
+            alike = theirs.recalibrates(card) if any_calibration else theirs == card
+            return alike and filecmp.cmp(weights, folder / card.weights.file, shallow=False)
         return not folder.exists()
 
     numbered = (wanted.with_name(f"{wanted.name}-{number}") for number in count(2))

@@ -1,6 +1,7 @@
 """Calibrates an expert folder that is in no rig yet."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from seg_fusion_ros.devices import spare_threads
@@ -32,7 +33,7 @@ def calibrate_alone(
         rig = Rig(folder / "rig.yaml", RigFile(cameras=entries, experts=expert))
     else:
         reference = rig.without_models([], card.classes).file.experts
-        rig = rig.with_experts({**reference, **expert}, card.classes)
+        rig = replace(rig.with_experts({**reference, **expert}, card.classes), reads_joint=False)
     with open_run(rig, source, [_NAME], labels, progress, labelled_only=True) as run:
         run.require_fresh_labels()
         return Calibrator(run).fit(run.survey.labelled).cards[_NAME]

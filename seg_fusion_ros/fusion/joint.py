@@ -81,9 +81,12 @@ class JointCalibration(Schema):
                 raise ValueError(f"subsets.{number}.auto: {fit.auto.method!r:.60} is not a method")
         return self
 
+    def calibrates(self, name: str, card: Card) -> bool:
+        return name in self.experts and self.weights_sha256.get(name) == card.digest
+
     def applied_to(self, name: str, card: Card) -> Card:
         """The card with this rig's calibration of it, if there is one. Raises ValueError."""
-        if name not in self.experts or self.weights_sha256.get(name) != card.digest:
+        if not self.calibrates(name, card):
             return card
         try:
             return Card.model_validate({**dict(card), "calibration": self.experts[name]})

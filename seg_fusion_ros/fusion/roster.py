@@ -4,6 +4,9 @@ import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
 
 from seg_fusion_ros.errors import MessageError
 from seg_fusion_ros.experts.card import Card, card_from_json, card_hash
@@ -15,6 +18,7 @@ from seg_fusion_ros.fusion.relief import Rhythm
 from seg_fusion_ros.fusion.rule import MAX_EXPERTS
 from seg_fusion_ros.fusion.rulebook import Voter, by_breadth
 from seg_fusion_ros.fusion.settings import FusionSettings
+from seg_fusion_ros.metrics import mean_iou
 
 MAX_KNOWN = 64
 _CARDS_KEPT = 16
@@ -33,6 +37,19 @@ class Profile:
     voter: Voter
     published: Card
     """Before the rig's calibration of it took the place of its own."""
+
+    @cached_property
+    def score(self) -> tuple[tuple[str, int], float] | None:
+        """The frames that it was calibrated on, and its mIoU there."""
+        made = self.card.valid_calibration
+        return made and ((made.source, made.frames), mean_iou(np.array(made.confusion)))
+
+    def outscores(self, other: "Profile") -> bool:
+        """Whether it did the other's job on a shared camera clearly better, on the same frames."""
+        if not (self.score and other.score and self.score[0] == other.score[0]):
+            return False
+        rivals = self.scope.groups == other.scope.groups and self.voter.repeats(other.voter)
+        return rivals and self.score[1] > other.score[1] + 1
 
 
 @dataclass
@@ -161,8 +178,9 @@ class Roster:
         """Every expert, in the order in which they may lead. Those in state ok are to be fused.
 
         Experts that share a camera are not independent, so they need a joint fit to be fused.
-        Without one, the camera goes to the expert with the most cameras. One whose tensors have
-        lapsed yields it at once, long before its heartbeat tells why.
+        Without one, the camera goes to the expert with the most cameras, unless another
+        scored better. One whose tensors have lapsed yields it at once, long before its heartbeat
+        tells why.
         """
         names = [*self._expected, *sorted(self.members.keys() - self._expected)]
         standings = {name: self._own_standing(self.members[name], now_s) for name in names}
@@ -188,9 +206,12 @@ class Roster:
         voters = [p.voter for name, p in healthy.items() if standings[name].state == "ok"]
         may_share = method in (AUTO, POOLED) and jointly_fitted(voters)
         fused: list[Voter] = []
-        for voter in sorted(
-            voters, key=lambda v: (rhythms[v.name], by_breadth(v), -len(v.cameras))
-        ):
+
+        def claim(voter: Voter) -> tuple[object, ...]:
+            beaten = any(healthy[v.name].outscores(healthy[voter.name]) for v in voters)
+            return rhythms[voter.name], by_breadth(voter), beaten, -len(voter.cameras)
+
+        for voter in sorted(voters, key=claim):
             if not may_share and (serving := next(filter(voter.repeats, fused), None)):
                 topic = next(topic for topic in voter.cameras if topic in serving.cameras)
                 cause = f"shares {topic} with {serving.name}, and stands by for it"

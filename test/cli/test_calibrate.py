@@ -24,7 +24,8 @@ def relabel(split, change):
 
 def evaluated(split, rig):
     in_process("evaluate", split, "--rig", rig, "--out", rig.parent / "report")
-    return json.loads((rig.parent / "report/report.json").read_text())["results"]
+    report = json.loads((rig.parent / "report/report.json").read_text())
+    return report["results"] | {f"auto with {key}": one for key, one in report["subsets"].items()}
 
 
 def test_it_calibrates_from_one_modality_alone_matching_classes_by_name(tmp_path):
@@ -168,13 +169,14 @@ def test_implausible_labels_are_refused_with_the_cause(tmp_path, frames, change,
 def test_a_fit_that_loses_to_the_present_one_on_its_own_frames_is_refused(tmp_path):
     rig = write_rig(tmp_path / "rig", ["rgb"], calibrated=False)
     many, few = write_dataset(tmp_path / "many", frames=24), write_dataset(tmp_path / "few")
-    for path in (*(many / "rgb").iterdir(), *(few / "rgb").iterdir()):
-        pixels = np.array(Image.open(path))
-        pixels[:8][pixels[:8] == 105] = 160  # The network takes these for a chair, but is unsure.
-        Image.fromarray(pixels).save(path)
+    for split in (many, few):
+        relabel(split, lambda ids: np.minimum(ids, 1))  # Bright walls look like chairs.
+    for path in (few / "rgb").iterdir():  # One frame cannot prove that.
+        pixels, wall = np.array(Image.open(path)), 230 if path.stem == "f0" else 105
+        Image.fromarray(np.where(pixels > 10, np.uint8(wall), pixels)).save(path)
     in_process("calibrate", many, "--rig", rig)
     present = contents(rig.parent)
-    with pytest.raises(FileError, match="the present one .* 4 frames are too few to replace it"):
+    with pytest.raises(FileError, match=r"the present one .* 4 frames are too few to replace it"):
         in_process("calibrate", few, "--rig", rig)
     assert contents(rig.parent) == present
 
@@ -202,8 +204,7 @@ def test_classes_that_the_labels_lack_count_in_the_figures_and_the_choice(tmp_pa
     for name, miou in printed:
         assert float(miou) == pytest.approx(report[name]["miou"], abs=0.1)
     tried = load_rig(rig).joint_calibration().subsets[-1].cross_validated_miou
-    for name in ("average", "pooled", "bayes"):
-        assert tried[name] == pytest.approx(report[name]["miou"], abs=5)
+    assert tried["average"] == round((100 + 100 * 2 / 3) / 2, 1)
     assert report["auto"]["miou"] > report["average"]["miou"] + 10
 
 

@@ -76,13 +76,14 @@ def test_a_slow_network_serves_at_its_own_pace_and_never_takes_the_labels_back_i
     assert list(stamps_ns) == sorted(stamps_ns)
 
 
-def test_the_diagnostics_warn_if_the_one_that_serves_scored_worse():
+def test_it_stands_by_if_another_scored_better_on_the_same_frames():
     poor = calibration().model_copy(update={"confusion": ((5, 4, 1), (1, 5, 4), (4, 1, 5))})
     made = card("thermal,rgb").model_copy(update={"calibration": poor})
     rig = bench().join("both", made, cameras="/ir,/rgb")
-    assert rig.frame().experts == ["both"]
-    assert "alone it scored 81.8 mIoU against 33.3; run seg-fusion" in rig.says("rgb").message
-    assert rig.says().level == Level.WARN
+    assert rig.frame().experts == ["ir", "rgb"]
+    assert "stands by" in rig.says("both").message
+    elsewhere = made.model_copy(update={"calibration": poor.model_copy(update={"source": "hard"})})
+    assert bench().join("both", elsewhere, cameras="/ir,/rgb").frame().experts == ["both"]
 
 
 def test_an_expert_on_a_third_camera_is_fused_with_it():
