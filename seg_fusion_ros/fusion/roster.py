@@ -41,8 +41,9 @@ class Profile:
     @cached_property
     def score(self) -> tuple[tuple[str, int], float] | None:
         """The frames that it was calibrated on, and its mIoU there."""
-        made = self.card.valid_calibration
-        return made and ((made.source, made.frames), mean_iou(np.array(made.confusion)))
+        if (made := self.card.valid_calibration) is None:
+            return None
+        return ((made.source, made.frames), mean_iou(np.array(made.confusion)))
 
     def outscores(self, other: "Profile") -> bool:
         """Whether it did the other's job on a shared camera clearly better, on the same frames."""

@@ -26,7 +26,7 @@ def doctor(capsys):
 def test_a_healthy_rig_gets_its_facts_and_no_complaint(doctor, tmp_path):
     rig = write_rig(tmp_path)
     bag = bag_of(tmp_path / "bag", stream("rgb"), stream("depth"), stream("labels"))
-    in_process("calibrate", bag, "--rig", rig)
+    in_process("calibrate", bag, "--rig", rig, "--accept")  # Nothing moves in it.
     doctor(rig, "--source", bag)
     said = doctor(rig, "--source", bag)
     assert "Errors: 0. Warnings: 0." in said

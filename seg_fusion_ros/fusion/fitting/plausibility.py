@@ -152,7 +152,7 @@ def _scenes(given: Maps, truth: Maps) -> int:
         return alike and bool((given[one] == given[other]).mean() > _SAME_SHARE)
 
     kept: list[int] = []
-    for frame in np.flatnonzero((np.maximum(given, truth) != UNKNOWN).any(axis=(1, 2))):
+    for frame in np.flatnonzero((np.maximum(given, truth) != UNKNOWN).any(axis=(1, 2))).tolist():
         if len(kept) < MIN_SCENES and not any(same(frame, other) for other in kept):
             kept.append(frame)
     return len(kept)
