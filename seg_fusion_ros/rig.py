@@ -229,7 +229,7 @@ class Rig:
     def _shipped_joint(self) -> JointCalibration | None:
         ours = {
             entry.model: name
-            for name, entry in self.file.experts.items()
+            for name, entry in reversed(self.file.experts.items())  # Of twins, the first.
             if not (self.path.parent / entry.model / CARD_FILE).exists() and not entry.classes
         }
         if not ours:
