@@ -3,13 +3,10 @@
 import math
 from dataclasses import dataclass
 
-import numpy as np
-
 from seg_fusion_ros.experts.heartbeat import Level
 from seg_fusion_ros.fusion.engine import Engine
 from seg_fusion_ros.fusion.methods import VARIANCE
-from seg_fusion_ros.fusion.roster import Member, Standing
-from seg_fusion_ros.metrics import mean_iou
+from seg_fusion_ros.fusion.roster import Standing
 from seg_fusion_ros.sensors.camera import Camera
 
 _OFTEN = 0.6
@@ -105,8 +102,6 @@ def _of_expert(
     record, member = engine.records[name], engine.roster.members[name]
     heartbeat = member.heartbeat
     causes = [standing.cause, record.recent_fault(now_s)]
-    if standing.stands_by:
-        causes.append(_outscores(member, engine.roster.members[standing.stands_by]))
     if member.profile and engine.rulebook.is_stale(member.profile.voter):
         causes.append(
             "the rig's joint calibration is for other weights or classes, and is not used for it; "
@@ -160,24 +155,6 @@ def _of_expert(
         level = Level.OK  # The rig works as it was meant to.
     message = f"{standing.state}: {cause}" if cause else standing.state
     return Finding(name, level, message, {"state": standing.state, "cause": cause, **values})
-
-
-def _outscores(idle: Member, serving: Member) -> str:
-    """Cards can be compared only if they were calibrated on the same frames."""
-    own, other = (m.profile.card.valid_calibration if m.profile else None for m in (idle, serving))
-    if (
-        not own
-        or not other
-        or (own.source, len(own.confusion)) != (other.source, len(other.confusion))
-    ):
-        return ""
-    own_miou, other_miou = (mean_iou(np.array(one.confusion)) for one in (own, other))
-    if own_miou <= other_miou + 1:
-        return ""
-    return (
-        f"yet alone it scored {own_miou:.1f} mIoU against {other_miou:.1f}; "
-        "run seg-fusion calibrate on the rig, so that auto can choose"
-    )
 
 
 def _clock(engine: Engine, name: str) -> tuple[float | None, str]:

@@ -59,7 +59,7 @@ class Engine:
         self.output = Record()
         """Counts the fused frames, and the bad heartbeats that belong to no known expert."""
         self.kernel = kernel
-        self.rulebook = Rulebook(classes, joint)
+        self.recalibrate(joint)
         self.registrar = Registrar(expected[0], geometry or Geometry(), settings, view)
         self.job: Job | None = None
         """The newest."""
@@ -79,6 +79,7 @@ class Engine:
 
     def recalibrate(self, joint: JointCalibration | None) -> None:
         self.rulebook = Rulebook(self._classes, joint)
+        self.roster.recalibrate(joint)
 
     def wants_variance(self, name: str) -> bool:
         return self.method == VARIANCE and self.roster.members[name].samples_dropout

@@ -5,7 +5,6 @@ from functools import cache, partial
 from seg_fusion_ros.evaluation.comparison import Comparison
 from seg_fusion_ros.evaluation.report.figures import Report
 from seg_fusion_ros.fusion.methods import AUTO, METHOD_NAMES
-from seg_fusion_ros.fusion.rulebook import Voter, independent
 from seg_fusion_ros.sensors.fingerprints import recognised
 
 
@@ -97,13 +96,11 @@ def _calibration_notes(comparison: Comparison) -> list[str]:
             lines.append(f"{name} is uncalibrated. Run seg-fusion calibrate, or pass --folds.")
         elif scarce := card.scarce_classes():
             lines.append(f"{name} was calibrated on few pixels of {scarce}.")
-    voters = [Voter(name, card.digest, None) for name, card in cards.items()]
-    topics = list(map(comparison.run.topics_of, cards))
-    if len(kept := independent(topics)) < len(topics):
+    voters = list(comparison.run.voters(cards).values())
+    if any(one.repeats(other) for one in voters for other in voters if one is not other):
         lines.append(
             "Experts that share a camera are not independent, so while all are live, methods "
-            f"without a joint fit use only {', '.join(list(cards)[i] for i in kept)}. "
-            "Compare the others with --experts."
+            "without a joint fit use only one of them. Compare the others with --experts."
         )
     if not comparison.engine.rulebook.is_fitted(voters):
         lines.append(
