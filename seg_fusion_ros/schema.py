@@ -20,14 +20,21 @@ def _lower(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
 
-def _known_version(version: int) -> int:
-    if version != 1:
-        raise ValueError(f"this release reads version 1, not {version}; upgrade seg_fusion_ros")
-    return version
+def _versions_up_to(newest: int) -> AfterValidator:
+    """Each version of a format so far only adds to the last, so a record becomes the newest."""
+
+    def migrated(version: int) -> int:
+        if not 1 <= version <= newest:
+            known = "version 1" if newest == 1 else f"versions 1 to {newest}"
+            raise ValueError(f"this release reads {known}, not {version}; upgrade seg_fusion_ros")
+        return newest
+
+    return AfterValidator(migrated)
 
 
 AnyCase = BeforeValidator(_lower)
-Version = Annotated[int, AfterValidator(_known_version)]
+Version = Annotated[int, _versions_up_to(1)]
+Version2 = Annotated[int, _versions_up_to(2)]
 
 
 def _failing_fast(schema: Any) -> Any:
@@ -59,7 +66,8 @@ class Schema(BaseModel):
             return value
         known = list(cls.model_fields)
         if "version" in known and str(value.get("version", "")).isdecimal():
-            _known_version(int(value["version"]))  # A newer format explains its unknown keys.
+            (check,) = cls.model_fields["version"].metadata
+            check.func(int(value["version"]))  # A newer format explains its unknown keys.
         for key in value:
             if key not in known:
                 near = difflib.get_close_matches(str(key)[:80].lower(), known, n=1)

@@ -1,4 +1,4 @@
-version: 1
+version: 2
 source: nyuv2/val
 frames: 92
 classes: [bed, books, ceiling, chair, floor, furniture, objects, picture, sofa, table, tv, wall, window]

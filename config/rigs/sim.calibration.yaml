@@ -1,4 +1,4 @@
-version: 1
+version: 2
 source: sim/val
 frames: 100
 classes: [sky, building, road, sidewalk, vegetation, pole, car, person, marking]

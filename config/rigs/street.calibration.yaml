@@ -1,4 +1,4 @@
-version: 1
+version: 2
 source: mfnet/val
 frames: 40
 classes: [unlabelled, car, person, bike, curve, car_stop, guardrail, color_cone, bump]

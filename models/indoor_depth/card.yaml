@@ -1,4 +1,4 @@
-version: 1
+version: 2
 inputs:
 - width: 256
   height: 192

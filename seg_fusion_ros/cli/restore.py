@@ -82,7 +82,7 @@ def _from_previous_files(rig: Rig) -> JointCalibration:
                 del experts[name]  # It was made for another rig that shares the model.
     made = next(filter(None, experts.values()), None)
     joint = joint or JointCalibration(
-        version=1,
+        version=2,
         source=made.source if made else "",
         frames=made.frames if made else 1,
         classes=rig.class_names(),

@@ -107,7 +107,7 @@ class Calibrator:
             ).in_order([own.columns[k] for k in network.scope.places])
             cards[name] = network.card.model_copy(update={"calibration": calibration})
         joint = JointCalibration(
-            version=1,
+            version=2,
             source=run.recording.name,
             frames=len(moments),
             classes=run.rig.class_names(),

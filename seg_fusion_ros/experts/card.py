@@ -17,7 +17,7 @@ from seg_fusion_ros.experts.calibration import (
 )
 from seg_fusion_ros.experts.classes import MAX_CLASSES, SemanticClass, distinct
 from seg_fusion_ros.files import check_json_size, read_yaml
-from seg_fusion_ros.schema import AnyCase, Schema, Version, explain
+from seg_fusion_ros.schema import AnyCase, Schema, Version2, explain
 from seg_fusion_ros.sensors.picture import MAX_SIDE, Size
 
 CARD_FILE = "card.yaml"
@@ -158,7 +158,7 @@ class Provenance(Schema):
 
 
 class Card(Schema):
-    version: Version
+    version: Version2
     inputs: Annotated[tuple[TaggedInput, ...], Field(min_length=1, max_length=MAX_INPUTS)]
     classes: Annotated[tuple[SemanticClass, ...], Field(min_length=2, max_length=MAX_CLASSES)]
     weights: Weights

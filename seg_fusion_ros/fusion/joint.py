@@ -21,7 +21,7 @@ from seg_fusion_ros.experts.scope import UNSEEN
 from seg_fusion_ros.fusion.methods import AVERAGE, METHODS, POOLED
 from seg_fusion_ros.fusion.rule import MAX_EXPERTS
 from seg_fusion_ros.names import Name
-from seg_fusion_ros.schema import AnyCase, Schema, Version, explain
+from seg_fusion_ros.schema import AnyCase, Schema, Version2, explain
 
 _ALL_SUBSETS_UP_TO = 4
 
@@ -59,7 +59,7 @@ class SubsetFit(Schema):
 
 
 class JointCalibration(Schema):
-    version: Version
+    version: Version2
     source: str
     frames: Annotated[int, Field(ge=1)]
     classes: ClassNames

@@ -88,7 +88,7 @@ def import_expert(
     classes = with_colors(_checked_classes(facts.values["classes"], facts))
     card = Card.model_validate(
         {
-            "version": 1,
+            "version": 2,
             "inputs": [spec],
             "classes": classes,
             "weights": found,

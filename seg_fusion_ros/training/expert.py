@@ -158,7 +158,7 @@ class _Run:
         network.load_state_dict(trainer.best)
         weights, sampler = export_onnx(network, self._specs, order.recipe.packed), network.sampler()
         card = Card(
-            version=1,
+            version=2,
             inputs=tuple(self._specs),
             classes=classes,
             weights=Weights(sha256=hashlib.sha256(weights).hexdigest()),

@@ -25,7 +25,7 @@ def test_a_card_survives_yaml_and_json_whatever_its_class_names(tmp_path, names)
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("version: 1", "version: 7", "reads version 1, not 7"),
+        ("version: 2", "version: 7", "reads versions 1 to 2, not 7"),
         ("width: 32", "width: wide", "inputs.0.rgb.width: Input should be a valid integer"),
         ("file: model.onnx", "file: ../model.onnx", "weights.file: .*beside the card"),
         ("  - [900, 50, 50]\n", "", "calibration.confusion: is not 3 x 3; delete"),

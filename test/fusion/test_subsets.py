@@ -175,7 +175,7 @@ def test_neither_the_order_of_classes_nor_that_of_experts_matters(order, turn, m
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("version: 1", "version: 2", "reads version 1, not 2"),
+        ("version: 2", "version: 3", "reads versions 1 to 2, not 3"),
         ("[road, car, person, bike]", "[road, car]", "not for 2 classes"),
         ("method: pooled", "method: best", "'best' is not a method"),
         ("- experts: [depth]", "- experts: [sonar]", "subsets.1: names an expert"),
