@@ -67,7 +67,7 @@ def test_a_rig_as_people_save_it_reads_like_a_clean_one(tmp_path, text, encoding
         ("thermal}", "thermal, aligned_with: cam}", "heat.aligned_with: there is no camera 'cam'"),
         ("thermal}", "thermal, mount: {parent: heat}}", "mount.parent: leads from heat to heat"),
         ("thermal}", "thermal, mount: {parent: rgb, xyz: 1}}", "did you mean 'xyz_m'"),
-        ("thermal}", "thermal, encoding: h264}", "heat.encoding: the encoding 'h264' is unknown"),
+        ("thermal}", "thermal, encoding: h264}", "heat.encoding: it is H.264 video"),
         ("  night:", "  rgb:", "line 7 repeats the key 'rgb'"),
         ("{model: street_rgb}", "{}", "experts.rgb.model: is missing; add it"),
         ("street_rgb", "mine", "experts.rgb.model: there is no .*mine/card.yaml; give an expert"),

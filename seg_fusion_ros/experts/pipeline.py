@@ -18,6 +18,7 @@ from seg_fusion_ros.sensors.health import Weight
 from seg_fusion_ros.sensors.picture import Picture, resize, size_of
 
 _MIN_MEASURED_SHARE = 0.25  # Of a tensor cell's pixels, for the cell to count as evidence.
+_SURELY_UNMAPPED = 0.9
 
 
 class Inference(NamedTuple):
@@ -55,11 +56,13 @@ class Expert:
         """
         inputs = [preprocess(*pair) for pair in zip(pictures, self.card.inputs, strict=True)]
         scores, variance = self.network.run([entry.features for entry in inputs], sample)
-        log_p = self._log_softmax(scores)
+        log_p, unmapped = self._mapped(self._log_softmax(scores))
         if weight is not None and weight.min() < 1:
             log_p = _normalised(log_p * cv2.resize(weight, size_of(log_p[0])))
         tensor = np.ascontiguousarray(quantise(log_p).transpose(1, 2, 0))
         _abstain(tensor, seen_by_any(inputs))
+        if unmapped is not None:
+            tensor[unmapped] = 0
         crop = self.card.inputs[0].crop
         if variance is not None:
             variance = _uncropped(variance[:, :, None], crop)[:, :, 0]
@@ -77,10 +80,17 @@ class Expert:
             scores = np.stack([resize(plane, (width, height)) for plane in scores])
         if len(scores) == 1:  # It scores the second class against the first.
             scores = np.concatenate([0 * scores if given == "logits" else 1 - scores, scores])
-        log_p = _normalised(scores if given == "logits" else _log(scores))
+        return _normalised(scores if given == "logits" else _log(scores))
+
+    def _mapped(
+        self, log_p: NDArray[np.float32]
+    ) -> tuple[NDArray[np.float32], NDArray[np.bool_] | None]:
+        """In the card's classes, and the cells that show something for which the rig has none."""
         if self._merger is None:
-            return log_p
-        return _normalised(_log(np.einsum("ko,ohw->khw", self._merger, np.exp(log_p))))
+            return log_p, None
+        p, left_out = np.exp(log_p), np.equal(self.card.weights.channels or (), EVENLY)
+        merged = _normalised(_log(np.einsum("ko,ohw->khw", self._merger, p)))
+        return merged, p[left_out].sum(axis=0) > _SURELY_UNMAPPED
 
 
 def _merger(card: Card) -> NDArray[np.float32] | None:

@@ -150,7 +150,11 @@ def test_calibrating_one_rig_leaves_others_with_its_models_as_they_are(tmp_path)
         (4, lambda ids: (ids + 2) % 3, "off by one, too low"),
         (4, lambda ids: 2 - ids, "ids seem to be in another order: .* floor as chair"),
         (4, lambda ids: ids[:, ::-1], "mirrored"),
-        (4, lambda ids: 0 * ids, "only one class"),
+        (
+            4,
+            lambda ids: np.pad(np.ones((1, 1), np.uint8), ((0, 47), (0, 63))),
+            "nearly all one class",
+        ),
         (1, lambda ids: ids, "too few frames: .* sees 1"),
     ],
 )

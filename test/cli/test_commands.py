@@ -110,5 +110,5 @@ def test_outdated_libraries_are_named_with_the_python_and_the_cure(tmp_path):
     assert result.returncode == 2
     assert result.stderr.startswith(
         f"error: {sys.executable} has numpy 1.21.5, where 1.26 is needed, "
-        "and pydantic 1.10.14, where 2.6 is needed; upgrade, or run make env"
+        "and pydantic 1.10.14, where 2.8 is needed; upgrade, or run make env"
     )

@@ -43,7 +43,12 @@ def test_merged_classes_add_their_probabilities_and_spare_ones_favour_nobody(tmp
     rig = with_map(path, ["obstacle", "FLOOR"], rgb={"Obstacle": ["wall", "Chair"]})
     assert np.allclose(probabilities(rig), np.stack([wall + chair, floor], 2), rtol=0.07)
     rig = with_map(path, ["floor", "wall"], rgb={})
-    assert np.allclose(probabilities(rig), np.stack([floor, wall], 2) + chair[..., None] / 2, 0.07)
+    spread = probabilities(rig)
+    unknown = (spread == 1).all(axis=2)  # All zeros in the tensor.
+    wanted = np.stack([floor, wall], 2) + chair[..., None] / 2
+    assert np.allclose(spread[~unknown], wanted[~unknown], 0.07)
+    assert unknown.any()
+    assert np.array_equal(unknown, chair > 0.9)
 
 
 @pytest.mark.parametrize(

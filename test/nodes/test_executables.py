@@ -67,7 +67,7 @@ def test_they_take_a_parameter_file_and_remaps_in_a_robots_namespace(graph, tmp_
 
     doctor = seg_fusion("doctor", rig, "--robot-namespace", "bot")
     assert re.search(r"(?s)topic +/bot/front/image.*running +yes", doctor.stdout), doctor.stdout
-    seg_fusion("doctor", "--robot-namespace", "bot", "--seconds", 1, "--out", tmp_path / "new.yaml")
+    seg_fusion("doctor", "--robot-namespace", "bot", "--out", tmp_path / "new.yaml")
     assert load_rig(tmp_path / "new.yaml").file.cameras["rgb"].topic == "front/image"
 
 

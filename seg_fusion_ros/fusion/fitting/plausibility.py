@@ -40,7 +40,7 @@ def doubt_of(scopes: Mapping[str, Scope], classes: Sequence[str], frames: Iterab
     """Why these labels should not calibrate these experts, and the cure. Empty if they may."""
     given, truth = _sketches(list(scopes), frames)
     if len(np.setdiff1d(truth, UNKNOWN)) < 2:
-        return "the labels hold only one class; check that the masks' values are the class ids"
+        return "the labels are nearly all one class; check that the masks hold the class ids"
     experts = {name: Answers(scope, given[name], truth) for name, scope in scopes.items()}
     for name in experts:
         if 0 < (count := _scenes(given[name], truth)) < MIN_SCENES:  # The fit explains none.
