@@ -20,7 +20,7 @@ _PREVIOUS_SUFFIX = ".previous.yaml"
 def restore(
     rig: Annotated[str, typer.Option(help="A rig file.")],
     which: Annotated[
-        str, typer.Argument(help="A name from --list. Default: the one that was replaced last.")
+        str, typer.Argument(help="A name from --list. Default: the one before the present one.")
     ] = "",
     only_list: Annotated[
         bool, typer.Option("--list", help="Show the earlier calibrations, and change nothing.")
@@ -39,19 +39,22 @@ def restore(
             return _from_previous_files(loaded)
         return read_yaml(entries[name], JointCalibration) if entries[name].stat().st_size else None
 
+    in_use = [name for name, path in entries.items() if path.read_bytes() == history.present()]
     if only_list:
         rows = []
         for name in names:
             try:
-                rows.append([name, _title(read(name))])
+                rows.append([name, _title(read(name)) + " (in use)" * (name in in_use)])
             except FileError:
                 rows.append([name, "an unreadable file"])
         print_table(["Name", "Calibration"], rows)
         return
-    differing = [n for n in names if n == _PREVIOUS or entries[n].read_bytes() != history.present()]
-    if (name := which.lower() or (differing or names)[-1]) not in names:
+    earlier = names[: names.index(in_use[0])] if in_use else names
+    if not (which or earlier):
+        raise FileError(f"{loaded.path}: has no earlier calibration; --list shows the later ones")
+    if (name := which.lower() or earlier[-1]) not in names:
         raise SetupError(f"{loaded.path}: has no calibration '{which}'; give {', '.join(names)}")
-    history.install(joint := read(name))
+    history.install(joint := read(name), going_back=True)
     console.print(f"Restored {name}: {_title(joint)}. What it replaced is in {history.folder}.")
 
 

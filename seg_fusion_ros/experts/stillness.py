@@ -19,6 +19,7 @@ from seg_fusion_ros.sensors.picture import Picture
 FROZEN_AFTER_S = 0.5
 _FROZEN_AFTER_REPEATS = 3  # However slow the camera, showing each picture three times is healthy.
 _HABIT_MARGIN = 1.4
+_NOISY_AFTER_S = 1.0
 _FINE_WIDTH, _COARSE_SIZE = 160, (16, 12)
 _OVER_CONTRAST, _OVER_FINE_CHANGE = 0.05, 0.4
 
@@ -33,7 +34,9 @@ class Stillness:
         self._anchor: NDArray[np.float32] | None = None
         """The scene when it last moved."""
         self.may_lack_noise = True
-        """Under simulated time, or if the first picture stood still."""
+        """Under simulated time, or if the first picture stood still and no noise showed since."""
+        self._noisy_s = 0.0
+        """For how long each picture has changed while the scene has not."""
         self.since_ns = 0
         """The stamp with which the newest picture first came."""
         self.moved_ns = 0
@@ -51,7 +54,10 @@ class Stillness:
             self._recent_holds_s.append(self._held_s)
         if self._changes == 1:
             self.may_lack_noise = self._simulated or self.frozen
-        self.moves = self._scene_changed(pixels) if self._simulated else last is not None
+        changed = (self._simulated or self.may_lack_noise) and self._scene_changed(pixels)
+        self._noisy_s = 0.0 if changed or self._count else self._noisy_s + step_s
+        self.may_lack_noise &= self._simulated or self._noisy_s < _NOISY_AFTER_S
+        self.moves = changed if self._simulated else last is not None
         self.since_ns, self.moved_ns = stamp_ns, stamp_ns if self.moves else self.moved_ns
         self._picture = replace(picture, pixels=pixels.copy())  # A caller may reuse its buffer.
         self._count, self._held_s, self._changes = 0, 0.0, self._changes + 1

@@ -89,7 +89,7 @@ def _staleness(engine: Engine) -> str:
         return ""
     if 0 < age_s <= _OTHER_CLOCK_S:
         finding = f"the labels are {age_s:.1f} s old when they go out"
-        cure = "check the cameras' links and this machine's load; for a camera with its own clock"
+        cure = "check the cameras' links and this machine's load; only if their clocks are off,"
     else:
         finding = f"the labels' stamps are {-age_s:+.1f} s from this node's clock"
         cure = "for a bag or a simulator set use_sim_time; for a camera with its own clock"
@@ -185,5 +185,5 @@ def _why_unfused(engine: Engine, name: str, now_s: float, clock_warning: str) ->
     enough_s = min(math.ceil(12 * (interval_s + work_s)) / 10, 10)
     return (
         f"{cause}, so its tensors grow too old; make it faster, or if the scene changes slowly, "
-        f"raise fusion.max_age_s to {enough_s:g}"
+        f"raise fusion.max_age_s to {enough_s:g}, which also makes the locks slower to close"
     )

@@ -31,24 +31,28 @@ class History:
     def present(self) -> bytes:
         return self.path.read_bytes() if self.path.exists() else b""
 
-    def install(self, joint: JointCalibration | None) -> None:
-        """None removes the file. After a FileError, it is as it was."""
+    def install(self, joint: JointCalibration | None, going_back: bool = False) -> None:
+        """None removes the file. After a FileError, it is as it was.
+
+        When `going_back`, a file that is in the history already is not kept a second time.
+        """
         if joint is None and not self.path.exists():
             return
         with self._locked():
             if joint is None:
-                self._keep_present()
+                self._keep_present(going_back)
                 self.path.unlink()
                 return
             with replacing(self.path) as draft:
                 write_yaml(draft, joint)
                 read_yaml(draft, JointCalibration)  # It may be past the limits of what is read.
-                self._keep_present()
+                self._keep_present(going_back)
 
-    def _keep_present(self) -> None:
+    def _keep_present(self, going_back: bool) -> None:
         entries, content = self.entries(), self.present()
         last = max(entries, default=0)
-        if not last or entries[last].read_bytes() != content:
+        compared = list(entries.values())[0 if going_back else -1 :]
+        if all(path.read_bytes() != content for path in compared):
             with replacing(self.folder / f"{last + 1}.yaml") as draft:
                 draft.write_bytes(content)
 

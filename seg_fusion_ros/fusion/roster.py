@@ -256,7 +256,7 @@ class Roster:
             return Standing("no card", "the card that its heartbeat names has not arrived")
         if heartbeat.state == "ok" and (mover := self._moves_without(heartbeat, now_s)):
             cure = "restart the driver, or for a still image set tolerate: [frozen] for this expert"
-            return Standing("blind", f"frozen: not one pixel changes while {mover} moves; {cure}")
+            return Standing("blind", f"frozen: no pixel changed while {mover} moved; {cure}")
         return Standing(heartbeat.state, heartbeat.cause)
 
     def _moves_without(self, still: Heartbeat, now_s: float) -> str:

@@ -20,6 +20,8 @@ _SLOWER = 1.25  # A stream is a slow one when its period is this many times the 
 _OTHER_CLOCK_S = 0.5
 _RECOVERY, _RECOVERY_FRAMES = 0.85, 4
 """A limit is this much stricter for a stream that has broken it, so that the lead cannot flap."""
+_SLOWEST_CAMERA_S, _SLOWEST_NETWORK_S = 0.26, 0.5
+"""The longest intervals at which a stream sets the pace for a faster one."""
 _MARGIN = 0.9  # Of what closes the locks.
 
 
@@ -142,10 +144,11 @@ class DeadlineSynchroniser:
         return math.inf
 
     def _is_too_slow(self, name: str, fastest_s: float) -> bool:
-        """A slow network is the user's choice, so it sets the pace while the locks stay open."""
-        stream, max_age_s = self._streams[name], self._settings.max_age_s
-        own_pace_s = min(1.5 * stream.answers[-1].work_s, _MARGIN * self._settings.silent_s)
-        limit_s = max(1.05 * max_age_s, own_pace_s, _SLOWER * fastest_s)
+        """A slow network is the user's choice, so it may be slower than a camera."""
+        stream = self._streams[name]
+        own_pace_s = min(1.5 * stream.answers[-1].work_s, _SLOWEST_NETWORK_S)
+        limit_s = min(max(_SLOWEST_CAMERA_S, own_pace_s), _MARGIN * self._settings.silent_s)
+        limit_s = max(limit_s, _SLOWER * fastest_s)
         return (stream.interval_s or 0.0) > limit_s * (1 if name == self._leader else _RECOVERY)
 
     def _is_unsent(self, lead: Answer, now_s: float) -> bool:

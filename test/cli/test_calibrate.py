@@ -150,11 +150,6 @@ def test_calibrating_one_rig_leaves_others_with_its_models_as_they_are(tmp_path)
         (4, lambda ids: (ids + 2) % 3, "off by one, too low"),
         (4, lambda ids: 2 - ids, "ids seem to be in another order: .* floor as chair"),
         (4, lambda ids: ids[:, ::-1], "mirrored"),
-        (
-            4,
-            lambda ids: np.pad(np.ones((1, 1), np.uint8), ((0, 47), (0, 63))),
-            "nearly all one class",
-        ),
         (1, lambda ids: ids, "too few frames: .* sees 1"),
     ],
 )
@@ -168,6 +163,14 @@ def test_implausible_labels_are_refused_with_the_cause(tmp_path, frames, change,
     assert contents(rig.parent) == before
     in_process("calibrate", split, "--rig", rig, "--accept")
     assert load_rig(rig).card_of("rgb").calibration.frames == frames
+
+
+def test_a_few_masks_whose_ids_are_off_by_one_are_refused_by_their_numbers(tmp_path):
+    rig, split = write_rig(tmp_path / "rig"), write_dataset(tmp_path / "data", frames=8)
+    for path in (split / "labels" / name for name in ("f2.png", "f5.png")):
+        Image.fromarray((np.array(Image.open(path)) + 1) % 3).save(path)
+    with pytest.raises(FileError, match=r"off by one: numbers 3, 6 of the 8 .*Nothing was written"):
+        in_process("calibrate", split, "--rig", rig)
 
 
 def test_a_fit_that_loses_to_the_present_one_on_its_own_frames_is_refused(tmp_path):

@@ -38,8 +38,11 @@ def test_every_earlier_calibration_comes_back(tmp_path, capsys):
     for frames in (3, 4, 5):
         calibrate(rig, frames)
         states.append(state(rig))
-    in_process("restore", "--rig", rig)
-    assert state(rig) == states[2]
+    for earlier in states[2::-1]:
+        in_process("restore", "--rig", rig)
+        assert state(rig) == earlier
+    with pytest.raises(FileError, match="no earlier calibration"):
+        in_process("restore", "--rig", rig)
     for number in (1, 4, 2):
         in_process("restore", number, "--rig", rig)
         assert state(rig) == states[number - 1] != states[2]

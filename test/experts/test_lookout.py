@@ -66,6 +66,15 @@ def test_repeats_may_be_a_still_scene_from_the_start_or_under_simulated_time(
     assert watch([*before, *[4] * 20], clock=clock)[0][-1] == ("." if may_be_still else "f")
 
 
+def test_a_camera_that_stalled_at_its_start_can_freeze_once_it_has_shown_noise():
+    lookout, random = Lookout(card(), clock="real"), np.random.default_rng(0)
+    noises = random.integers(9, size=(20, 240, 320, 3), dtype=np.uint8)
+    for number, at in enumerate([*[0] * 10, *range(20), *[19] * 10]):
+        picture = Picture("rgb", bands(0, (320, 240))["rgb"] + noises[at])
+        verdict = lookout.judge([picture], number * 10**8)
+        assert verdict.votes == (number < 30)
+
+
 def test_under_simulated_time_a_shift_is_motion_and_noise_is_not():
     lookout, random, moves = Lookout(card(), clock="simulated"), np.random.default_rng(0), []
     for number, shift in enumerate([0] * 5 + [16, 32] + [32] * 5):

@@ -31,10 +31,10 @@ def camera(name, hz=30, latency_s=0.01, jitter_s=0.0, span=(0, 4), offset_s=0.0,
     ]
 
 
-def run(*cameras):
+def run(*cameras, settings=SETTINGS):
     live = list(dict.fromkeys(answers[0].expert for answers in cameras))
     arrivals = sorted((a for answers in cameras for a in answers), key=lambda a: -a.arrival_s)
-    synchroniser, sent, wake_s = DeadlineSynchroniser(SETTINGS), [], math.inf
+    synchroniser, sent, wake_s = DeadlineSynchroniser(settings), [], math.inf
     while arrivals or wake_s < math.inf:
         now_s = wake_s
         if arrivals and arrivals[-1].arrival_s <= wake_s:
@@ -134,6 +134,13 @@ def test_a_reference_with_a_slow_camera_yields_and_counts_while_it_is_valid(rgb_
         arrived = (a for a in rgb if a.arrival_s <= frame.at_s)
         skew_s = min(abs(a.stamp_ns / 1e9 - 100 - frame.stamp_s) for a in arrived)
         assert ("rgb" in frame.skews_s) == (skew_s < 0.25) or skew_s == pytest.approx(0.25)
+
+
+@pytest.mark.parametrize("work_s", [0, 0.9])
+def test_a_longer_maximum_age_fuses_a_slow_reference_in_every_frame_of_the_other(work_s):
+    rgb, depth = camera("rgb", 1, work_s + 0.01, span=(0, 9)), camera("depth", 10, span=(0, 9))
+    sent = run(aged(rgb, work_s), aged(depth), settings=FusionSettings(max_age_s=2.3))
+    assert [(f.lead, len(f.skews_s)) for f in between(sent, 4, 8)] == [("depth", 2)] * 40
 
 
 @given(st.floats(0.23, 3), st.sampled_from([10, 30]))

@@ -100,7 +100,7 @@ def test_a_parked_simulator_without_noise_is_a_still_scene_until_one_camera_move
     graph.fuses("rgb")
     graph.diagnosis("fusion", "no points")
     if "depth" in experts:
-        graph.diagnosis("expert_depth", "blind: frozen", "while rgb moves")
+        graph.diagnosis("expert_depth", "blind: frozen", "while rgb moved")
 
 
 @pytest.mark.parametrize("simulated", [True, False])

@@ -26,6 +26,7 @@ _SAME_MIOU, _SAME_SHARE = 90.0, 0.9
 _RECOGNISED_IOU, _MISSED_SHARE = 20.0, 0.25
 _BETTER_FACTOR, _BETTER_MIOU = 1.5, 8.0
 _CHANCE_FACTOR = 1.4
+_SHIFTED_SHARE = 0.05
 
 _CHANGES: dict[str, Callable[[Maps], Maps]] = {
     "be mirrored": lambda maps: maps[:, :, ::-1],
@@ -39,8 +40,6 @@ _CHANGES: dict[str, Callable[[Maps], Maps]] = {
 def doubt_of(scopes: Mapping[str, Scope], classes: Sequence[str], frames: Iterable[Frame]) -> str:
     """Why these labels should not calibrate these experts, and the cure. Empty if they may."""
     given, truth = _sketches(list(scopes), frames)
-    if len(np.setdiff1d(truth, UNKNOWN)) < 2:
-        return "the labels are nearly all one class; check that the masks hold the class ids"
     experts = {name: Answers(scope, given[name], truth) for name, scope in scopes.items()}
     for name in experts:
         if 0 < (count := _scenes(given[name], truth)) < MIN_SCENES:  # The fit explains none.
@@ -57,7 +56,11 @@ def doubt_of(scopes: Mapping[str, Scope], classes: Sequence[str], frames: Iterab
                 f"the labels seem to {fault}: with that undone, the best expert scores "
                 f"{changed:.1f} mIoU in place of {best:.1f}; check them against the pictures"
             )
-    return _doubt_of_ids(experts, classes) or _doubt_of_chance(experts.values(), best)
+    return (
+        _doubt_of_ids(experts, classes)
+        or _doubt_of_some_frames(scopes, given, truth)
+        or _doubt_of_chance(experts.values(), best)
+    )
 
 
 class Answers:
@@ -132,6 +135,26 @@ def _doubt_of_ids(experts: Mapping[str, Answers], classes: Sequence[str]) -> str
             "check the masks' values against the list of classes"
         )
     return ""
+
+
+def _doubt_of_some_frames(
+    scopes: Mapping[str, Scope], given: Mapping[str, Maps], truth: Maps
+) -> str:
+    """Masks from two exports may differ in their ids, and then the right ones hide the wrong."""
+
+    def is_shifted(one: slice) -> bool:
+        found = [Answers(s, given[name][one], truth[one]).misplaced() for name, s in scopes.items()]
+        steps = [Counter(label - k for label, k in taken.items()) for taken, _ in found]
+        shifted = max(max(own[1], own[-1]) for own in steps)
+        return shifted >= 2 and shifted > max(right for _, right in found)
+
+    places = [str(at + 1) for at in range(len(truth)) if is_shifted(slice(at, at + 1))]
+    if len(places) < max(2, _SHIFTED_SHARE * len(truth)):
+        return ""
+    return (
+        f"the label ids of some frames seem to be off by one: numbers {some_of(places)} of the "
+        f"{len(truth)} labelled frames, in their order; check those masks' values"
+    )
 
 
 def _doubt_of_chance(experts: Iterable[Answers], best: float) -> str:
