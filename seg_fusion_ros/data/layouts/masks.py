@@ -113,8 +113,8 @@ def require_two_classes(pixels: NDArray[Any], classes: Sequence[str], place: str
         raise FileError(
             f"{place}: {found}, and it takes two classes to train, calibrate or score. Label "
             "frames that show another. If white (255) is a class here, remove any ignore_label, "
-            f"or name it in a dataset.yaml, as in colors: {{{classes[0]}: [0, 0, 0], {classes[-1]}: "
-            "[255, 255, 255]}"
+            f"or name it in a dataset.yaml, as in colors: {{{classes[0]}: [0, 0, 0], "
+            f"{classes[-1]}: [255, 255, 255]}}"
         )
 
 
