@@ -1,5 +1,6 @@
 """A ROS context for a command's own node, which leaves the signals and arguments to the command."""
 
+import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -20,3 +21,18 @@ def own_context() -> Iterator[Context]:
         yield context
     finally:
         context.shutdown()
+
+
+@contextmanager
+def deferring_signals() -> Iterator[None]:
+    """For the main thread. rclpy turns a KeyboardInterrupt in mid-message into a RuntimeError."""
+    caught: list[int] = []
+    ending = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    handlers = {one: signal.signal(one, lambda got, _: caught.append(got)) for one in ending}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        if caught:
+            signal.raise_signal(caught[0])

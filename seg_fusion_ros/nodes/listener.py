@@ -23,7 +23,7 @@ from seg_fusion_ros.names import (
     expert_node,
 )
 from seg_fusion_ros.nodes import messages, qos
-from seg_fusion_ros.nodes.context import own_context
+from seg_fusion_ros.nodes.context import deferring_signals, own_context
 from seg_fusion_ros.nodes.kinds import message_class
 
 _DISCOVERY_S = 4.0
@@ -39,7 +39,8 @@ def observe_live(choose: Choose, seconds: float, namespace: str) -> Observation:
         executor.add_node(listener)
         found_s = time.monotonic() + _DISCOVERY_S
         while time.monotonic() < min(listener.newcomer_s or found_s, found_s) + seconds:
-            executor.spin_once(qos.FOLLOW_PERIOD_S)
+            with deferring_signals():
+                executor.spin_once(qos.FOLLOW_PERIOD_S)
         listener.destroy_node()
         return listener.seen
 

@@ -18,11 +18,12 @@ from sensor_msgs.msg import Image
 from seg_fusion_ros.errors import SetupError
 from seg_fusion_ros.names import DIAGNOSTICS, NAMESPACE, expert_node
 from seg_fusion_ros.nodes import messages
-from seg_fusion_ros.nodes.context import own_context
+from seg_fusion_ros.nodes.context import deferring_signals, own_context
 from seg_fusion_ros.sensors.camera import header_stamp_ns
 from seg_fusion_ros.sensors.decoding import ImageFields
 
 _SETTLE_S = 0.5
+_LONGEST_SPIN_S = 0.25
 _QUEUE = 16
 _SERVICE_TIMEOUT_S = 15.0
 
@@ -63,7 +64,8 @@ class Monitor(Node):
         """Listen for a while. Returns, in stamp order, the frames for which no more is to come."""
         end_s = time.monotonic() + seconds
         while (now_s := time.monotonic()) < end_s:
-            self._spinner.spin_once(end_s - now_s)
+            with deferring_signals():
+                self._spinner.spin_once(min(end_s - now_s, _LONGEST_SPIN_S))
         settled = [stamp for stamp, o in self._open.items() if now_s - o.first_seen_s > _SETTLE_S]
         return [self._open.pop(stamp) for stamp in sorted(settled)]
 
@@ -76,7 +78,8 @@ class Monitor(Node):
         # A reply is lost if the server has not discovered this client yet, so ask again.
         while reply is None and time.monotonic() < end_s:
             future = client.call_async(request)
-            self._spinner.spin_until_future_complete(future, timeout_sec=0.25)
+            with deferring_signals():
+                self._spinner.spin_until_future_complete(future, timeout_sec=_LONGEST_SPIN_S)
             reply = future.result()
         self.destroy_client(client)
         if reply is None or not reply.results[0].successful:
