@@ -32,7 +32,7 @@ def deferring_signals() -> Iterator[None]:
     try:
         yield
     finally:
-        for number, handler in handlers.items():
+        for number, handler in reversed(handlers.items()):
             signal.signal(number, handler)
         if caught:
             signal.raise_signal(caught[0])
