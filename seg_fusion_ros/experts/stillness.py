@@ -54,7 +54,7 @@ class Stillness:
             self._recent_holds_s.append(self._held_s)
         if self._changes == 1:
             self.may_lack_noise = self._simulated or self.frozen
-        changed = (self._simulated or self.may_lack_noise) and self._scene_changed(pixels)
+        changed = self.may_lack_noise and self._scene_changed(pixels)
         self._noisy_s = 0.0 if changed or self._count else self._noisy_s + step_s
         self.may_lack_noise &= self._simulated or self._noisy_s < _NOISY_AFTER_S
         self.moves = changed if self._simulated else last is not None

@@ -77,7 +77,8 @@ class Record:
 
     def fused_share(self) -> float:
         """Of the recent frames."""
-        recent = [fused for at_s, fused in self.frames if self.frames[-1][0] - at_s < self.window_s]
+        window_s = self.window_s
+        recent = [fused for at_s, fused in self.frames if self.frames[-1][0] - at_s < window_s]
         return statistics.fmean(recent) if recent else 0.0
 
     def rate_hz(self, now_s: float) -> float:
