@@ -8,15 +8,14 @@ from typing import Any
 import numpy as np
 
 from benchmarks.evaluating import evaluate
-from seg_fusion_ros.evaluation.calibration import Calibrator
-from seg_fusion_ros.evaluation.destination import RIG_FILE, Destination
-from seg_fusion_ros.evaluation.run import open_run
+from seg_fusion_ros.calibration.calibrator import Calibrator
+from seg_fusion_ros.calibration.store import RIG_FILE, Destination
 from seg_fusion_ros.experts.card import CARD_FILE, WEIGHTS_FILE, read_card
-from seg_fusion_ros.files import write_yaml
+from seg_fusion_ros.files.folders import models_folder
+from seg_fusion_ros.files.yaml import write_yaml
 from seg_fusion_ros.fusion.methods import METHOD_NAMES, VARIANCE
-from seg_fusion_ros.resources import models_folder
-from seg_fusion_ros.rig import Rig, load_rig
-from seg_fusion_ros.rig_file import ExpertEntry
+from seg_fusion_ros.recording.run import open_run
+from seg_fusion_ros.rig import ExpertEntry, Rig, load_rig
 from seg_fusion_ros.sensors.camera import CameraEntry
 
 _DRAWS = 5
@@ -34,7 +33,9 @@ def by_frames(rig_name: str, dataset: Path) -> dict[str, Any]:
             results = []
             for _ in range(draws):
                 chosen = sorted(random.choice(len(labelled), count, replace=False))
-                Destination(rig, Path(folder)).store(calibrator.fit([labelled[i] for i in chosen]))
+                Destination(rig, Path(folder)).store(
+                    calibrator.fit([labelled[i] for i in chosen]).joint
+                )
                 calibrated = load_rig(Path(folder, RIG_FILE))
                 results.append(evaluate(calibrated, str(dataset / "test"), (), _METHODS).results)
             figures[str(count)] = {
@@ -69,7 +70,9 @@ def with_useless_expert(rig_name: str, dataset: Path) -> dict[str, Any]:
             }
             wider = Rig(folder / RIG_FILE, rig.file.model_copy(update=changes))
             with open_run(wider, str(dataset / "val"), calibrating) as run:
-                Destination(wider, folder / "out").store(Calibrator(run).fit(run.survey.labelled))
+                Destination(wider, folder / "out").store(
+                    Calibrator(run).fit(run.survey.labelled).joint
+                )
             report = evaluate(
                 load_rig(folder / "out" / RIG_FILE), str(dataset / "test"), (), _METHODS
             )

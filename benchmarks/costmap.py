@@ -14,12 +14,12 @@ from numpy.lib.recfunctions import structured_to_unstructured
 from numpy.typing import NDArray
 
 from seg_fusion_ros.api import Fuser
-from seg_fusion_ros.data.sources import open_split
-from seg_fusion_ros.data.split import Sample
-from seg_fusion_ros.fusion.costmap import CostmapPoints, CostmapSampler, ground_plane
-from seg_fusion_ros.resources import share_folder
-from seg_fusion_ros.sensors.lens import Floats, rays
-from seg_fusion_ros.sensors.picture import Intrinsics
+from seg_fusion_ros.datasets.split import Sample
+from seg_fusion_ros.files.folders import share_folder
+from seg_fusion_ros.fusion.cloud import CostmapPoints, CostmapSampler, ground_plane
+from seg_fusion_ros.recording.sources import open_split
+from seg_fusion_ros.sensors.camera_model import Floats, rays
+from seg_fusion_ros.sensors.image import Intrinsics
 from seg_fusion_ros.sensors.poses import Pose
 
 _NAV2 = yaml.safe_load((share_folder() / "config" / "nav2.yaml").read_bytes())
@@ -45,8 +45,8 @@ def measure(source: str) -> dict[str, Any]:
     fuser = Fuser("indoor")
     sampler, first, held = CostmapSampler(fuser.classes), [], []
     for scene in scenes(source):
-        pixels = {name: picture.pixels for name, picture in scene.sample.pictures.items()}
-        fused = fuser.segment({str(name): image for name, image in pixels.items()})
+        pixels = {name: image.pixels for name, image in scene.sample.images.items()}
+        fused = fuser.segment({str(name): array for name, array in pixels.items()})
         confidence = np.rint(255 * fused.confidence).astype(np.uint8)
         frames = [
             sampler.sample(fused.labels, confidence, _LENS, pixels["depth"]) for _ in range(_FRAMES)
@@ -72,7 +72,7 @@ def scenes(source: str) -> Iterator[Scene]:
     names, random = [entry.name for entry in split.classes], np.random.default_rng(0)
     for sample in map(split.read, range(len(split))):
         assert sample.labels is not None
-        labels, depth = sample.labels.ravel(), sample.pictures["depth"]
+        labels, depth = sample.labels.ravel(), sample.images["depth"]
         points = (rays(_LENS, depth.size) * depth.pixels).reshape(3, -1).T
         floor, free, solid = (
             np.isin(labels, [names.index(name) for name in classes])

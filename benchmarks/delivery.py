@@ -24,7 +24,7 @@ from sensor_msgs.msg import Image
 from benchmarks.costmap import LAYER
 from benchmarks.stage import Stage, staged
 from benchmarks.viewer import VIEWER, viewer_of
-from seg_fusion_ros.plan import Plan
+from seg_fusion_ros.launching.plan import Plan
 from seg_fusion_ros.rig import load_rig
 
 _SETTINGS = {

@@ -16,9 +16,9 @@ from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 
 from benchmarks.stage import staged
+from seg_fusion_ros.launching.plan import Plan, Process
 from seg_fusion_ros.nodes.__main__ import expert_node, fusion_node
-from seg_fusion_ros.nodes.rig_node import RigNode
-from seg_fusion_ros.plan import Plan, Process
+from seg_fusion_ros.nodes.base import RigNode
 from seg_fusion_ros.rig import load_rig
 
 _GAZEBO_CLOCK = """

@@ -19,15 +19,15 @@ from sensor_msgs.msg import Image
 
 from benchmarks.frames import announce_lens, camera_messages, flicker
 from benchmarks.viewer import VIEWER, viewer_of
-from seg_fusion_ros.confinement import private_domain
 from seg_fusion_ros.errors import SetupError
+from seg_fusion_ros.launching.dds import private_domain
+from seg_fusion_ros.launching.plan import Plan, Process
+from seg_fusion_ros.launching.supervisor import Supervisor
 from seg_fusion_ros.names import FUSION_NODE, expert_node
 from seg_fusion_ros.nodes import messages, qos
 from seg_fusion_ros.nodes.monitor import Monitor, monitoring
-from seg_fusion_ros.plan import Plan, Process
 from seg_fusion_ros.rig import load_rig
 from seg_fusion_ros.sensors.camera import header_stamp_ns
-from seg_fusion_ros.supervisor import Supervisor
 
 _PERIOD_S = 1 / 30
 _WATCH_S = 3.0

@@ -5,18 +5,18 @@ from dataclasses import replace
 from rclpy.node import Node
 from sensor_msgs.msg import CameraInfo, Image
 
-from seg_fusion_ros.data.simulator import SimulatedSplit
+from seg_fusion_ros.datasets.simulator import SimulatedSplit
 from seg_fusion_ros.nodes import messages, qos
 from seg_fusion_ros.sensors.camera import Camera
-from seg_fusion_ros.sensors.camera_info import info_fields
+from seg_fusion_ros.sensors.camera_model import info_fields
 from seg_fusion_ros.sensors.decoding import ImageFields, encode
-from seg_fusion_ros.sensors.picture import Intrinsics, Modality, resize_nearest
+from seg_fusion_ros.sensors.image import Intrinsics, Modality, resize_nearest
 
 
 def camera_messages() -> dict[Modality, Image]:
     frames = {}
-    for modality, picture in SimulatedSplit("val").read(0).pictures.items():
-        vga = replace(picture, pixels=resize_nearest(picture.pixels, (640, 480)))
+    for modality, image in SimulatedSplit("val").read(0).images.items():
+        vga = replace(image, pixels=resize_nearest(image.pixels, (640, 480)))
         frames[modality] = messages.image(*encode(vga), messages.header(0, "camera"))
     return frames
 
@@ -29,5 +29,5 @@ def announce_lens(node: Node, camera: Camera) -> None:
 
 
 def flicker(frame: ImageFields) -> None:
-    """Change one pixel, as a sensor's noise would. An expert skips a picture that repeats."""
+    """Change one pixel, as a sensor's noise would. An expert skips an image that repeats."""
     frame.data[frame.step * (frame.height * 3 // 4) + frame.step // 2] ^= 1

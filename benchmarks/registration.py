@@ -12,12 +12,13 @@ from typing import Any
 import numpy as np
 
 from benchmarks.evaluating import evaluate
+from seg_fusion_ros.calibration.store import save_rig
 from seg_fusion_ros.cli.pack import pack
 from seg_fusion_ros.evaluation.comparison import Comparison, Trial
-from seg_fusion_ros.evaluation.contenders import contenders
-from seg_fusion_ros.evaluation.run import open_run
+from seg_fusion_ros.evaluation.variants import variants
 from seg_fusion_ros.fusion.methods import AUTO
 from seg_fusion_ros.fusion.registration import Registration
+from seg_fusion_ros.recording.run import open_run
 from seg_fusion_ros.rig import Rig, load_rig
 from seg_fusion_ros.sensors.camera import CameraEntry
 
@@ -33,7 +34,7 @@ def measure() -> dict[str, Any]:
         for title, source, seconds in (("stills", "sim/test", None), ("drive", "sim", _DRIVE_S)):
             bags = [Path(folder, f"{title}-{number}") for number in range(2)]
             for rig, bag in zip((together, apart), bags, strict=True):
-                rig.save_as(bag.with_suffix(".yaml"))
+                save_rig(rig, bag.with_suffix(".yaml"))
                 pack(source, bag, str(bag.with_suffix(".yaml")), seconds)
             trials = {
                 "one point": (together, bags[0]),
@@ -74,8 +75,8 @@ def _without_depth(rig: Rig) -> Rig:
 
 
 def _times_ms(rig: Rig, bag: Path) -> dict[str, dict[str, float]]:
-    """From one frame's three tensors to labels. Each round has a new depth picture."""
-    chosen = [c for c in contenders(rig, rig.expert_names) if c.name in (AUTO, *rig.expert_names)]
+    """From one frame's three tensors to labels. Each round has a new depth image."""
+    chosen = [c for c in variants(rig, rig.expert_names) if c.name in (AUTO, *rig.expert_names)]
     with open_run(rig, str(bag)) as run:
         engine = Comparison(run, Trial(chosen), io.StringIO()).engine
     job = engine.job
@@ -83,7 +84,7 @@ def _times_ms(rig: Rig, bag: Path) -> dict[str, dict[str, float]]:
     depth = job.registration.depth
     assert depth is not None
     registrations: dict[str, Callable[[], Registration]] = {
-        "aligned": partial(replace, job.registration, sights=(None,) * len(job.answers)),
+        "aligned": partial(replace, job.registration, pairs=(None,) * len(job.answers)),
         "plane": partial(replace, job.registration, depth=None),
         "depth": lambda: replace(job.registration, depth=replace(depth)),
     }

@@ -12,14 +12,14 @@ from dataclasses import dataclass
 from sensor_msgs.msg import Image
 
 from benchmarks.frames import announce_lens, camera_messages, flicker
-from seg_fusion_ros.confinement import private_domain
 from seg_fusion_ros.errors import SetupError
+from seg_fusion_ros.launching.dds import private_domain
+from seg_fusion_ros.launching.plan import Process
+from seg_fusion_ros.launching.supervisor import Supervisor
 from seg_fusion_ros.nodes import messages, qos
 from seg_fusion_ros.nodes.monitor import Monitor, monitoring
-from seg_fusion_ros.plan import Process
 from seg_fusion_ros.rig import Rig
 from seg_fusion_ros.sensors.camera import header_stamp_ns
-from seg_fusion_ros.supervisor import Supervisor
 
 _SETTLE_S, _DRAIN_S, _TIMEOUT_S = 1.0, 1.2, 90.0
 

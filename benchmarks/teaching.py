@@ -56,8 +56,8 @@ def _deal(dataset: Path, student: str, root: Path, day_teacher: bool) -> None:
             continue
         for folder in folders:
             (root / split / folder).mkdir(parents=True, exist_ok=True)
-            for picture in (dataset / "train" / folder).glob(f"{labels.stem}.*"):
-                shutil.copy(picture, root / split / folder)
+            for image in (dataset / "train" / folder).glob(f"{labels.stem}.*"):
+                shutil.copy(image, root / split / folder)
     if day_teacher:
         for path in list((root / "val").glob("*/*")):
             if condition_of(path.name) == "night":

@@ -4,8 +4,8 @@ import os
 import sys
 from pathlib import Path
 
+from seg_fusion_ros.launching.plan import Process
 from seg_fusion_ros.names import NAMESPACE
-from seg_fusion_ros.plan import Process
 
 VIEWER = "viewer"
 _SCRIPT = f"""

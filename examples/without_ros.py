@@ -11,7 +11,7 @@ from seg_fusion_ros.api import Fuser, evaluate
 
 fuser = Fuser("indoor")
 
-# Pictures by camera. Here the lights are off, and depth sees a floor that runs up to a wall.
+# Images by camera. Here the lights are off, and depth sees a floor that runs up to a wall.
 rows = np.arange(480)[:, None] + np.zeros(640)
 depth_m = np.minimum(600 / np.maximum(rows - 200, 1), 5)
 fused = fuser.segment({"rgb": np.zeros((480, 640, 3), np.uint8), "depth": depth_m})

@@ -21,13 +21,12 @@ from launch.logging import get_logger
 from launch.utilities import normalize_to_list_of_substitutions, perform_substitutions
 from launch_ros.actions import Node
 
-from seg_fusion_ros.errors import EXIT_BAD_INPUT, SegFusionError, SetupError
-from seg_fusion_ros.folders import temporary_folder
-from seg_fusion_ros.libraries import explaining_imports
+from seg_fusion_ros.errors import EXIT_BAD_INPUT, SegFusionError, SetupError, explaining_imports
+from seg_fusion_ros.files.folders import temporary_folder
 
 with explaining_imports():
-    from seg_fusion_ros.launching import ARGUMENTS, Launch, Parent, plan_launch
-    from seg_fusion_ros.plan import RESPAWN_DELAY_S
+    from seg_fusion_ros.launching.arguments import ARGUMENTS, Launch, Parent, plan_launch
+    from seg_fusion_ros.launching.plan import RESPAWN_DELAY_S
 
 _log = get_logger("seg_fusion_ros")
 

@@ -8,19 +8,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from seg_fusion_ros.data.faults import parse_faults
-from seg_fusion_ros.data.messages import image_message
 from seg_fusion_ros.errors import MessageError, SegFusionError, SetupError, brief
 from seg_fusion_ros.evaluation.comparison import Trial
-from seg_fusion_ros.evaluation.contenders import contenders
-from seg_fusion_ros.evaluation.evaluating import evaluate_rig
+from seg_fusion_ros.evaluation.evaluate import evaluate_rig
+from seg_fusion_ros.evaluation.variants import variants
+from seg_fusion_ros.experts.backends import open_model
 from seg_fusion_ros.experts.card import card_hash, card_to_json
+from seg_fusion_ros.experts.health_check import HealthCheck
 from seg_fusion_ros.experts.heartbeat import Heartbeat
-from seg_fusion_ros.experts.lookout import Lookout
-from seg_fusion_ros.experts.pipeline import Expert
-from seg_fusion_ros.experts.placing import open_expert
+from seg_fusion_ros.experts.model import Model
 from seg_fusion_ros.experts.tensor import Tensor
-from seg_fusion_ros.files import typed_path
+from seg_fusion_ros.files.yaml import typed_path
 from seg_fusion_ros.fusion.guesses import fuse_without_guesses
 from seg_fusion_ros.fusion.job import forget_weak
 from seg_fusion_ros.fusion.kernels import open_kernel
@@ -28,12 +26,14 @@ from seg_fusion_ros.fusion.methods import VARIANCE
 from seg_fusion_ros.fusion.reception import read_tensor
 from seg_fusion_ros.fusion.relief import Rhythm
 from seg_fusion_ros.fusion.roster import Roster
-from seg_fusion_ros.fusion.rulebook import Rulebook
+from seg_fusion_ros.fusion.rules import RuleCache
 from seg_fusion_ros.fusion.sampling import finest_grid, on_one_grid
 from seg_fusion_ros.metrics import UNKNOWN
+from seg_fusion_ros.recording.faults import parse_faults
+from seg_fusion_ros.recording.messages import image_message
 from seg_fusion_ros.rig import Overrides, load_rig
 from seg_fusion_ros.sensors.geometry import View
-from seg_fusion_ros.sensors.picture import MAX_SIDE, Picture, Size, same_view
+from seg_fusion_ros.sensors.image import MAX_SIDE, CameraImage, Size, same_view
 
 __all__ = ["UNKNOWN", "Fused", "Fuser", "SegFusionError", "evaluate"]
 
@@ -60,10 +60,10 @@ class Fuser:
         self._settings, self.classes = self._rig.file.fusion, self._rig.class_names()
         if self._settings.method == VARIANCE:
             raise SetupError("a Fuser takes no variances; choose another method")
-        self._rulebook = Rulebook(self.classes, self._rig.joint_calibration())
+        self._rule_cache = RuleCache(self.classes, self._rig.joint_calibration())
         self._kernel = open_kernel(self._settings.device, self._settings.gpu_kernel)
         self._cards = {name: self._rig.card_of(name) for name in self._rig.expert_names}
-        self._networks: dict[str, Expert] = {}
+        self._networks: dict[str, Model] = {}
         self._roster = Roster(self.classes, self._rig.expert_names, self._settings)
         self._heartbeats = {}
         for name, card in self._cards.items():
@@ -104,12 +104,12 @@ class Fuser:
         return self._fused(tensors, (int(sides[0]), int(sides[1])), {})
 
     def segment(self, pictures: Mapping[str, ArrayLike]) -> Fused:
-        """From pictures by camera. It runs each expert that has its own, and judges them first."""
-        seen = {name: self._picture(name, values) for name, values in pictures.items()}
+        """From images by camera. It runs each expert that has its own, and judges them first."""
+        seen = {name: self._image(name, values) for name, values in pictures.items()}
         needs = {name: [c.name for c in self._rig.cameras_of(name)] for name in self._cards}
         inputs = {n: [seen[c] for c in own] for n, own in needs.items() if seen.keys() >= set(own)}
         if not inputs:
-            raise MessageError("no expert has all its pictures; give more of the rig's cameras")
+            raise MessageError("no expert has all its images; give more of the rig's cameras")
         size = next(iter(inputs.values()))[0].size
         sizes = {n: one.size for n, one in seen.items() if not self._rig.cameras[n].aligned_with}
         for name, own_size in sizes.items():
@@ -120,20 +120,20 @@ class Fuser:
                 )
         tensors, blind = {}, {}
         for name, own in inputs.items():
-            lookout = Lookout(self._cards[name], self._rig.file.experts[name].tolerate)
-            verdict, inference = lookout.answer(own, 0, self._network(name).infer)
+            health_check = HealthCheck(self._cards[name], self._rig.file.experts[name].tolerate)
+            health, inference = health_check.answer(own, 0, self._network(name).infer)
             if inference is None:
-                blind[name] = verdict.blind_cause or "its picture is of no use"
+                blind[name] = health.blind_cause or "its image is of no use"
             else:
                 tensors[name] = inference.tensor
         return self._fused(tensors, size, blind)
 
-    def _picture(self, name: str, values: ArrayLike) -> Picture:
+    def _image(self, name: str, values: ArrayLike) -> CameraImage:
         if (camera := self._rig.cameras.get(name)) is None:
             raise MessageError(f"{name!r:.80} is not one of {', '.join(self._rig.cameras)}")
         if camera.mount:
             raise SetupError(
-                f"{name}: stands apart, and a Fuser does not register; warp its pictures, and use "
+                f"{name}: stands apart, and a Fuser does not register; warp its images, and use "
                 "a rig without mounts"
             )
         array = _array(name, values, None)
@@ -147,18 +147,18 @@ class Fuser:
                 "or (H, W) of uint8, uint16 or floats"
             )
         try:
-            picture = camera.decode(image_message(array, encoding, None))
+            image = camera.decode(image_message(array, encoding, None))
         except MessageError as error:
             raise MessageError(f"{name}: {error}") from error
         if camera.modality != "depth":
-            return picture
-        lens = self._rig.geometry().known_lens(View(camera.topic, picture.size, ""))
-        return replace(picture, intrinsics=lens)
+            return image
+        lens = self._rig.geometry().known_lens(View(camera.topic, image.size, ""))
+        return replace(image, intrinsics=lens)
 
-    def _network(self, name: str) -> Expert:
+    def _network(self, name: str) -> Model:
         if name not in self._networks:
             folder, placement = self._rig.folder_of(name), self._rig.placement_of(name)
-            self._networks[name] = open_expert(folder, self._cards[name], placement)
+            self._networks[name] = open_model(folder, self._cards[name], placement)
         return self._networks[name]
 
     def _fused(self, tensors: Mapping[str, Tensor], size: Size, blind: dict[str, str]) -> Fused:
@@ -167,15 +167,15 @@ class Fuser:
             self._roster.hear(beat.model_copy(update={"state": state}), 0)
         method, rhythms = self._settings.method, dict.fromkeys(self._cards, Rhythm.STEADY)
         standings = self._roster.standings(
-            method, self._rulebook.is_fitted, rhythms, lambda _: {}, 0
+            method, self._rule_cache.is_fitted, rhythms, lambda _: {}, 0
         )
         left_out = {n: standings[n].cause for n in tensors if standings[n].state != "ok"}
         names = tuple(sorted(tensors.keys() - left_out.keys()))
         profiles = [profile for n in names if (profile := self._roster.members[n].profile)]
         labels, confidence = np.full(size[::-1], UNKNOWN, np.uint8), np.zeros(size[::-1], np.uint8)
         if profiles:
-            cells = on_one_grid([p.scope.spread(tensors[p.voter.name]) for p in profiles])
-            recipe = self._rulebook.recipe(method, tuple(profile.voter for profile in profiles))
+            cells = on_one_grid([p.mapping.spread(tensors[p.voter.name]) for p in profiles])
+            recipe = self._rule_cache.recipe(method, tuple(profile.voter for profile in profiles))
             labels, confidence = fuse_without_guesses(self._kernel, cells, recipe, size)
         forget_weak(labels, confidence, self._settings.min_confidence)
         return Fused(labels, np.divide(confidence, 255, dtype=np.float32), names, blind | left_out)
@@ -202,7 +202,7 @@ def evaluate(
     """As `seg-fusion evaluate`. Returns the content of report.json, and writes files to `out`."""
     loaded = load_rig(rig)
     names = loaded.in_order(experts)
-    trial = Trial(contenders(loaded, names, []), parse_faults(faults, loaded, names), folds)
+    trial = Trial(variants(loaded, names, []), parse_faults(faults, loaded, names), folds)
     truth, folder = (typed_path(path) if path else None for path in (labels, out))
     report = evaluate_rig(loaded, str(source), names, truth, trial, folder, force)
     return report.model_dump(mode="json")

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 import numba
 from numba.extending import is_jitted
 
-from seg_fusion_ros.folders import cache_home, folder_with_room
+from seg_fusion_ros.files.folders import cache_home, folder_with_room
 
 Function = TypeVar("Function", bound=Callable[..., object])
 

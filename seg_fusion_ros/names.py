@@ -22,7 +22,7 @@ DIAGNOSTICS = "/diagnostics"
 
 IMAGE, COMPRESSED_IMAGE = "sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage"
 DISPARITY_IMAGE = "stereo_msgs/msg/DisparityImage"
-PICTURE_KINDS = (IMAGE, COMPRESSED_IMAGE, DISPARITY_IMAGE)
+IMAGE_KINDS = (IMAGE, COMPRESSED_IMAGE, DISPARITY_IMAGE)
 CAMERA_INFO, TF_MESSAGE = "sensor_msgs/msg/CameraInfo", "tf2_msgs/msg/TFMessage"
 LABEL_INFO, VISION_CLASS = "vision_msgs/msg/LabelInfo", "vision_msgs/msg/VisionClass"
 

@@ -1,30 +1,94 @@
-"""A loaded rig: its file, with the cameras, cards and calibration that it refers to."""
+"""A rig: its file's format, and the loaded rig with its cameras, cards and calibration."""
 
-import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import Field, ValidationError
+from pydantic import Field, ValidationError, model_validator
 
-from seg_fusion_ros.devices import Placement
 from seg_fusion_ros.errors import FileError, SetupError
-from seg_fusion_ros.experts.card import CARD_FILE, Card, read_card
-from seg_fusion_ros.experts.classes import SemanticClass, with_colors
-from seg_fusion_ros.experts.mapping import mapped
-from seg_fusion_ros.experts.scope import Scope
-from seg_fusion_ros.files import read_yaml, typed_path, write_yaml
-from seg_fusion_ros.fusion.history import History
+from seg_fusion_ros.experts.card import CARD_FILE, MAX_INPUTS, Card, read_card
+from seg_fusion_ros.experts.class_mapping import ClassMap, ClassMapping, mapped
+from seg_fusion_ros.experts.classes import ClassNames, SemanticClass, with_colors
+from seg_fusion_ros.files.folders import models_folder, rigs_folder
+from seg_fusion_ros.files.yaml import read_yaml, typed_path
 from seg_fusion_ros.fusion.joint import JointCalibration
 from seg_fusion_ros.fusion.methods import METHOD_NAMES, SUPPLY_VARIANCE, VARIANCE
-from seg_fusion_ros.names import camera_info_beside, rooted
-from seg_fusion_ros.resources import models_folder, rigs_folder
-from seg_fusion_ros.rig_file import ExpertEntry, RigFile
-from seg_fusion_ros.schema import Schema, explain
+from seg_fusion_ros.fusion.methods.rule import MAX_EXPERTS
+from seg_fusion_ros.fusion.settings import FusionSettings
+from seg_fusion_ros.host import Device, Placement, Precision
+from seg_fusion_ros.names import Name, camera_info_beside, rooted
+from seg_fusion_ros.schema import AnyCase, Schema, Version, explain
 from seg_fusion_ros.sensors.camera import Camera, CameraEntry
 from seg_fusion_ros.sensors.geometry import Geometry
+from seg_fusion_ros.sensors.health import Blindness
+from seg_fusion_ros.sensors.image import MODALITIES
+
+
+class ExpertEntry(Schema):
+    model: Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00]*$")]
+    """A folder, relative to the rig file, or the name of a shipped model."""
+    cameras: Annotated[tuple[Name, ...], Field(min_length=1, max_length=MAX_INPUTS)] | None = None
+    """Needed unless the expert is named after its camera. One per input of its card."""
+    classes: ClassMap | None = None
+    device: Annotated[Device, AnyCase] | None = None
+    precision: Annotated[Precision, AnyCase] = "half"
+    """On a GPU."""
+    threads: Annotated[int, Field(ge=1, le=64)] = 1
+    tolerate: tuple[Annotated[Blindness, AnyCase], ...] = ()
+    """Kinds of blindness that are normal here, as frozen is for a still image."""
+
+
+class RigFile(Schema):
+    version: Version = 1
+    classes: ClassNames | None = None
+    cameras: Annotated[dict[Name, CameraEntry], Field(min_length=1, max_length=MAX_EXPERTS)]
+    experts: Annotated[dict[Name, ExpertEntry], Field(min_length=1, max_length=MAX_EXPERTS)]
+    fusion: FusionSettings = FusionSettings()
+
+    @model_validator(mode="after")
+    def _names_refer_to_something(self) -> "RigFile":
+        for name, camera in self.cameras.items():
+            if camera.modality is None and name.lower() not in MODALITIES:
+                raise ValueError(f"cameras.{name}.modality: set it to {' or '.join(MODALITIES)}")
+            self._check_parents(name)
+            if rooted(camera.topic) in (rooted(one.info_topic) for one in self.cameras.values()):
+                raise ValueError(
+                    f"cameras.{name}.topic: {camera.topic} is also where a camera_info is looked "
+                    "for; set topic to the images, and camera_info to the CameraInfo"
+                )
+        for name, expert in self.experts.items():
+            if expert.classes is not None and not self.classes:
+                raise ValueError(f"experts.{name}.classes: maps onto the rig's; list those too")
+            if expert.cameras and len(set(expert.cameras)) < len(expert.cameras):
+                raise ValueError(f"experts.{name}.cameras: lists a camera twice")
+            for wanted in expert.cameras or (name,):
+                if wanted not in self.cameras:
+                    raise ValueError(
+                        f"experts.{name}.cameras: there is no camera '{wanted}'; "
+                        f"set it to one of [{', '.join(self.cameras)}]"
+                    )
+        if self.fusion.reference not in (None, *self.experts):
+            raise ValueError(f"fusion.reference: set it to one of {', '.join(self.experts)}")
+        return self
+
+    def _check_parents(self, name: str) -> None:
+        chain = [name]
+        while parent := self.cameras[chain[-1]].parent:
+            key = "mount.parent" if self.cameras[chain[-1]].mount else "aligned_with"
+            if parent not in self.cameras:
+                raise ValueError(
+                    f"cameras.{chain[-1]}.{key}: there is no camera {parent!r:.80}; "
+                    f"set it to one of {', '.join(self.cameras)}"
+                )
+            if parent in chain:
+                circle = " to ".join([*chain, parent])
+                raise ValueError(f"cameras.{chain[-1]}.{key}: leads from {circle}; remove one step")
+            chain.append(parent)
+
 
 DEFAULT_RIG = "indoor"
 JOINT_SUFFIX = ".calibration.yaml"
@@ -102,7 +166,7 @@ class Rig:
         return self.with_cameras(entries)
 
     def without_models(self, cameras: Iterable[str], classes: Sequence[SemanticClass]) -> "Rig":
-        """For work on pictures alone: an expert in name only for each, and for the reference."""
+        """For work on images alone: an expert in name only for each, and for the reference."""
         names = dict.fromkeys([self.reference_camera.name, *cameras])
         return self.with_experts({name: ExpertEntry(model=".") for name in names}, classes)
 
@@ -113,17 +177,6 @@ class Rig:
         fusion = self.file.fusion.model_copy(update={"reference": None})
         changes = {"classes": None, "experts": dict(experts), "fusion": fusion}
         return Rig(self.path, self.file.model_copy(update=changes), tuple(classes))
-
-    def save_as(self, path: Path) -> None:
-        """With its joint calibration. Its models stay where they are."""
-        experts = dict(self.file.experts)
-        for name, entry in experts.items():
-            if (own := self.path.parent / typed_path(entry.model)).is_dir():
-                model = os.path.relpath(own.resolve(), path.parent.resolve())
-                experts[name] = entry.model_copy(update={"model": model})
-        History(path.with_suffix(JOINT_SUFFIX)).install(self.own_joint())
-        file = self.file.model_copy(update={"version": 1, "experts": experts})
-        write_yaml(path, file, with_defaults=False)
 
     def cameras_of(self, expert: str) -> list[Camera]:
         """In the order of the card's inputs, however the rig lists them."""
@@ -164,13 +217,13 @@ class Rig:
             return card
         try:
             card = mapped(card, classes, self._entry(expert).classes)
-            Scope.of(card.class_names, self.class_names())
+            ClassMapping.of(card.class_names, self.class_names())
         except ValueError as error:
             raise FileError(f"{self.path}: experts.{expert}.classes: {error}") from error
         return card
 
-    def scope_of(self, expert: str) -> Scope:
-        return Scope.of(self.mapped_card_of(expert).class_names, self.class_names())
+    def mapping_of(self, expert: str) -> ClassMapping:
+        return ClassMapping.of(self.mapped_card_of(expert).class_names, self.class_names())
 
     def stored_card_of(self, expert: str) -> Card:
         card, cameras = read_card(self.folder_of(expert)), self.cameras_of(expert)

@@ -71,17 +71,17 @@ class Schema(BaseModel):
         for key in value:
             if key not in known:
                 near = difflib.get_close_matches(str(key)[:80].lower(), known, n=1)
-                cure = (
+                fix = (
                     f"did you mean '{near[0]}'?"
                     if near
                     else f"use {', '.join(known) or 'no keys here'}"
                 )
-                raise ValueError(f"unknown key '{str(key)[:80]}'; {cure}")
+                raise ValueError(f"unknown key '{str(key)[:80]}'; {fix}")
         return {key: item for key, item in value.items() if item is not None}
 
 
 def explain(error: ValidationError) -> str:
-    """Turn a validation error into 'key: cause and cure' clauses."""
+    """Turn a validation error into 'key: cause and fix' clauses."""
     clauses = []
     for item in error.errors()[:_ERRORS_SHOWN]:
         key = ".".join(str(part)[:80] for part in item["loc"])

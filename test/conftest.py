@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from seg_fusion_ros.confinement import private_domain
-from seg_fusion_ros.devices import has_cuda_driver
+from seg_fusion_ros.host import has_cuda_driver
+from seg_fusion_ros.launching.dds import private_domain
 
 if not has_cuda_driver():
     os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it when it is first imported.

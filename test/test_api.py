@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from seg_fusion_ros.api import UNKNOWN, Fuser, SegFusionError, evaluate
-from seg_fusion_ros.data.simulator import SimulatedSplit
+from seg_fusion_ros.datasets.simulator import SimulatedSplit
 from seg_fusion_ros.experts.tensor import from_probabilities
 from support.bench import Bench
 from support.builders import CLASSES, bands, card, edit_rig, write_dataset, write_expert, write_rig
@@ -51,15 +51,15 @@ def test_an_uncalibrated_expert_is_left_out_unless_it_is_alone(tmp_path):
     assert fuser.fuse({"depth": SOFTMAX}).experts == ("depth",)
 
 
-def test_pictures_are_segmented_in_either_unit_and_blind_ones_give_unknown():
+def test_images_are_segmented_in_either_unit_and_blind_ones_give_unknown():
     sample, fuser = SimulatedSplit("val").read(0), Fuser("sim")
-    pictures = {name: picture.pixels for name, picture in sample.pictures.items()}
-    fused = fuser.segment(pictures)
+    images = {name: image.pixels for name, image in sample.images.items()}
+    fused = fuser.segment(images)
     assert fused.experts == ("depth", "rgb", "thermal")
     assert (fused.labels == sample.labels).mean() > 0.9
-    millimetres = np.rint(1000 * pictures["depth"]).astype(">u2")
-    assert (fuser.segment(pictures | {"depth": millimetres}).labels == fused.labels).mean() > 0.99
-    nothing = fuser.segment({"rgb": 0 * pictures["rgb"]})
+    millimetres = np.rint(1000 * images["depth"]).astype(">u2")
+    assert (fuser.segment(images | {"depth": millimetres}).labels == fused.labels).mean() > 0.99
+    nothing = fuser.segment({"rgb": 0 * images["rgb"]})
     assert (nothing.experts, list(nothing.left_out)) == ((), ["rgb"])
     assert (nothing.labels == UNKNOWN).all()
 
@@ -102,7 +102,7 @@ def test_evaluate_writes_only_when_asked_and_never_over_a_report(tmp_path, monke
 
 def test_an_aligned_camera_may_have_another_shape(tmp_path):
     edit_rig(rig := write_rig(tmp_path), depth={"aligned_with": "rgb"})
-    pictures = {"rgb": bands()["rgb"], "depth": bands(size=(64, 56))["depth"]}
-    fused = Fuser(rig).segment(pictures)
+    images = {"rgb": bands()["rgb"], "depth": bands(size=(64, 56))["depth"]}
+    fused = Fuser(rig).segment(images)
     assert fused.experts == ("depth", "rgb")
     assert (fused.labels == bands()["labels"]).mean() > 0.9

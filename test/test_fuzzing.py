@@ -15,17 +15,17 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from seg_fusion_ros.data.messages import header_message, info_message
 from seg_fusion_ros.errors import FileError, MessageError
 from seg_fusion_ros.experts.card import card_to_json
-from seg_fusion_ros.experts.lookout import Lookout
+from seg_fusion_ros.experts.health_check import HealthCheck
 from seg_fusion_ros.experts.preprocessing import preprocess
-from seg_fusion_ros.fusion.depths import depth_shot
 from seg_fusion_ros.fusion.job import Job
+from seg_fusion_ros.fusion.registration import read_depth
+from seg_fusion_ros.recording.messages import header_message, info_message
 from seg_fusion_ros.rig import load_rig
 from seg_fusion_ros.sensors.camera import Camera
 from seg_fusion_ros.sensors.decoding import decode
-from seg_fusion_ros.sensors.picture import Intrinsics
+from seg_fusion_ros.sensors.image import Intrinsics
 from support import forms
 from support.bench import WALL, Bench
 from support.builders import bands, card, heartbeat_of, image_fields
@@ -106,16 +106,16 @@ def test_a_damaged_frame_gives_finite_features_or_our_error(modality):
         *forms.lossless_depth(SCENE["depth"]),
         *forms.lossless_thermal(SCENE["thermal"]),
         forms.compressed_depth("32FC1; compressedDepth rvl", SCENE["depth"]),
-        forms.picture_file("jpeg", SCENE["rgb"], "JPEG"),
+        forms.image_file("jpeg", SCENE["rgb"], "JPEG"),
         forms.yuv(SCENE["rgb"], "nv21"),
         image_fields(SCENE["labels"][:1, :1], "bayer_rggb8"),
         image_fields(SCENE["labels"][:2], "bayer_rggb8"),
     ]
     for _ in range(3000):
         with contextlib.suppress(MessageError):
-            picture = decode(damaged(dice.choice(originals), dice), modality)
-            assert np.isfinite(Lookout(made).judge([picture], 0).weight).all()
-            assert np.isfinite(preprocess(picture, made.inputs[0]).features).all()
+            image = decode(damaged(dice.choice(originals), dice), modality)
+            assert np.isfinite(HealthCheck(made).judge([image], 0).weight).all()
+            assert np.isfinite(preprocess(image, made.inputs[0]).features).all()
             decoded += 1
     assert 100 < decoded < 2900
 
@@ -130,7 +130,7 @@ def test_the_engine_goes_on_through_damaged_cards_heartbeats_tensors_and_geometr
         mount={"parent": "/a/image", "xyz_m": (0.1, 0, 0)},
     )
     bench = Bench(cameras=[depth]).join("rgb", cameras="/a/image")
-    engine, geometry = bench.engine, bench.engine.registrar.geometry
+    engine, geometry = bench.engine, bench.engine.view_selector.geometry
     lens = Intrinsics(0.8, 1.07, distortion=(-0.1, 0.01))
     info = info_message(lens, (64, 48), header_message(0, ""))
     tensors = [
@@ -150,13 +150,13 @@ def test_the_engine_goes_on_through_damaged_cards_heartbeats_tensors_and_geometr
         now_s, stamp_ns = bench.now_s + 0.1, round((bench.now_s + 0.1) * 1e9)
         engine.on_heartbeat("x", beat, now_s)
         engine.on_card("x", text, now_s)
-        geometry.hear_info("/a/camera_info", sometimes(damaged, info))
-        geometry.hear_info("/b/camera_info", sometimes(damaged, info))
-        picture = image_fields(
+        geometry.on_info("/a/camera_info", sometimes(damaged, info))
+        geometry.on_info("/b/camera_info", sometimes(damaged, info))
+        image = image_fields(
             bands(dice.randrange(9))["depth"], "16UC1", header=header_message(stamp_ns, "")
         )
-        if shot := depth_shot(depth, sometimes(damaged, picture), stamp_ns):
-            engine.registrar.depths.add(shot)
+        if shot := read_depth(depth, sometimes(damaged, image), stamp_ns):
+            engine.view_selector.depths.add(shot)
         wild_ns = dice.choice([stamp_ns] * 9 + [0, -(2**61), 2**61])
         engine.on_tensor("x", sometimes(damaged, dice.choice(tensors)), wild_ns, "camera", now_s)
         frame = bench.frame(1)
@@ -186,7 +186,7 @@ def png_of_zeros(side):
 
 @pytest.mark.parametrize("side", [4096, 8192, 12000, 60000])
 def test_a_decompression_bomb_is_refused_before_it_is_unpacked(side):
-    jpeg = bytearray(forms.picture_file("jpeg", SCENE["rgb"], "JPEG").data)
+    jpeg = bytearray(forms.image_file("jpeg", SCENE["rgb"], "JPEG").data)
     struct.pack_into(">HH", jpeg, jpeg.index(b"\xff\xc0") + 5, side, side)
     for form, data in (
         ("png", png_of_zeros(side)),
@@ -194,7 +194,7 @@ def test_a_decompression_bomb_is_refused_before_it_is_unpacked(side):
         ("16UC1; compressedDepth", bytes(12) + png_of_zeros(side)),
         ("16UC1; compressedDepth rvl", bytes(12) + struct.pack("<II", side, side) + bytes(64)),
     )[2 * (side < 8192) :]:  # Depth has the lower limit.
-        with pytest.raises(MessageError, match="outside the limits of a compressed picture"):
+        with pytest.raises(MessageError, match="outside the limits of a compressed image"):
             decode(SimpleNamespace(format=form, data=data), "depth")
 
 

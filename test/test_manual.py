@@ -8,9 +8,9 @@ from rcl_interfaces.srv import DescribeParameters, ListParameters
 
 from seg_fusion_ros.cli.main import app
 from seg_fusion_ros.fusion.settings import FusionSettings, GroundPlane
-from seg_fusion_ros.launching import ARGUMENTS
+from seg_fusion_ros.launching.arguments import ARGUMENTS
 from seg_fusion_ros.names import LABEL_INFO, NAMESPACE, TF_MESSAGE, TF_STATIC
-from seg_fusion_ros.rig_file import ExpertEntry
+from seg_fusion_ros.rig import ExpertEntry
 from seg_fusion_ros.sensors.camera import CameraEntry
 from support.builders import write_rig
 

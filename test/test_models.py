@@ -2,8 +2,8 @@
 
 import pytest
 
-from seg_fusion_ros.experts.pipeline import Expert
-from seg_fusion_ros.resources import models_folder
+from seg_fusion_ros.experts.model import Model
+from seg_fusion_ros.files.folders import models_folder
 from seg_fusion_ros.rig import load_rig
 
 RIGS = {
@@ -22,7 +22,7 @@ def test_each_is_calibrated_on_val_for_its_weights_and_says_how_it_was_made(name
     assert joint.source.endswith("/val")
     for expert in rig.expert_names:
         card = rig.card_of(expert)
-        Expert(rig.folder_of(expert), card)
+        Model(rig.folder_of(expert), card)
         assert card.classes == rig.classes()
         assert card.calibration.weights_sha256 == card.weights.sha256
         assert joint.weights_sha256[expert] == card.weights.sha256

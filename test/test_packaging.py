@@ -35,7 +35,7 @@ def test_an_install_holds_launch_config_and_models_and_runs_outside_the_checkout
     packages = next(prefix.glob("lib/python*/*-packages"))
     search = os.pathsep.join(filter(None, [str(packages), os.environ.get("PYTHONPATH")]))
     options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": search}, "text": True}
-    where = "from seg_fusion_ros.resources import share_folder; print(share_folder())"
+    where = "from seg_fusion_ros.files.folders import share_folder; print(share_folder())"
     assert subprocess.check_output([sys.executable, "-c", where], **options).strip() == str(share)
     said = subprocess.check_output([prefix / script, "demo", "--seconds", "3"], **options)
     assert "mIoU on the labels topic" in said

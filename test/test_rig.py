@@ -76,7 +76,7 @@ def test_a_rig_as_people_save_it_reads_like_a_clean_one(tmp_path, text, encoding
         ("[no, on,", "[no, No,", "classes: the class 'no' is listed twice"),
     ],
 )
-def test_a_wrong_rig_gives_the_file_the_key_and_the_cure(tmp_path, old, new, message):
+def test_a_wrong_rig_gives_the_file_the_key_and_the_fix(tmp_path, old, new, message):
     with pytest.raises(FileError, match=f"rig.yaml: .*{message}"):
         load(tmp_path, RIG.replace(old, new)).card_of("rgb")
 

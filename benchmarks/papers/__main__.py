@@ -11,7 +11,7 @@ from benchmarks.papers.study import Study, Table
 from seg_fusion_ros.cli.main import run_reporting_errors
 from seg_fusion_ros.cli.terminal import print_table
 from seg_fusion_ros.errors import SetupError
-from seg_fusion_ros.writing import replacing
+from seg_fusion_ros.files.writing import replacing
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 

@@ -12,22 +12,21 @@ from numpy.typing import NDArray
 from seg_fusion_ros.cli.calibrate import calibrate
 from seg_fusion_ros.cli.terminal import console, progress_bar
 from seg_fusion_ros.cli.train import train
-from seg_fusion_ros.data.faults import parse_faults
-from seg_fusion_ros.data.sources import open_split
 from seg_fusion_ros.errors import FileError
 from seg_fusion_ros.evaluation.comparison import Comparison, Trial
-from seg_fusion_ros.evaluation.contenders import contenders
-from seg_fusion_ros.evaluation.run import open_run
+from seg_fusion_ros.evaluation.variants import variants
 from seg_fusion_ros.experts.card import CARD_FILE, read_card
-from seg_fusion_ros.files import write_yaml
+from seg_fusion_ros.files.yaml import write_yaml
 from seg_fusion_ros.fusion.methods import AUTO
 from seg_fusion_ros.metrics import overlaps
-from seg_fusion_ros.rig import Rig, load_rig
-from seg_fusion_ros.rig_file import ExpertEntry, RigFile
+from seg_fusion_ros.recording.faults import parse_faults
+from seg_fusion_ros.recording.run import open_run
+from seg_fusion_ros.recording.sources import open_split
+from seg_fusion_ros.rig import ExpertEntry, Rig, RigFile, load_rig
 from seg_fusion_ros.sensors.camera import CameraEntry
 from seg_fusion_ros.sensors.health import Blindness
 from seg_fusion_ros.training.recipe import load_recipe
-from seg_fusion_ros.training.workshop import Workshop
+from seg_fusion_ros.training.workshop import OutputDir
 
 Table = dict[str, dict[str, float]]
 """By row and column."""
@@ -63,7 +62,7 @@ class Study:
     def expert(self, title: str, network: str, modality: str, changes: Sequence[str] = ()) -> Path:
         """One that was trained here before, in the same way, is kept. A killed run resumes."""
         folder = self.out / f"{Path(self.dataset).resolve().name}-{title}"
-        changes, workshop = [*changes, *self.changes], Workshop(folder)
+        changes, workshop = [*changes, *self.changes], OutputDir(folder)
         if not (folder / CARD_FILE).exists() or workshop.checkpoint.path.exists():
             train(self.dataset, folder, modality, network=network, changes=changes)
             return folder
@@ -75,7 +74,7 @@ class Study:
         return folder
 
     def rig(self, title: str, folders: Mapping[str, Path], calibrated: bool = True) -> Rig:
-        """No picture counts as blind in it, since the papers score every frame."""
+        """No image counts as blind in it, since the papers score every frame."""
         reads = {n: tuple(i.modality for i in read_card(f).inputs) for n, f in folders.items()}
         file = RigFile(
             cameras={
@@ -99,7 +98,7 @@ class Study:
     ) -> dict[str, Score]:
         """Of these experts and methods, as `seg-fusion evaluate` replays them."""
         needed = {*names, *rig.expert_names, AUTO}
-        chosen = [c for c in contenders(rig, rig.expert_names) if c.name in needed]
+        chosen = [c for c in variants(rig, rig.expert_names) if c.name in needed]
         trial = Trial(chosen, parse_faults(faults, rig))
         with open_run(rig, f"{self.dataset}/{split}", progress=progress_bar) as run:
             cards = Comparison(run, trial, io.StringIO()).cards

@@ -1,4 +1,4 @@
-"""Time from pictures to labels, with the experts run one after another, as in Blum et al."""
+"""Time from images to labels, with the experts run one after another, as in Blum et al."""
 
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -7,16 +7,16 @@ from functools import partial
 import numpy as np
 
 from benchmarks.papers.study import Table
-from seg_fusion_ros.data.sources import open_split
-from seg_fusion_ros.devices import Placement
-from seg_fusion_ros.experts.placing import open_expert
-from seg_fusion_ros.experts.scope import Scope
+from seg_fusion_ros.experts.backends import open_model
+from seg_fusion_ros.experts.class_mapping import ClassMapping
 from seg_fusion_ros.fusion.kernels import open_kernel
 from seg_fusion_ros.fusion.methods import AVERAGE, VARIANCE
 from seg_fusion_ros.fusion.methods.variance import certainties
-from seg_fusion_ros.fusion.rulebook import Rulebook, Voter
+from seg_fusion_ros.fusion.rules import ExpertParams, RuleCache
+from seg_fusion_ros.host import Placement
+from seg_fusion_ros.recording.sources import open_split
 from seg_fusion_ros.rig import Rig
-from seg_fusion_ros.sensors.picture import size_of
+from seg_fusion_ros.sensors.image import size_of
 
 _ROUNDS = 15
 
@@ -24,27 +24,27 @@ _ROUNDS = 15
 def times(rig: Rig, source: str, rows: Mapping[str, Sequence[str]]) -> Table:
     """`rows` gives the experts of each method or expert. The last row is the baseline."""
     modalities = [camera.modality for camera in rig.cameras.values()]
-    pictures = open_split(source, modalities, labelled=True).read(0).pictures
+    images = open_split(source, modalities, labelled=True).read(0).images
     experts = {
-        n: open_expert(rig.folder_of(n), rig.card_of(n), Placement("auto"))
-        for n in rig.expert_names
+        n: open_model(rig.folder_of(n), rig.card_of(n), Placement("auto")) for n in rig.expert_names
     }
     classes, kernel = rig.class_names(), open_kernel("auto")
-    voters = {n: Voter.of(n, e.card, Scope.of(classes, classes), ()) for n, e in experts.items()}
-    rulebook = Rulebook(classes, None)
+    voters = {
+        n: ExpertParams.of(n, e.card, ClassMapping.of(classes, classes), ())
+        for n, e in experts.items()
+    }
+    rule_cache = RuleCache(classes, None)
 
     def label(method: str, names: Sequence[str]) -> None:
         answers = [
-            expert.infer(
-                [pictures[i.modality] for i in expert.card.inputs], None, method == VARIANCE
-            )
+            expert.infer([images[i.modality] for i in expert.card.inputs], None, method == VARIANCE)
             for expert in (experts[name] for name in names)
         ]
         tensors = [answer.tensor for answer in answers]
         variances = [answer.variance for answer in answers if answer.variance is not None]
         size, rules = (
             size_of(tensors[0]),
-            rulebook.recipe(method, tuple(map(voters.__getitem__, names))).rules,
+            rule_cache.recipe(method, tuple(map(voters.__getitem__, names))).rules,
         )
         kernel.fuse(tensors, rules, size, certainties(variances, size) if variances else None)
 

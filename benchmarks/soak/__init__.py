@@ -19,16 +19,15 @@ from sensor_msgs.msg import Image
 from benchmarks.soak.cameras import Cameras
 from benchmarks.soak.figures import Life, Tick, availability, growth
 from benchmarks.viewer import VIEWER, viewer_of
-from seg_fusion_ros.confinement import private_domain
 from seg_fusion_ros.errors import SetupError
+from seg_fusion_ros.launching.dds import private_domain, transport_environment
+from seg_fusion_ros.launching.plan import Plan, Process
+from seg_fusion_ros.launching.supervisor import Supervisor
 from seg_fusion_ros.names import HEARTBEATS, expert_node, expert_topic
 from seg_fusion_ros.nodes import messages, qos
 from seg_fusion_ros.nodes.monitor import Monitor, monitoring
-from seg_fusion_ros.plan import Plan, Process
 from seg_fusion_ros.rig import load_rig
 from seg_fusion_ros.sensors.camera import header_stamp_ns
-from seg_fusion_ros.supervisor import Supervisor
-from seg_fusion_ros.transport import transport_environment
 
 _FAULTS = ("kill", "restart", "stop", "blind", "silent")
 _BETWEEN_S, _LASTING_S, _VIEWER_FROZEN_S = (1, 7), (1, 10), (2, 40)

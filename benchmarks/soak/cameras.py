@@ -8,13 +8,12 @@ from dataclasses import replace
 
 from rclpy.node import Node
 
-from seg_fusion_ros.data.playlist import open_playlist
-from seg_fusion_ros.data.recording import camera_kinds, sample_messages
-from seg_fusion_ros.data.sources import SIMULATOR
 from seg_fusion_ros.names import IMAGE
 from seg_fusion_ros.nodes import qos
 from seg_fusion_ros.nodes.kinds import message_class
 from seg_fusion_ros.nodes.player import serialised
+from seg_fusion_ros.recording.messages import camera_kinds, sample_messages
+from seg_fusion_ros.recording.sources import SIMULATOR, open_playlist
 from seg_fusion_ros.rig import Rig
 
 _LOOP_S = 2  # Rendered ahead, since the simulator would take one of the cores.

@@ -7,8 +7,8 @@ from sensor_msgs.msg import Image
 from benchmarks.frames import camera_messages, flicker
 from benchmarks.speed.plain_expert import PlainExpert
 from benchmarks.speed.timing import Work, take_turns
-from seg_fusion_ros.experts.lookout import Lookout
-from seg_fusion_ros.experts.pipeline import Expert
+from seg_fusion_ros.experts.health_check import HealthCheck
+from seg_fusion_ros.experts.model import Model
 from seg_fusion_ros.experts.preprocessing import preprocess
 from seg_fusion_ros.experts.tensor import tensor_encoding
 from seg_fusion_ros.nodes import messages
@@ -31,13 +31,13 @@ def measure(rounds: int) -> dict[str, Any]:
 
 
 def _works(rig: Rig, name: str, frame: Image) -> dict[str, Work]:
-    expert, plain = Expert(rig.folder_of(name), rig.card_of(name)), PlainExpert(rig.folder_of(name))
-    spec, lookout = expert.card.inputs[0], Lookout(expert.card)
+    expert, plain = Model(rig.folder_of(name), rig.card_of(name)), PlainExpert(rig.folder_of(name))
+    spec, health_check = expert.card.inputs[0], HealthCheck(expert.card)
     features = preprocess(decode(frame, spec.modality), spec).features
 
     def ours(_: int) -> Image:
         flicker(frame)
-        _verdict, answer = lookout.answer([decode(frame, spec.modality)], 0, expert.infer)
+        _health, answer = health_check.answer([decode(frame, spec.modality)], 0, expert.infer)
         assert answer is not None
         return messages.image(answer.tensor, tensor_encoding(answer.tensor), frame.header)
 

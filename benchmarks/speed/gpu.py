@@ -14,7 +14,7 @@ from seg_fusion_ros.fusion.kernels.gpu.fused import TritonKernel
 from seg_fusion_ros.fusion.kernels.gpu.plain_torch import TorchKernel
 from seg_fusion_ros.fusion.methods import VARIANCE
 from seg_fusion_ros.fusion.methods.variance import certainties
-from seg_fusion_ros.sensors.picture import Size
+from seg_fusion_ros.sensors.image import Size
 
 
 def measure(rounds: int) -> dict[str, Any]:

@@ -8,10 +8,10 @@ from typing import Any
 from benchmarks.speed.timing import Timing
 from benchmarks.stage import Spell, Stage, staged
 from benchmarks.viewer import VIEWER, viewer_of
-from seg_fusion_ros.environment import NODE_VARIABLES
-from seg_fusion_ros.plan import Plan, Process
+from seg_fusion_ros.launching.dds import PROFILE_VARIABLES
+from seg_fusion_ros.launching.environment import NODE_VARIABLES
+from seg_fusion_ros.launching.plan import Plan, Process
 from seg_fusion_ros.rig import Rig, load_rig
-from seg_fusion_ros.transport import PROFILE_VARIABLES
 
 _STEP, _PATIENCE = 1.15, 4
 """The rate rises by this factor, until that many rises in a row have gained nothing."""

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from seg_fusion_ros.fusion.rule import Rule
-from seg_fusion_ros.sensors.picture import Size
+from seg_fusion_ros.fusion.methods.rule import Rule
+from seg_fusion_ros.sensors.image import Size
 
 Library = Literal["numpy", "torch"]
 Array = Any

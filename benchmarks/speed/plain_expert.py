@@ -17,7 +17,7 @@ from seg_fusion_ros.training.inheritance import Parent
 
 
 class PlainExpert:
-    """It shares our decoding and preprocessing, and does not judge its pictures."""
+    """It shares our decoding and preprocessing, and does not judge its images."""
 
     def __init__(self, folder: Path) -> None:
         parent = Parent.at(folder)

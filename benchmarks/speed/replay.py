@@ -11,12 +11,12 @@ from typing import Any
 
 from benchmarks.speed.timing import Timing
 from seg_fusion_ros.cli.main import app
-from seg_fusion_ros.data.bags.reading import open_bag
-from seg_fusion_ros.data.bags.writing import write_bag
-from seg_fusion_ros.data.simulator import SimulatedSplit
-from seg_fusion_ros.experts.pipeline import Expert
+from seg_fusion_ros.datasets.simulator import SimulatedSplit
+from seg_fusion_ros.experts.model import Model
 from seg_fusion_ros.experts.preprocessing import preprocess
 from seg_fusion_ros.names import GROUND_TRUTH
+from seg_fusion_ros.recording.bags.reading import open_bag
+from seg_fusion_ros.recording.bags.writing import write_bag
 from seg_fusion_ros.rig import load_rig
 
 _FRAMES, _RATE_HZ, _SPARSE = 300, 15, 10
@@ -71,10 +71,10 @@ def write_bags(folder: Path) -> tuple[Path, dict[str, Path]]:
 
 
 def _networks_s() -> float:
-    rig, pictures, total_s = load_rig("sim"), SimulatedSplit("val").read(0).pictures, 0.0
+    rig, images, total_s = load_rig("sim"), SimulatedSplit("val").read(0).images, 0.0
     for name in rig.expert_names:
-        expert = Expert(rig.folder_of(name), rig.card_of(name))
-        features = preprocess(pictures[rig.cameras[name].modality], expert.card.inputs[0]).features
+        expert = Model(rig.folder_of(name), rig.card_of(name))
+        features = preprocess(images[rig.cameras[name].modality], expert.card.inputs[0]).features
         start_s = time.perf_counter()
         for _ in range(_FRAMES):
             expert.network.run([features])

@@ -8,9 +8,9 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from benchmarks.speed.timing import Timing
-from seg_fusion_ros.confinement import private_domain
 from seg_fusion_ros.errors import SetupError
-from seg_fusion_ros.plan import Plan, Process
+from seg_fusion_ros.launching.dds import private_domain
+from seg_fusion_ros.launching.plan import Plan, Process
 from seg_fusion_ros.rig import load_rig
 
 _READY = b" on cpu"

@@ -8,9 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import log_softmax
 
-from seg_fusion_ros.data.messages import image_message
-from seg_fusion_ros.data.simulator import SimulatedSplit
-from seg_fusion_ros.experts.pipeline import Expert
+from seg_fusion_ros.datasets.simulator import SimulatedSplit
+from seg_fusion_ros.experts.model import Model
 from seg_fusion_ros.experts.tensor import (
     LOG_PROBABILITY,
     VARIANCE_ENCODING,
@@ -22,12 +21,12 @@ from seg_fusion_ros.experts.tensor import (
 )
 from seg_fusion_ros.fusion.kernels import Kernel, LabelsAndConfidence
 from seg_fusion_ros.fusion.methods import AVERAGE, METHODS, POOLED, VARIANCE, pooled
+from seg_fusion_ros.fusion.methods.rule import Rule, Rules, Statistics
 from seg_fusion_ros.fusion.methods.variance import certainties
 from seg_fusion_ros.fusion.reception import read_tensor, read_variance
-from seg_fusion_ros.fusion.rule import Rule, Rules
-from seg_fusion_ros.fusion.statistics import Statistics
+from seg_fusion_ros.recording.messages import image_message
 from seg_fusion_ros.rig import load_rig
-from seg_fusion_ros.sensors.picture import Size
+from seg_fusion_ros.sensors.image import Size
 
 METHOD_NAMES = (*METHODS, VARIANCE, POOLED)
 STRIDE = 4
@@ -105,11 +104,11 @@ def rules_of(method: str, experts: int, classes: int) -> Rules:
 def _street_tensors() -> NDArray[np.uint8]:
     """(streets, 3 experts, h, w, K)"""
     rig, split = load_rig("sim"), SimulatedSplit("val")
-    experts = [Expert(rig.folder_of(name), rig.card_of(name)) for name in rig.expert_names]
-    samples = (split.read(index).pictures for index in range(_STREETS))
+    experts = [Model(rig.folder_of(name), rig.card_of(name)) for name in rig.expert_names]
+    samples = (split.read(index).images for index in range(_STREETS))
     return np.array(
         [
-            [one.infer([pictures[one.card.inputs[0].modality]]).tensor for one in experts]
-            for pictures in samples
+            [one.infer([images[one.card.inputs[0].modality]]).tensor for one in experts]
+            for images in samples
         ]
     )

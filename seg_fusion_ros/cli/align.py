@@ -7,24 +7,25 @@ import typer
 import yaml
 from PIL import Image
 
-from seg_fusion_ros.alignment.pairs import parse_pairs, parse_position
-from seg_fusion_ros.alignment.still import Still
+from seg_fusion_ros.calibration.extrinsics import parse_pairs, parse_position
+from seg_fusion_ros.calibration.store import save_rig
 from seg_fusion_ros.cli.options import RIG_HELP, Force
 from seg_fusion_ros.cli.terminal import console
-from seg_fusion_ros.data.recording import loss_notes
-from seg_fusion_ros.data.sources import open_recording, refuse_writing_into_a_bag
 from seg_fusion_ros.errors import SetupError
+from seg_fusion_ros.files.writing import claim_outputs, replacing
+from seg_fusion_ros.recording.messages import loss_notes
+from seg_fusion_ros.recording.sources import open_recording, refuse_writing_into_a_bag
+from seg_fusion_ros.recording.still import Still
 from seg_fusion_ros.rig import JOINT_SUFFIX, Rig, load_rig
 from seg_fusion_ros.sensors.drawing import Rgb, displayable
 from seg_fusion_ros.sensors.geometry import GeometryError
-from seg_fusion_ros.writing import claim_outputs, replacing
 
 
 def align(
     source: Annotated[str, typer.Argument(help="A bag with both cameras, best while parked.")],
     rig: Annotated[str, typer.Option(help=RIG_HELP)],
     camera: Annotated[str, typer.Option(help="The rig's camera to place beside the reference.")],
-    out: Annotated[Path, typer.Option(help="The folder for the pictures and the new rig.")],
+    out: Annotated[Path, typer.Option(help="The folder for the images and the new rig.")],
     pair: Annotated[
         list[str] | None,
         typer.Option(help="X,Y:X,Y: one thing's pixel in the reference, then in the camera."),
@@ -41,37 +42,37 @@ def align(
 ) -> None:
     """Fit a camera's lens and mount from point pairs, and draw its edges over the reference.
 
-    Without pairs, it writes the pictures on which to pick them.
+    Without pairs, it writes the images on which to pick them.
     """
-    from seg_fusion_ros.alignment.aligning import align_camera, edge_overlay  # Imports SciPy.
+    from seg_fusion_ros.calibration.extrinsics import align_camera, edge_overlay  # Imports SciPy.
 
     loaded = load_rig(rig)
     name, reference = _camera_named(camera, loaded), loaded.reference_camera.name
     position_m = parse_position(position) if position else None
     edges, new_rig = out / "edges.png", out / "rig.yaml"
-    pictures = {own: out / f"camera_{own}.png" for own in (reference, name)}
+    images = {own: out / f"camera_{own}.png" for own in (reference, name)}
     outputs = (
         [edges, new_rig, new_rig.with_suffix(JOINT_SUFFIX)]
         if pair
-        else [*pictures.values(), out / "edges_before.png"]
+        else [*images.values(), out / "edges_before.png"]
     )
     refuse_writing_into_a_bag(out, source)
     claim_outputs(outputs, force)
-    with open_recording(source, loaded, [loaded.cameras[own] for own in pictures]) as recording:
+    with open_recording(source, loaded, [loaded.cameras[own] for own in images]) as recording:
         still = Still(recording, loaded, loaded.cameras[name], at)
         for note in loss_notes(recording):
             console.print(note)
 
     if not pair:
-        for own, path in pictures.items():
-            _save(displayable(still.pictures[own], still.pictures[own].size), path)
+        for own, path in images.items():
+            _save(displayable(still.images[own], still.images[own].size), path)
         try:
             _save(edge_overlay(still, loaded, name), outputs[-1])
             console.print(f"With the rig as it is, {name}'s edges fall as in {outputs[-1]}.")
         except GeometryError:
             console.print(f"{name} is not registered yet.")
         console.print(
-            f"Pick about eight things in {pictures[reference]} and {pictures[name]}, out to "
+            f"Pick about eight things in {images[reference]} and {images[name]}, out to "
             "the corners, near and far. Repeat this command with --pair X,Y:X,Y for each."
         )
         return
@@ -80,7 +81,7 @@ def align(
     aligned = align_camera(still, loaded, name, pairs, fov, position_m)
     fitted = loaded.with_cameras({name: aligned.entry})
     _save(edge_overlay(still, fitted, name), edges)
-    fitted.save_as(new_rig)
+    save_rig(fitted, new_rig)
     found = aligned.entry.model_dump(mode="json", include={"lens", "mount"}, exclude_none=True)
     errors = ", ".join(f"{error_px:.1f}" for error_px in aligned.errors_px)
     console.print(f"Error of each pair, in {name}'s pixels: {errors}")

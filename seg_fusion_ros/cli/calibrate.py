@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from seg_fusion_ros.calibration.store import Destination, is_shipped
 from seg_fusion_ros.cli.options import (
     RIG_HELP,
     Force,
@@ -16,14 +17,14 @@ from seg_fusion_ros.cli.options import (
     names_in,
 )
 from seg_fusion_ros.cli.terminal import console, progress_bar
-from seg_fusion_ros.data.recording import loss_notes
-from seg_fusion_ros.data.sources import is_bag, modalities_in, refuse_writing_into_a_bag
 from seg_fusion_ros.errors import FileError
 from seg_fusion_ros.experts.card import Card
+from seg_fusion_ros.files.writing import claim_outputs
 from seg_fusion_ros.fusion.joint import JointCalibration, SubsetFit
+from seg_fusion_ros.recording.messages import loss_notes
+from seg_fusion_ros.recording.sources import is_bag, modalities_in, refuse_writing_into_a_bag
 from seg_fusion_ros.rig import Rig, load_rig
-from seg_fusion_ros.sensors.health import PictureLimits
-from seg_fusion_ros.writing import claim_outputs
+from seg_fusion_ros.sensors.health import ImageLimits
 
 _WORSE_MIOU = 8.0  # Good fits on five frames have been up to 5 points below.
 
@@ -45,16 +46,15 @@ def calibrate(
     ] = False,
 ) -> None:
     """Fit the experts' statistics, alone and together, and choose each subset's method."""
-    from seg_fusion_ros.evaluation import destination  # Imports SciPy and ONNX Runtime.
-    from seg_fusion_ros.evaluation.calibration import Calibrated, Calibrator
-    from seg_fusion_ros.evaluation.run import open_run
+    from seg_fusion_ros.calibration.calibrator import Calibrated, Calibrator
+    from seg_fusion_ros.recording.run import open_run
 
     loaded = _without_unreadable_calibration(load_rig(rig))
     names = loaded.in_order(names_in(experts) or _experts_with_frames(loaded, source))
     folders = [loaded.folder_of(name) for name in names]
-    if out is None and any(map(destination.is_shipped, [loaded.path, *folders])):
+    if out is None and any(map(is_shipped, [loaded.path, *folders])):
         out = Path(f"{loaded.path.stem}-calibrated")
-    target = destination.Destination(loaded, out)
+    target = Destination(loaded, out)
     refuse_writing_into_a_bag(out or loaded.joint_path, source)
     claim_outputs(target.new_files(), force)
     claim_outputs([target.history.path], force=True)
@@ -90,7 +90,8 @@ def calibrate(
             "label more, with every class in them"
         )
     replaces = target.history.path.exists()
-    target.store(calibrated)
+    assert calibrated.joint is not None
+    target.store(calibrated.joint)
     if others := [name for name in loaded.expert_names if name not in names]:
         console.print(
             f"Any joint fit of {', '.join(names)} with {', '.join(others)} is dropped, "
@@ -105,7 +106,7 @@ def calibrate(
 
 
 def _without_unreadable_calibration(rig: Rig) -> Rig:
-    """A file that cannot be used is what calibrating cures."""
+    """A file that cannot be used is what calibrating fixes."""
     try:
         rig.own_joint()
     except FileError as error:
@@ -146,9 +147,9 @@ def _describe(name: str, card: Card, labelled: int) -> None:
     if scarce := card.scarce_classes():
         console.print(f"{name}: few labelled pixels of {scarce}; add frames with them")
     limits = (pair for own in made.picture_limits for pair in own)
-    if loose := [f"{k} {v:g}" for k, v in limits if v != getattr(PictureLimits(), k)]:
+    if loose := [f"{k} {v:g}" for k, v in limits if v != getattr(ImageLimits(), k)]:
         console.print(
-            f"{name}: its pictures are near blind, so limits are loosened: {', '.join(loose)}"
+            f"{name}: its images are near blind, so limits are loosened: {', '.join(loose)}"
         )
 
 

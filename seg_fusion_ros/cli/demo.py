@@ -10,12 +10,12 @@ from rich.live import Live
 
 from seg_fusion_ros.cli.options import RIG_HELP, Faults, Force
 from seg_fusion_ros.cli.terminal import console
-from seg_fusion_ros.data.faults import parse_faults
-from seg_fusion_ros.data.sources import SIMULATOR, is_simulated
-from seg_fusion_ros.folders import folder_with_room
+from seg_fusion_ros.files.folders import folder_with_room
+from seg_fusion_ros.files.writing import claim_outputs
+from seg_fusion_ros.launching.supervisor import require_ros
+from seg_fusion_ros.recording.faults import parse_faults
+from seg_fusion_ros.recording.sources import SIMULATOR, is_simulated
 from seg_fusion_ros.rig import load_rig
-from seg_fusion_ros.supervisor import require_ros
-from seg_fusion_ros.writing import claim_outputs
 
 _OUTPUT = Path("demo-output")
 

@@ -9,19 +9,19 @@ import typer
 
 from seg_fusion_ros.cli.options import RIG_HELP, Force, RobotNamespace
 from seg_fusion_ros.cli.terminal import console, print_table
-from seg_fusion_ros.data.bags.reading import open_bag
-from seg_fusion_ros.data.recording import loss_notes
-from seg_fusion_ros.data.sources import is_bag, refuse_writing_into_a_bag
 from seg_fusion_ros.doctor.observation import Choose, Observation, observe_bag
 from seg_fusion_ros.doctor.sections import printable
 from seg_fusion_ros.doctor.starter import camera_topics, candidates, starter_rig
 from seg_fusion_ros.errors import FileError, SetupError
-from seg_fusion_ros.files import typed_path, write_yaml
+from seg_fusion_ros.files.writing import claim_outputs
+from seg_fusion_ros.files.yaml import typed_path, write_yaml
+from seg_fusion_ros.launching.dds import transport_environment
+from seg_fusion_ros.launching.supervisor import require_ros
 from seg_fusion_ros.names import RELATIVE_NAMESPACE, absolute_namespace, in_namespace
+from seg_fusion_ros.recording.bags.reading import open_bag
+from seg_fusion_ros.recording.messages import loss_notes
+from seg_fusion_ros.recording.sources import is_bag, refuse_writing_into_a_bag
 from seg_fusion_ros.rig import Rig, load_rig
-from seg_fusion_ros.supervisor import require_ros
-from seg_fusion_ros.transport import transport_environment
-from seg_fusion_ros.writing import claim_outputs
 
 EXIT_UNWELL = 1
 
@@ -39,7 +39,7 @@ def doctor(
     ] = None,
     force: Force = False,
 ) -> None:
-    """Check the cameras, models and calibration, and name a cure for each problem."""
+    """Check the cameras, models and calibration, and name a fix for each problem."""
     from seg_fusion_ros.doctor.cameras import Cameras  # Imports ONNX Runtime.
     from seg_fusion_ros.doctor.experts import examine_expert, examine_fusion
 
@@ -95,10 +95,10 @@ def _observe(source: str | None, choose: Choose, seconds: float, namespace: str)
 def _write_starter(seen: Observation, namespace: str, out: Path, force: bool) -> Rig:
     rows = []
     for one in (found := candidates(seen, namespace)):
-        picture, rate_hz = one.picture, seen.traces[one.topic].rate_hz
-        size = f"{picture.size[0]}x{picture.size[1]}" if picture else ""
+        image, rate_hz = one.image, seen.traces[one.topic].rate_hz
+        size = f"{image.size[0]}x{image.size[1]}" if image else ""
         facts = [one.form, size, f"{rate_hz:.1f}" if rate_hz else "", one.frame_id[:80]]
-        rows.append([one.topic, picture.modality if picture else "?", *map(printable, facts)])
+        rows.append([one.topic, image.modality if image else "?", *map(printable, facts)])
     if rows:
         print_table(["topic", "looks like", "encoding", "size", "Hz", "frame"], rows)
     file = starter_rig(found, namespace)

@@ -15,7 +15,7 @@ from seg_fusion_ros.cli.options import (
     names_in,
 )
 from seg_fusion_ros.cli.terminal import console, print_table, progress_bar
-from seg_fusion_ros.data.faults import parse_faults
+from seg_fusion_ros.recording.faults import parse_faults
 from seg_fusion_ros.rig import load_rig
 
 
@@ -41,14 +41,14 @@ def evaluate(
 ) -> None:
     """Replay a recording without ROS, and compare every expert and method on it."""
     from seg_fusion_ros.evaluation.comparison import Trial  # Imports ONNX Runtime.
-    from seg_fusion_ros.evaluation.contenders import contenders
-    from seg_fusion_ros.evaluation.evaluating import PAGE, evaluate_rig
+    from seg_fusion_ros.evaluation.evaluate import PAGE, evaluate_rig
     from seg_fusion_ros.evaluation.report.tables import tables
+    from seg_fusion_ros.evaluation.variants import variants
 
     loaded = load_rig(rig)
     names = loaded.in_order(names_in(experts))
     faults = parse_faults(fault or [], loaded, names)
-    trial = Trial(contenders(loaded, names, method or []), faults, folds, latency_ms / 1000)
+    trial = Trial(variants(loaded, names, method or []), faults, folds, latency_ms / 1000)
     truth = labels_origin(labels, labels_topic)
     report = evaluate_rig(loaded, source, names, truth, trial, out, force, progress_bar)
 

@@ -8,11 +8,11 @@ import typer
 
 from seg_fusion_ros.cli.options import RIG_HELP, names_in
 from seg_fusion_ros.cli.terminal import console, progress_bar
-from seg_fusion_ros.data.cvat import UNCHECKED
-from seg_fusion_ros.data.sources import is_bag, refuse_writing_into_a_bag
+from seg_fusion_ros.datasets.class_lists import UNCHECKED
 from seg_fusion_ros.errors import FileError
+from seg_fusion_ros.files.writing import new_folder
+from seg_fusion_ros.recording.sources import is_bag, refuse_writing_into_a_bag
 from seg_fusion_ros.rig import DEFAULT_RIG, load_rig
-from seg_fusion_ros.writing import new_folder
 
 
 def extract(
@@ -23,10 +23,14 @@ def extract(
     experts: Annotated[str, typer.Option(help="Only these, separated by commas.")] = "",
 ) -> None:
     """Pick varied frames on which the experts disagree, with masks to correct in CVAT."""
-    from seg_fusion_ros.labelling.cvat_task import ARCHIVE, labelmap_for, write_task
-    from seg_fusion_ros.labelling.extraction import Extraction  # Imports SciPy and ONNX Runtime.
-    from seg_fusion_ros.labelling.footage import open_footage
-    from seg_fusion_ros.labelling.opinions import witness_of
+    from seg_fusion_ros.recording.frames import open_footage
+    from seg_fusion_ros.training.extraction import (
+        ARCHIVE,
+        Extraction,  # Imports SciPy and ONNX Runtime.
+        labelmap_for,
+        write_task,
+    )
+    from seg_fusion_ros.training.opinions import witness_of
 
     if not is_bag(bag):
         raise FileError(f"{bag}: is not a bag; seg-fusion pack makes one from a data set or sim")

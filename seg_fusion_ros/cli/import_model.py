@@ -8,10 +8,10 @@ import typer
 
 from seg_fusion_ros.cli.options import Force
 from seg_fusion_ros.cli.terminal import console
-from seg_fusion_ros.data.layouts.folder import read_picture
-from seg_fusion_ros.data.sources import SIMULATOR, open_split
+from seg_fusion_ros.datasets.folder import read_image
 from seg_fusion_ros.experts.card import CARD_FILE, WEIGHTS_FILE, Provenance
-from seg_fusion_ros.writing import claim_outputs
+from seg_fusion_ros.files.writing import claim_outputs
+from seg_fusion_ros.recording.sources import SIMULATOR, open_split
 
 
 def _fact(meaning: str) -> Any:
@@ -23,7 +23,7 @@ def import_model(
     out: Annotated[Path, typer.Option(help="The expert folder to write.")],
     modality: Annotated[str, typer.Option(help="rgb, depth or thermal.")] = "rgb",
     sample: Annotated[
-        Path | None, typer.Option(help="A picture from your camera. Default: a simulated one.")
+        Path | None, typer.Option(help="An image from your camera. Default: a simulated one.")
     ] = None,
     classes: Annotated[str | None, _fact("Names between commas, or a file of them.")] = None,
     size: Annotated[str | None, _fact("WIDTHxHEIGHT of its input.")] = None,
@@ -41,7 +41,7 @@ def import_model(
     credit: Annotated[str | None, typer.Option(help="Who made the model, for the card.")] = None,
     force: Force = False,
 ) -> None:
-    """Make an expert folder from your own model, and show its answer for a sample picture."""
+    """Make an expert folder from your own model, and show its answer for a sample image."""
     from seg_fusion_ros.importing.expert import OVERLAY_FILE, import_expert  # Imports ONNX.
     from seg_fusion_ros.importing.facts import shown
     from seg_fusion_ros.importing.flags import typed_facts
@@ -53,11 +53,11 @@ def import_model(
     claim_outputs([out / name for name in (CARD_FILE, WEIGHTS_FILE, OVERLAY_FILE)], force)
     path, kind = locate(model, revision), facts.values["modality"]
     if sample is None:
-        picture = open_split(f"{SIMULATOR}/val", [kind], labelled=False).read(0).pictures[kind]
+        image = open_split(f"{SIMULATOR}/val", [kind], labelled=False).read(0).images[kind]
     else:
-        picture = read_picture(sample, kind)
+        image = read_image(sample, kind)
     origin = Path(model).resolve().name if Path(model).expanduser().exists() else model
-    made = import_expert(path, model, facts, picture, Provenance(origin=origin, credit=credit))
+    made = import_expert(path, model, facts, image, Provenance(origin=origin, credit=credit))
     made.store(out)
 
     for key, value in facts.values.items():
@@ -66,7 +66,7 @@ def import_model(
     top = [k for k in np.argsort(-shares)[:5] if shares[k]]
     seen = ", ".join(f"{made.card.class_names[k]} {shares[k] / made.labels.size:.0%}" for k in top)
     console.print(
-        f"Each picture is stretched whole to that size. One took {1000 * made.took_s:.0f} ms on "
+        f"Each image is stretched whole to that size. One took {1000 * made.took_s:.0f} ms on "
         f"one CPU thread.\nThe {'sample' if sample else 'simulated sample'} shows {seen}.\n"
         f"Wrote {out}. Check {out / OVERLAY_FILE}: wrong preprocessing shows there. "
         "Then name the folder as a model in a rig."

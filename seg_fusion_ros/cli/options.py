@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from seg_fusion_ros.data.faults import KINDS
 from seg_fusion_ros.errors import SetupError
 from seg_fusion_ros.names import GROUND_TRUTH, rooted
+from seg_fusion_ros.recording.faults import KINDS
 
 RIG_HELP = "A rig file, or indoor, street, sim or sim_unaligned."
 Force = Annotated[bool, typer.Option("--force", help="Replace outputs that exist already.")]

@@ -7,15 +7,14 @@ import typer
 
 from seg_fusion_ros.cli.options import RIG_HELP
 from seg_fusion_ros.cli.terminal import console, progress_bar
-from seg_fusion_ros.data.bags.writing import STORAGES, write_bag
-from seg_fusion_ros.data.playlist import open_playlist
-from seg_fusion_ros.data.recording import TRUTH_KINDS, SampleRecording, camera_kinds
-from seg_fusion_ros.data.sources import is_bag, refuse_writing_into_a_bag
-from seg_fusion_ros.data.split import Sample, label_table
+from seg_fusion_ros.datasets.split import Sample, label_table
 from seg_fusion_ros.errors import FileError, SetupError
+from seg_fusion_ros.files.writing import claim_outputs
 from seg_fusion_ros.names import GROUND_TRUTH, IMAGE
+from seg_fusion_ros.recording.bags.writing import STORAGES, write_bag
+from seg_fusion_ros.recording.messages import TRUTH_KINDS, SampleRecording, camera_kinds
+from seg_fusion_ros.recording.sources import is_bag, open_playlist, refuse_writing_into_a_bag
 from seg_fusion_ros.rig import load_rig
-from seg_fusion_ros.writing import claim_outputs
 
 _SIMULATED_S = 10.0
 

@@ -6,10 +6,10 @@ import typer
 
 from seg_fusion_ros.cli.options import RIG_HELP, Faults, RobotNamespace
 from seg_fusion_ros.cli.terminal import console
-from seg_fusion_ros.data.faults import parse_faults
-from seg_fusion_ros.plan import Plan
+from seg_fusion_ros.launching.plan import Plan
+from seg_fusion_ros.launching.supervisor import supervise
+from seg_fusion_ros.recording.faults import parse_faults
 from seg_fusion_ros.rig import load_rig
-from seg_fusion_ros.supervisor import supervise
 
 
 def play(

@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
+from seg_fusion_ros.calibration.store import History
 from seg_fusion_ros.cli.terminal import console, print_table
 from seg_fusion_ros.errors import FileError, SetupError
 from seg_fusion_ros.experts.card import CARD_FILE, Card
-from seg_fusion_ros.files import read_yaml
-from seg_fusion_ros.fusion.history import History
+from seg_fusion_ros.files.yaml import read_yaml
 from seg_fusion_ros.fusion.joint import JointCalibration
 from seg_fusion_ros.rig import Rig, load_rig
 

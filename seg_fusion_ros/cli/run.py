@@ -7,10 +7,10 @@ import typer
 from seg_fusion_ros.cli.options import RIG_HELP, RobotNamespace, names_in
 from seg_fusion_ros.cli.terminal import console
 from seg_fusion_ros.errors import SetupError
+from seg_fusion_ros.launching.plan import Plan
+from seg_fusion_ros.launching.supervisor import supervise
 from seg_fusion_ros.names import RELATIVE_NAMESPACE
-from seg_fusion_ros.plan import Plan
 from seg_fusion_ros.rig import Overrides, load_rig
-from seg_fusion_ros.supervisor import supervise
 
 
 def run(

@@ -18,18 +18,18 @@ from seg_fusion_ros.cli.options import (
     names_in,
 )
 from seg_fusion_ros.cli.terminal import console, progress_bar
-from seg_fusion_ros.data.sources import (
+from seg_fusion_ros.errors import FileError, SetupError
+from seg_fusion_ros.experts.card import Card, Provenance, read_card
+from seg_fusion_ros.files.yaml import typed_path
+from seg_fusion_ros.host import Device
+from seg_fusion_ros.recording.sources import (
     is_bag,
     is_simulated,
     refuse_an_export,
     refuse_writing_into_a_bag,
 )
-from seg_fusion_ros.devices import Device
-from seg_fusion_ros.errors import FileError, SetupError
-from seg_fusion_ros.experts.card import Card, Provenance, read_card
-from seg_fusion_ros.files import typed_path
 from seg_fusion_ros.rig import Rig, find_model, load_rig
-from seg_fusion_ros.sensors.picture import MODALITIES, Modality
+from seg_fusion_ros.sensors.image import MODALITIES, Modality
 
 _FROM_RECIPE = "Default: the recipe's."
 
@@ -151,13 +151,16 @@ def train(
         train_expert(order, partial(_calibrated, f"{dataset}/val", None, (), None), terminal)
         return
 
-    from seg_fusion_ros.labelling.course import Course, cameras_giving  # Imports ONNX Runtime.
-    from seg_fusion_ros.labelling.teaching import Standards
+    from seg_fusion_ros.training.bag_dataset import (  # Imports ONNX Runtime.
+        BagDataset,
+        cameras_giving,
+    )
+    from seg_fusion_ros.training.distillation import Standards
 
     accepted(order)
     robot = load_rig(rig or ("street" if "thermal" in modalities else "indoor"))
     cameras = cameras_giving(robot, modalities, names_in(camera))
-    course = Course(
+    course = BagDataset(
         dataset, robot, cameras, loaded.largest_size, hold_back, console.print, progress_bar
     )
     if teacher:
@@ -193,7 +196,9 @@ def _calibrated(
     source: str, rig: Rig | None, cameras: Sequence[str], labels: Path | str | None, folder: Path
 ) -> Card:
     """Hours of training must not be lost over frames that cannot calibrate."""
-    from seg_fusion_ros.evaluation.solo import calibrate_alone  # Imports SciPy and ONNX Runtime.
+    from seg_fusion_ros.calibration.calibrator import (
+        calibrate_alone,  # Imports SciPy and ONNX Runtime.
+    )
 
     try:
         card = calibrate_alone(folder, source, progress_bar, rig, cameras, labels)

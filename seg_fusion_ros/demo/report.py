@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from seg_fusion_ros.demo.scoring import FUSED, Score
-from seg_fusion_ros.writing import replacing
+from seg_fusion_ros.files.writing import replacing
 
 
 def table(scores: list[Score], experts: list[str], footer: str = "") -> Table:

@@ -8,8 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from seg_fusion_ros.data.recording import sample_messages
-from seg_fusion_ros.data.split import Sample
+from seg_fusion_ros.datasets.split import Sample
 from seg_fusion_ros.errors import SetupError
 from seg_fusion_ros.fusion.guesses import own_answer
 from seg_fusion_ros.fusion.kernels import open_kernel
@@ -17,11 +16,12 @@ from seg_fusion_ros.fusion.reception import read_tensor
 from seg_fusion_ros.fusion.registration import Registration
 from seg_fusion_ros.metrics import confusion, mean_iou
 from seg_fusion_ros.names import CAMERA_INFO, GROUND_TRUTH, expert_topic
-from seg_fusion_ros.nodes.monitor import Observation
+from seg_fusion_ros.nodes.monitor import ReceivedFrame
+from seg_fusion_ros.recording.messages import sample_messages
 from seg_fusion_ros.rig import Rig
 from seg_fusion_ros.sensors.decoding import unpack
 from seg_fusion_ros.sensors.geometry import GeometryError, View
-from seg_fusion_ros.sensors.picture import resize_nearest, size_of
+from seg_fusion_ros.sensors.image import resize_nearest, size_of
 
 FUSED = "labels topic"
 
@@ -55,14 +55,14 @@ class Scorer:
         """The sample shows how the cameras see. Each expert alone is warped by the rig's plane."""
         names = rig.class_names()
         self._classes = len(names)
-        self._scopes = {name: rig.scope_of(name) for name in rig.expert_names}
+        self._mappings = {name: rig.mapping_of(name) for name in rig.expert_names}
         tensors = [expert_topic(name, "probabilities") for name in rig.expert_names]
         self.topics = ["labels", GROUND_TRUTH, *tensors]
         """What an observation must hold to be scored in full."""
         self._registrations = _registrations(rig, sample)
         self._kernel = open_kernel("cpu")
 
-    def add(self, score: Score, seen: Observation) -> None:
+    def add(self, score: Score, seen: ReceivedFrame) -> None:
         """Each expert alone is scored on the frames that have labels, so the figures compare."""
         score.played += 1
         if seen.labels_at_ns is None:
@@ -75,11 +75,11 @@ class Scorer:
         truth = unpack(seen.images[GROUND_TRUTH], np.uint8, 1)[:, :, 0]
         size = size_of(truth)
         predictions = {FUSED: resize_nearest(unpack(seen.images["labels"], np.uint8, 1), size)}
-        for name, scope in self._scopes.items():
+        for name, mapping in self._mappings.items():
             if (image := seen.images.get(expert_topic(name, "probabilities"))) is not None:
-                tensor = scope.spread(read_tensor(image, scope.own_classes))
+                tensor = mapping.spread(read_tensor(image, mapping.own_classes))
                 tensors = self._registrations[name].tensors([tensor])
-                predictions[name], _ = own_answer(self._kernel, tensors[0], scope, size)
+                predictions[name], _ = own_answer(self._kernel, tensors[0], mapping, size)
         for name, labels in predictions.items():
             counts = confusion(truth, labels, self._classes)
             score.counts[name] = score.counts.get(name, 0) + counts
@@ -90,15 +90,15 @@ def _registrations(rig: Rig, sample: Sample) -> dict[str, Registration]:
     for recorded in sample_messages(sample, cameras, 0):
         if recorded.kind == CAMERA_INFO:
             info = recorded.message
-            geometry.hear_info(recorded.topic, info)
+            geometry.on_info(recorded.topic, info)
             for topic in (c.topic for c in cameras if c.info_topic == recorded.topic):
                 views[topic] = View(topic, (info.width, info.height), info.header.frame_id)
                 geometry.see(views[topic])
     target, plane_m = views[rig.reference_camera.topic], rig.file.fusion.plane_distance_m
     try:
-        sights = {
+        pairs = {
             n: geometry.relate(views[rig.cameras_of(n)[0].topic], target) for n in rig.expert_names
         }
     except GeometryError as error:
         raise SetupError(f"{rig.path}: its cameras cannot be registered: {error}") from error
-    return {name: Registration((sight,), None, plane_m) for name, sight in sights.items()}
+    return {name: Registration((pair,), None, plane_m) for name, pair in pairs.items()}

@@ -7,21 +7,19 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from seg_fusion_ros.confinement import private_domain
-from seg_fusion_ros.data.faults import Fault
-from seg_fusion_ros.data.playlist import Playlist, open_playlist
-from seg_fusion_ros.data.sources import SIMULATOR
-from seg_fusion_ros.data.split import label_table
+from seg_fusion_ros.datasets.split import label_table
 from seg_fusion_ros.demo.scoring import Score, Scorer
 from seg_fusion_ros.demo.story import Phase, story, story_of_faults
 from seg_fusion_ros.demo.video import Video, recording
 from seg_fusion_ros.errors import SetupError
+from seg_fusion_ros.launching.dds import private_domain, transport_environment
+from seg_fusion_ros.launching.plan import Plan
+from seg_fusion_ros.launching.supervisor import Supervisor
 from seg_fusion_ros.names import expert_topic
 from seg_fusion_ros.nodes.monitor import Monitor, monitoring
-from seg_fusion_ros.plan import Plan
+from seg_fusion_ros.recording.faults import Fault
+from seg_fusion_ros.recording.sources import SIMULATOR, Playlist, open_playlist
 from seg_fusion_ros.rig import Rig
-from seg_fusion_ros.supervisor import Supervisor
-from seg_fusion_ros.transport import transport_environment
 
 _SIMULATED_PHASE_S = 6.0
 _LONGEST_LAP_S = 30.0
@@ -85,7 +83,7 @@ def show(
 
 
 def _slow_topics(rig: Rig) -> set[str]:
-    """The pictures and tensors of the cameras that the simulator runs at a rate of their own."""
+    """The images and tensors of the cameras that the simulator runs at a rate of their own."""
     slow = {c.topic for c in rig.cameras.values() if c.simulate and c.simulate.rate_hz}
     names = (name for name in rig.expert_names if rig.cameras_of(name)[0].topic in slow)
     return slow | {expert_topic(name, "probabilities") for name in names}
@@ -136,7 +134,7 @@ class _Stage:
                     self._video.draw(seen)
                     continue
                 if seen.stamp_ns <= self._newest_ns:
-                    continue  # A delayed camera's picture of a frame that is done.
+                    continue  # A delayed camera's image of a frame that is done.
                 self._newest_ns = seen.stamp_ns
                 if start_ns is not None and seen.stamp_ns >= start_ns and score.played < frames:
                     self._scorer.add(score, seen)

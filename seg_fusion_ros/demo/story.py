@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 
-from seg_fusion_ros.data.faults import Fault
+from seg_fusion_ros.launching.plan import Plan
+from seg_fusion_ros.launching.supervisor import Supervisor
 from seg_fusion_ros.names import FUSION_NODE, PLAYER_NODE, expert_node
 from seg_fusion_ros.nodes.monitor import Monitor
-from seg_fusion_ros.plan import Plan
-from seg_fusion_ros.supervisor import Supervisor
+from seg_fusion_ros.recording.faults import Fault
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ import cv2
 import numpy as np
 
 from seg_fusion_ros.errors import FileError
-from seg_fusion_ros.nodes.monitor import Observation
+from seg_fusion_ros.files.writing import replacing
+from seg_fusion_ros.nodes.monitor import ReceivedFrame
 from seg_fusion_ros.rig import Rig
 from seg_fusion_ros.sensors.decoding import decode
 from seg_fusion_ros.sensors.drawing import caption, displayable
-from seg_fusion_ros.writing import replacing
 
 _WIDTH, _HEIGHT = 640, 480
 _TITLE_PX = 32
@@ -36,15 +36,15 @@ class Video:
         stored = cv2.VideoCapture(str(self._path))
         return not self._frames or stored.get(cv2.CAP_PROP_FRAME_COUNT) == self._frames
 
-    def add(self, seen: Observation, title: str) -> None:
-        """A picture that did not arrive keeps its last one, as in a viewer."""
+    def add(self, seen: ReceivedFrame, title: str) -> None:
+        """An image that did not arrive keeps its last one, as in a viewer."""
         self._canvas[:_TITLE_PX] = 0
         caption(self._canvas, title)
         self.draw(seen)
         self._writer.write(cv2.cvtColor(self._canvas, cv2.COLOR_RGB2BGR))
         self._frames += 1
 
-    def draw(self, seen: Observation) -> None:
+    def draw(self, seen: ReceivedFrame) -> None:
         if (image := seen.images.get("overlay")) is not None:
             overlay = displayable(decode(image, "rgb"), (_WIDTH, _HEIGHT))
             self._canvas[_TITLE_PX:, self._tile[0] :] = overlay

@@ -1,1 +1,1 @@
-"""Examines cameras and a rig, live or in a bag, and names a cure for each problem."""
+"""Examines cameras and a rig, live or in a bag, and names a fix for each problem."""

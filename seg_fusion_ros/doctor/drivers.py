@@ -1,4 +1,4 @@
-"""Cures in the words of common drivers, which are told by their topics and frames."""
+"""Fixes in the words of common drivers, which are told by their topics and frames."""
 
 import re
 from typing import Literal
@@ -7,7 +7,7 @@ Trouble = Literal[
     "missing", "missing depth", "unaligned", "clock", "lost", "uncalibrated", "unit", "palette"
 ]
 
-_CURES: dict[str, dict[Trouble, str]] = {
+_FIXES: dict[str, dict[Trouble, str]] = {
     "aligned_depth_to|/camera/(color|depth)/|camera_(color|depth)_optical_frame": {
         "missing depth": "RealSense: aligned depth needs align_depth.enable:=true",
         "unaligned": "RealSense: align_depth.enable:=true gives aligned_depth_to_color/image_raw",
@@ -16,7 +16,7 @@ _CURES: dict[str, dict[Trouble, str]] = {
     },
     "zed": {
         "missing": "ZED: from 5.1 on, rgb/image_rect_color is rgb/color/rect/image",
-        "unaligned": "ZED: depth/depth_registered is aligned with the left and rgb pictures",
+        "unaligned": "ZED: depth/depth_registered is aligned with the left and rgb images",
         "unit": "ZED: depth.openni_depth_mode switches between 32FC1 metres and 16UC1 millimetres",
     },
     "boson": {
@@ -31,6 +31,6 @@ _CURES: dict[str, dict[Trouble, str]] = {
 }
 
 
-def with_driver_cure(text: str, trouble: Trouble, *clues: str) -> str:
-    cures = (own.get(trouble) for sign, own in _CURES.items() if re.search(sign, " ".join(clues)))
-    return ". ".join([text, *filter(None, cures)])
+def with_driver_fix(text: str, trouble: Trouble, *clues: str) -> str:
+    fixes = (own.get(trouble) for sign, own in _FIXES.items() if re.search(sign, " ".join(clues)))
+    return ". ".join([text, *filter(None, fixes)])

@@ -7,15 +7,15 @@ from seg_fusion_ros.doctor.cameras import Cameras
 from seg_fusion_ros.doctor.observation import Observation
 from seg_fusion_ros.doctor.sections import Section
 from seg_fusion_ros.errors import SegFusionError
+from seg_fusion_ros.experts.backends import open_model
+from seg_fusion_ros.experts.camera_input import require_one_view
 from seg_fusion_ros.experts.card import Card
+from seg_fusion_ros.experts.class_mapping import joined
 from seg_fusion_ros.experts.classes import some_of
-from seg_fusion_ros.experts.inlet import require_one_view
-from seg_fusion_ros.experts.placing import open_expert
-from seg_fusion_ros.experts.scope import joined
 from seg_fusion_ros.fusion.kernels import open_kernel
 from seg_fusion_ros.fusion.relief import Rhythm
-from seg_fusion_ros.fusion.roster import Profile, Roster, Standing
-from seg_fusion_ros.fusion.rulebook import Rulebook, Voter
+from seg_fusion_ros.fusion.roster import ExpertState, Profile, Roster
+from seg_fusion_ros.fusion.rules import ExpertParams, RuleCache
 from seg_fusion_ros.rig import Rig
 
 _CALIBRATE = "run seg-fusion calibrate"
@@ -29,17 +29,17 @@ def examine_expert(name: str, rig: Rig, cameras: Cameras, seen: Observation) -> 
         reads = " and ".join(f"{i.modality} at {i.width}x{i.height}" for i in card.inputs)
         section.facts["model"] = f"{entry.model}: reads {reads}, {len(card.classes)} classes"
         _calibration(section, card)
-        expert = open_expert(rig.folder_of(name), card, rig.placement_of(name))
+        expert = open_model(rig.folder_of(name), card, rig.placement_of(name))
         section.facts["device"] = "; ".join([expert.network.device, *expert.passed_over])
-        if rig.scope_of(name).partial:
+        if rig.mapping_of(name).partial:
             section.facts["knows only"] = ", ".join(card.class_names)
         own = rig.cameras_of(name)
-        if all(camera.name in cameras.pictures for camera in own):
+        if all(camera.name in cameras.images for camera in own):
             require_one_view([cameras.views[camera.name] for camera in own], cameras.geometry)
             took_s = []
             for _ in range(_TRIALS):
                 start_s = time.perf_counter()
-                expert.infer([cameras.pictures[camera.name] for camera in own])
+                expert.infer([cameras.images[camera.name] for camera in own])
                 took_s.append(time.perf_counter() - start_s)
             section.facts["device"] += f", {1000 * min(took_s):.0f} ms a frame"
             if min(took_s) * min(seen.traces[c.topic].rate_hz or 0 for c in own) > 1:
@@ -102,12 +102,12 @@ def _serving(section: Section, rig: Rig) -> None:
     """Asks the fusion node's rules: with every camera working, then with only an expert's own."""
     classes, settings, profiles = rig.class_names(), rig.file.fusion, {}
     for name in rig.expert_names:
-        card, scope = rig.card_of(name), rig.scope_of(name)
-        voter = Voter.of(name, card, scope, tuple(c.topic for c in rig.cameras_of(name)))
-        profiles[name] = Profile(card, (), scope, voter, card)
-    roster, book = Roster(classes, [], settings), Rulebook(classes, rig.joint_calibration())
+        card, mapping = rig.card_of(name), rig.mapping_of(name)
+        voter = ExpertParams.of(name, card, mapping, tuple(c.topic for c in rig.cameras_of(name)))
+        profiles[name] = Profile(card, (), mapping, voter, card)
+    roster, book = Roster(classes, [], settings), RuleCache(classes, rig.joint_calibration())
 
-    def standings(names: Iterable[str]) -> dict[str, Standing]:
+    def standings(names: Iterable[str]) -> dict[str, ExpertState]:
         healthy, rhythms = {n: profiles[n] for n in names}, dict.fromkeys(profiles, Rhythm.STEADY)
         return roster.standings_among(healthy, settings.method, book.is_fitted, rhythms)
 
@@ -115,11 +115,11 @@ def _serving(section: Section, rig: Rig) -> None:
         own = set(profiles[name].voter.cameras)
         last = standings(n for n, p in profiles.items() if own.issuperset(p.voter.cameras))[name]
         if usual.state != "ok" and last.state != "ok":
-            cure = f"; {_CALIBRATE} to fuse both, or remove one" if last.stands_by else ""
+            fix = f"; {_CALIBRATE} to fuse both, or remove one" if last.stands_by else ""
             section.errors.append(
-                f"{name} can never serve, whichever cameras work: {last.cause}{cure}"
+                f"{name} can never serve, whichever cameras work: {last.cause}{fix}"
             )
-    named = joined(tuple(profile.scope for profile in profiles.values())).named
+    named = joined(tuple(profile.mapping for profile in profiles.values())).named
     if unnamed := [name for k, name in enumerate(classes) if k not in named]:
         section.warnings.append(
             f"no expert can name {some_of(unnamed)}, so the labels never will; "

@@ -1,4 +1,4 @@
-"""A few seconds of a system's camera topics. Only a sample of the pictures is kept."""
+"""A few seconds of a system's camera topics. Only a sample of the images is kept."""
 
 import os
 from collections import defaultdict, deque
@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from seg_fusion_ros.data.bags.reading import Bag
-from seg_fusion_ros.data.recording import Recorded
-from seg_fusion_ros.names import CAMERA_INFO, PICTURE_KINDS, TF_MESSAGE, TF_STATIC
+from seg_fusion_ros.names import CAMERA_INFO, IMAGE_KINDS, TF_MESSAGE, TF_STATIC
+from seg_fusion_ros.recording.bags.reading import Bag
+from seg_fusion_ros.recording.messages import Recorded
 from seg_fusion_ros.rig import Rig
 from seg_fusion_ros.sensors.camera import header_stamp_ns
 from seg_fusion_ros.sensors.geometry import Geometry
@@ -17,7 +17,7 @@ _SAMPLE_PERIOD_NS = 250_000_000
 _SAMPLES, _TF_MESSAGES = 12, 1024
 
 Choose = Callable[[Mapping[str, str]], set[str]]
-"""From every topic's type to the picture topics that are to be watched."""
+"""From every topic's type to the image topics that are to be watched."""
 
 
 @dataclass
@@ -68,12 +68,12 @@ class Observation:
         )
 
     def wanted(self, choose: Choose) -> dict[str, str]:
-        """The chosen pictures, and all geometry."""
+        """The chosen images, and all geometry."""
         chosen = set(choose(self.kinds)).union(*self.running_cameras.values())
         return {
             topic: kind
             for topic, kind in self.kinds.items()
-            if (topic in chosen and kind in PICTURE_KINDS)
+            if (topic in chosen and kind in IMAGE_KINDS)
             or kind == CAMERA_INFO
             or (topic, kind) == (TF_STATIC, TF_MESSAGE)
         }
@@ -91,10 +91,10 @@ class Observation:
         geometry = rig.geometry()
         geometry.tf_problem = self.obstacles.get(TF_STATIC, "")
         for message in self.transforms:
-            geometry.hear_transforms(message)
+            geometry.on_transforms(message)
         for topic, trace in self.traces.items():
             if self.kinds.get(topic) == CAMERA_INFO and trace.samples:
-                geometry.hear_info(topic, trace.samples[-1].message)
+                geometry.on_info(topic, trace.samples[-1].message)
         return geometry
 
 
@@ -112,7 +112,7 @@ def observe_bag(bag: Bag, choose: Choose, seconds: float) -> Observation:
     for topic in [topic for topic, kind in wanted.items() if kind == TF_MESSAGE]:
         for recorded in bag.messages({topic: wanted.pop(topic)}):
             seen.hear(recorded)
-    unfinished = {topic for topic, kind in wanted.items() if kind in PICTURE_KINDS}
+    unfinished = {topic for topic, kind in wanted.items() if kind in IMAGE_KINDS}
     for recorded in bag.messages(wanted):
         if seen.traces[recorded.topic].span_s < seconds:
             seen.hear(recorded)

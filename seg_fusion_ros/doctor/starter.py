@@ -7,24 +7,24 @@ from typing import Any
 
 import numpy as np
 
+from seg_fusion_ros.doctor.images import telemetry_in
 from seg_fusion_ros.doctor.observation import Observation, discovery_settings
-from seg_fusion_ros.doctor.pictures import telemetry_in
 from seg_fusion_ros.doctor.sections import printable
 from seg_fusion_ros.errors import MessageError, SetupError, listed
 from seg_fusion_ros.names import (
     CAMERA_INFO,
     GROUND_TRUTH,
     IMAGE,
-    PICTURE_KINDS,
+    IMAGE_KINDS,
     absolute_topic,
     camera_info_beside,
     in_namespace,
     without_transport,
 )
-from seg_fusion_ros.rig_file import RigFile
+from seg_fusion_ros.rig import RigFile
 from seg_fusion_ros.sensors.decoding import decode, form_of
-from seg_fusion_ros.sensors.decoding.video import type_problem
-from seg_fusion_ros.sensors.picture import MODALITIES, Modality, Picture
+from seg_fusion_ros.sensors.decoding.compressed import type_problem
+from seg_fusion_ros.sensors.image import MODALITIES, CameraImage, Modality
 
 _NO_CAMERA = re.compile(
     "/(labels|labels/color|overlay|disagreement|experts/[^/]+/[a-z]+)$|confidence"
@@ -39,7 +39,7 @@ _DEPTH_FORM = re.compile("16uc1|32fc1|64fc1")
 _DEEP_FORM = re.compile("^(mono16|16uc1|32fc1|64fc1)")
 _GREY = re.compile("^(mono|8uc1)")
 _COLOUR = re.compile("rgb|bgr|bayer|yuv|yuyv|uyvy|nv[12]")
-_NEAR_INFRARED = re.compile("[/_](ir|infra)[0-9]?([/_]|$)")  # The grey pictures of a depth camera.
+_NEAR_INFRARED = re.compile("[/_](ir|infra)[0-9]?([/_]|$)")  # The grey images of a depth camera.
 _WIDEST = 4  # Times the height. A spinning lidar's panoramas are at least this wide.
 _CENTIKELVIN = (23_000, 40_000)  # From -43 to 127 degrees Celsius.
 _MODELS = {
@@ -49,11 +49,11 @@ _MODELS = {
 
 
 @dataclass(frozen=True)
-class Candidate:
+class FoundCamera:
     topic: str
     form: str
     frame_id: str
-    picture: Picture | None
+    image: CameraImage | None
     """None if it is no camera that we can read."""
     problem: str = ""
     """Why not."""
@@ -61,8 +61,8 @@ class Candidate:
 
 def camera_topics(kinds: Mapping[str, str], namespace: str = "/") -> set[str]:
     """Where the raw topic is there too, a driver would compress each frame just for us."""
-    pictures = (topic for topic, kind in kinds.items() if kind in PICTURE_KINDS)
-    return {topic for topic in pictures if _is_of_interest(topic, kinds, namespace)}
+    images = (topic for topic, kind in kinds.items() if kind in IMAGE_KINDS)
+    return {topic for topic in images if _is_of_interest(topic, kinds, namespace)}
 
 
 def _is_of_interest(topic: str, kinds: Mapping[str, str], namespace: str) -> bool:
@@ -74,55 +74,53 @@ def _is_of_interest(topic: str, kinds: Mapping[str, str], namespace: str) -> boo
     )
 
 
-def candidates(seen: Observation, namespace: str) -> list[Candidate]:
+def candidates(seen: Observation, namespace: str) -> list[FoundCamera]:
     found = []
     for topic, kind in sorted(seen.kinds.items()):
         if not _is_of_interest(topic, seen.kinds, namespace):
             continue
         if problem := type_problem(topic, kind):
-            found.append(Candidate(topic, kind.rpartition("/")[2], "", None, problem))
-        elif kind in PICTURE_KINDS:
+            found.append(FoundCamera(topic, kind.rpartition("/")[2], "", None, problem))
+        elif kind in IMAGE_KINDS:
             found.append(_candidate(topic, seen))
     return found
 
 
-def _candidate(topic: str, seen: Observation) -> Candidate:
+def _candidate(topic: str, seen: Observation) -> FoundCamera:
     if not (samples := seen.traces[topic].samples):
         silence = "no frame came; restart the driver, and check the cable and net.core.rmem_max"
-        return Candidate(topic, "", "", None, seen.obstacles.get(topic) or silence)
+        return FoundCamera(topic, "", "", None, seen.obstacles.get(topic) or silence)
     message, has_info = (
         samples[-1].message,
         seen.kinds.get(camera_info_beside(topic)) == CAMERA_INFO,
     )
     form, frame_id = form_of(message), message.header.frame_id
     try:
-        return Candidate(topic, form, frame_id, _picture_of(topic.lower(), message, has_info))
+        return FoundCamera(topic, form, frame_id, _image_of(topic.lower(), message, has_info))
     except MessageError as error:
-        return Candidate(topic, form, frame_id, None, str(error))
+        return FoundCamera(topic, form, frame_id, None, str(error))
 
 
-def _picture_of(topic: str, message: Any, has_info: bool) -> Picture:
+def _image_of(topic: str, message: Any, has_info: bool) -> CameraImage:
     """Raises MessageError unless its names, encoding or values tell what camera it is."""
     form, leaf = form_of(message).lower(), "/".join(without_transport(topic).split("/")[-2:])
     if _LIDAR.search(leaf):
         raise MessageError("its name is that of a lidar's panorama")
     if word := _BY_PRODUCT.search(leaf):
-        raise MessageError(f"the word '{word[0]}' says that it is not a camera's own picture")
+        raise MessageError(f"the word '{word[0]}' says that it is not a camera's own image")
     modality = _named_modality(topic, form) or _named_modality(
         message.header.frame_id.lower(), form
     )
     if not modality and not _DEEP_FORM.search(form):
         modality = "rgb"
-    picture = decode(message, modality or "thermal")
-    if picture.size[0] >= _WIDEST * picture.size[1]:
-        raise MessageError(
-            f"at {picture.size[0]}x{picture.size[1]} it is a panorama, as of a lidar"
-        )
+    image = decode(message, modality or "thermal")
+    if image.size[0] >= _WIDEST * image.size[1]:
+        raise MessageError(f"at {image.size[0]}x{image.size[1]} it is a panorama, as of a lidar")
     if modality:
-        return picture
-    low, high = np.percentile(picture.pixels[::4, ::4], (5, 95))
+        return image
+    low, high = np.percentile(image.pixels[::4, ::4], (5, 95))
     if "fc1" not in form and _CENTIKELVIN[0] < low and high < _CENTIKELVIN[1]:
-        return picture
+        return image
     if has_info and _DEPTH_FORM.search(form):  # The encodings that REP 118 gives to depth cameras.
         return decode(message, "depth")
     raise MessageError(
@@ -141,21 +139,21 @@ def _named_modality(name: str, form: str) -> Modality | None:
     return None
 
 
-def starter_rig(found: list[Candidate], namespace: str = "/") -> RigFile:
+def starter_rig(found: list[FoundCamera], namespace: str = "/") -> RigFile:
     """One camera of each modality, read by the shipped experts that share their classes."""
-    chosen: dict[str, Candidate] = {}
+    chosen: dict[str, FoundCamera] = {}
     for modality in MODALITIES:
         frame_id = next((c.frame_id for c in chosen.values()), None)
         ranked = {
             (_is_second_best(c), c.frame_id != frame_id, "right" in c.topic, n): c
             for n, c in enumerate(found)
-            if c.picture and c.picture.modality == modality
+            if c.image and c.image.modality == modality
         }
         if ranked:
             chosen[modality] = ranked[min(ranked)]
     if found and not chosen:
         problems = listed([f"{one.topic}: {printable(one.problem)}" for one in found])
-        raise SetupError(f"found no camera that sends readable pictures. {problems}")
+        raise SetupError(f"found no camera that sends readable images. {problems}")
     if not chosen:
         raise SetupError(
             "found no camera; start the drivers and check "
@@ -166,21 +164,21 @@ def starter_rig(found: list[Candidate], namespace: str = "/") -> RigFile:
         for name, one in chosen.items()
     }
     for name, candidate in chosen.items():
-        assert candidate.picture is not None
-        if crop := telemetry_in(candidate.picture).model_dump(exclude_defaults=True):
+        assert candidate.image is not None
+        if crop := telemetry_in(candidate.image).model_dump(exclude_defaults=True):
             cameras[name]["crop"] = crop
     models = _MODELS["street" if "thermal" in chosen else "indoor"]
     experts = {name: {"model": model} for name, model in models.items() if name in chosen}
     return RigFile.model_validate({"version": 1, "cameras": cameras, "experts": experts})
 
 
-def _is_second_best(one: Candidate) -> bool:
+def _is_second_best(one: FoundCamera) -> bool:
     """A grey camera, depth in false colour, or a guess that the topic's name does not bear out."""
-    assert one.picture is not None
+    assert one.image is not None
     topic = one.topic.lower()
-    if one.picture.modality == "rgb":
+    if one.image.modality == "rgb":
         return bool(_GREY.match(one.form.lower()) or _DEPTH.search("/".join(topic.split("/")[-2:])))
-    return not (_DEPTH if one.picture.modality == "depth" else _THERMAL).search(topic)
+    return not (_DEPTH if one.image.modality == "depth" else _THERMAL).search(topic)
 
 
 def _is_valid(topic: str) -> bool:

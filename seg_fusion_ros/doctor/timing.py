@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from seg_fusion_ros.doctor.drivers import with_driver_cure
+from seg_fusion_ros.doctor.drivers import with_driver_fix
 from seg_fusion_ros.doctor.observation import Observation
 from seg_fusion_ros.doctor.sections import Section
 from seg_fusion_ros.fusion.settings import FusionSettings
@@ -34,7 +34,7 @@ def examine_timing(
         section.facts["skew"] += f"; clock offset {round(-1000 * watch.offset_s):+d} ms"
     if warning := watch.warning(camera, lead, settings.max_skew_s):
         unfused = abs(watch.offset_s or 0) > settings.max_wait_s
-        text = with_driver_cure(warning, "clock", (lead if watch.blames_other else camera).topic)
+        text = with_driver_fix(warning, "clock", (lead if watch.blames_other else camera).topic)
         (section.errors if unfused else section.warnings).append(text)
 
 
@@ -49,32 +49,32 @@ def _rate(section: Section, camera: Camera, seen: Observation, settings: FusionS
     sent_hz = infos.rate_hz if seen.live and len(infos.times) >= _ENOUGH_INFOS else None
     if sent_hz and (trace.rate_hz or 0) < _LOSSY * sent_hz:
         text = (
-            f"its CameraInfo comes at {sent_hz:.0f} Hz, so pictures get lost on the way; "
+            f"its CameraInfo comes at {sent_hz:.0f} Hz, so images get lost on the way; "
             "make the driver reliable, or raise net.core.rmem_max and wmem_max to 4194304"
         )
-        section.warnings.append(with_driver_cure(text, "lost", camera.topic))
+        section.warnings.append(with_driver_fix(text, "lost", camera.topic))
 
 
 def _stamps(section: Section, camera: Camera, seen: Observation, settings: FusionSettings) -> None:
-    times, cure = seen.traces[camera.topic].times, f"set cameras.{camera.name}.stamps: arrival"
+    times, fix = seen.traces[camera.topic].times, f"set cameras.{camera.name}.stamps: arrival"
     stamps_ns = [stamp_ns for _, stamp_ns in times]
     if camera.stamps == "arrival":
         return
     if not all(stamps_ns):
         section.warnings.append(
-            f"its frames have no stamps, so their arrival times are used; fix the driver, or {cure}"
+            f"its frames have no stamps, so their arrival times are used; fix the driver, or {fix}"
         )
     elif len(times) > 1 and len(set(stamps_ns)) == 1:
-        section.errors.append(f"its stamp stands still; fix the driver, or {cure}")
+        section.errors.append(f"its stamp stands still; fix the driver, or {fix}")
     elif back := sum(later <= earlier for earlier, later in pairwise(stamps_ns)):
         section.warnings.append(
             f"its stamps go back {back} times, and late frames are dropped; unless a bag loops, "
-            f"check for a second publisher, or {cure}"
+            f"check for a second publisher, or {fix}"
         )
     age_s = np.median([arrival - camera.corrected_ns(at, arrival) for arrival, at in times]) / 1e9
     if seen.live and abs(age_s) > settings.stale_s and "/clock" not in seen.kinds:
         section.warnings.append(
             f"its stamps are {-age_s:+.1f} s from this host's clock, so its labels open no "
-            f"lock; synchronise the hosts, or {cure}, or "
+            f"lock; synchronise the hosts, or {fix}, or "
             "play a bag with --clock and launch with use_sim_time:=true"
         )

@@ -1,4 +1,4 @@
-"""Replays a recording once, and scores every contender on it."""
+"""Replays a recording once, and scores every variant on it."""
 
 import bisect
 import heapq
@@ -14,24 +14,24 @@ from typing import IO
 import numpy as np
 from numpy.typing import NDArray
 
-from seg_fusion_ros.data.faults import Fault
+from seg_fusion_ros.calibration.calibrator import Calibrated, Calibrator, stored_calibration
 from seg_fusion_ros.errors import SetupError
-from seg_fusion_ros.evaluation.calibration import Calibrated, Calibrator, stored_calibration
-from seg_fusion_ros.evaluation.contenders import Contender
 from seg_fusion_ros.evaluation.intervals import block_of, blocks_for
-from seg_fusion_ros.evaluation.journal import Journal
 from seg_fusion_ros.evaluation.replay import Replay, Scene, Setup
-from seg_fusion_ros.evaluation.run import Run
 from seg_fusion_ros.evaluation.scores import Scorecard, score_frame
-from seg_fusion_ros.evaluation.survey import Moment
+from seg_fusion_ros.evaluation.timeline import Timeline
+from seg_fusion_ros.evaluation.variants import Variant
 from seg_fusion_ros.evaluation.viewing import THUMBNAIL_WIDTH
 from seg_fusion_ros.fusion.job import FusedFrame
 from seg_fusion_ros.fusion.kernels import open_kernel
 from seg_fusion_ros.fusion.methods import AUTO
-from seg_fusion_ros.fusion.rulebook import Rulebook, Voter
+from seg_fusion_ros.fusion.rules import ExpertParams, RuleCache
 from seg_fusion_ros.metrics import UNKNOWN, mean_iou
+from seg_fusion_ros.recording.faults import Fault
+from seg_fusion_ros.recording.index import Moment
+from seg_fusion_ros.recording.run import Run
 from seg_fusion_ros.sensors.drawing import Rgb, displayable
-from seg_fusion_ros.sensors.picture import Size, resize_nearest, size_of, width_of
+from seg_fusion_ros.sensors.image import Size, resize_nearest, size_of, width_of
 
 CONDITIONS = ("day", "night")
 DEFAULT_LATENCY_S = 0.01
@@ -42,7 +42,7 @@ _CONDITION = re.compile(r"(?<![a-z])(day|night)(?![a-z])|[0-9][-_]?([dn])(?:\.[a
 
 @dataclass(frozen=True)
 class Trial:
-    contenders: Sequence[Contender]
+    variants: Sequence[Variant]
     faults: Sequence[Fault] = ()
     folds: int | None = None
     latency_s: float = DEFAULT_LATENCY_S
@@ -57,7 +57,7 @@ class WorstFrame:
     wrong_share: float
     time_s: float
     name: str = field(compare=False)
-    pictures: dict[str, Rgb] = field(compare=False)
+    images: dict[str, Rgb] = field(compare=False)
     labels: dict[str, NDArray[np.uint8]] = field(compare=False)
 
 
@@ -65,8 +65,8 @@ class WorstFrame:
 class _Fold:
     start_s: float
     calibrated: Calibrated
-    rulebook: Rulebook
-    voters: dict[str, Voter]
+    rule_cache: RuleCache
+    voters: dict[str, ExpertParams]
 
 
 class Comparison:
@@ -79,21 +79,21 @@ class Comparison:
         self._folds = _cross_calibrate(run, trial.folds) if trial.folds else []
         self.calibrated = self._folds[0].calibrated if self._folds else stored_calibration(run)
         default = Setup(AUTO, tuple(run.networks))
-        self.journal = Journal(
+        self.journal = Timeline(
             default,
             {name: run.survey.cameras_of(name) for name in run.networks},
             trial.faults,
             table,
         )
         blocks = blocks_for(self._frames)
-        self.cards = {c.name: Scorecard(self._classes, blocks) for c in trial.contenders}
+        self.cards = {c.name: Scorecard(self._classes, blocks) for c in trial.variants}
         self.available: Counter[str] = Counter()
         self.agreeing: Counter[tuple[str, str]] = Counter()
         self.comparable: Counter[tuple[str, str]] = Counter()
         self.worst: list[WorstFrame] = []
         self._scored = 0
 
-        setups = dict.fromkeys(contender.setup for contender in trial.contenders)
+        setups = dict.fromkeys(variant.setup for variant in trial.variants)
         kernel = open_kernel(run.rig.file.fusion.device, run.rig.file.fusion.gpu_kernel)
         self.replay = Replay(run, self.calibrated, setups, kernel, trial.latency_s, trial.faults)
         self.engine = self.replay.engines[default]
@@ -109,7 +109,7 @@ class Comparison:
         return self._folds[max(after - 1, 0)]
 
     def _add(self, scene: Scene) -> None:
-        labels, everyone = scene.moment.labels, self.trial.contenders
+        labels, everyone = scene.moment.labels, self.trial.variants
         self.available.update(c.name for c in everyone if scene.outputs[c.setup])
         shown = [c for c in everyone if c.kind != "subset"]
         if labels:
@@ -119,17 +119,17 @@ class Comparison:
         self._compare({c.name: frame.labels for c in shown if (frame := frames[c.name])})
         self.journal.add(scene, {c.name: mious.get(c.name) for c in shown})
 
-    def _fuse(self, contender: Contender, scene: Scene, size: Size) -> FusedFrame | None:
-        if (output := scene.outputs[contender.setup]) is None:
+    def _fuse(self, variant: Variant, scene: Scene, size: Size) -> FusedFrame | None:
+        if (output := scene.outputs[variant.setup]) is None:
             return None
         job = replace(output.job, view=replace(output.job.view, size=size))
-        if contender.adapt:
-            job = contender.adapt(job)
+        if variant.adapt:
+            job = variant.adapt(job)
         elif self._folds:
             fold = self._fold_at(scene.moment)
             voters = tuple(fold.voters[answer.expert] for answer in job.answers)
-            job = replace(job, recipe=fold.rulebook.recipe(job.recipe.method, voters))
-        return self.replay.engines[contender.setup].fuse(job)
+            job = replace(job, recipe=fold.rule_cache.recipe(job.recipe.method, voters))
+        return self.replay.engines[variant.setup].fuse(job)
 
     def _compare(self, labels: dict[str, NDArray[np.uint8]]) -> None:
         small = {name: resize_nearest(image, _AGREEMENT_SIZE) for name, image in labels.items()}
@@ -146,9 +146,9 @@ class Comparison:
         groups.update(filter(None, [condition_of(moment.labels.name)]))
         block, self._scored = block_of(self._scored, self._frames), self._scored + 1
         frames, mious, wrong_share = {}, {}, None
-        for contender in self.trial.contenders:
-            name = contender.name
-            frames[name] = frame = self._fuse(contender, scene, moment.labels.size)
+        for variant in self.trial.variants:
+            name = variant.name
+            frames[name] = frame = self._fuse(variant, scene, moment.labels.size)
             score = score_frame(frame, truth, self._classes)
             self.cards[name].add(score, block, groups)
             if not math.isnan(miou := mean_iou(score.counts)):
@@ -175,9 +175,9 @@ class Comparison:
             scene.moment.time_s,
             scene.moment.labels.name if scene.moment.labels else "",
             {
-                n: displayable(seen.picture, width_of(seen.size, THUMBNAIL_WIDTH))
+                n: displayable(seen.image, width_of(seen.size, THUMBNAIL_WIDTH))
                 for n, seen in scene.looks.items()
-                if seen and seen.picture
+                if seen and seen.image
             },
             {
                 n: resize_nearest(image, size)
@@ -203,6 +203,6 @@ def _cross_calibrate(run: Run, count: int) -> list[_Fold]:
     for number in range(count):
         start, end = (len(labelled) * edge // count for edge in (number, number + 1))
         made = calibrator.fit(labelled[:start] + labelled[end:], f"fold {number + 1} of {count}")
-        rulebook = Rulebook(run.rig.class_names(), made.joint)
-        folds.append(_Fold(labelled[start].time_s, made, rulebook, run.voters(made.cards)))
+        rule_cache = RuleCache(run.rig.class_names(), made.joint)
+        folds.append(_Fold(labelled[start].time_s, made, rule_cache, run.voters(made.cards)))
     return folds

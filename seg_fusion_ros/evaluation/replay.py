@@ -1,7 +1,7 @@
 """Drives the experts' pipelines and the fusion engine from a recording, on its clock.
 
 It does what the nodes do, less DDS: each tensor and heartbeat reaches the engines in the same
-form and order. A tensor arrives a declared latency after its picture, so a run is repeatable.
+form and order. A tensor arrives a declared latency after its image, so a run is repeatable.
 """
 
 import math
@@ -10,17 +10,17 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
-from seg_fusion_ros.data.faults import LONGEST_DELAY_S, Fault
-from seg_fusion_ros.evaluation.calibration import Calibrated
-from seg_fusion_ros.evaluation.run import Run
-from seg_fusion_ros.evaluation.survey import Moment
+from seg_fusion_ros.calibration.calibrator import Calibrated
 from seg_fusion_ros.evaluation.viewing import Look, Viewing
 from seg_fusion_ros.experts.card import card_to_json
 from seg_fusion_ros.experts.heartbeat import HEARTBEAT_PERIOD_S, heartbeat_values
-from seg_fusion_ros.experts.vitals import Vitals
+from seg_fusion_ros.experts.status import ExpertStatus
 from seg_fusion_ros.fusion.engine import Engine
 from seg_fusion_ros.fusion.job import Job
 from seg_fusion_ros.fusion.kernels import Kernel
+from seg_fusion_ros.recording.faults import LONGEST_DELAY_S, Fault
+from seg_fusion_ros.recording.index import Moment
+from seg_fusion_ros.recording.run import Run
 
 _LONG_SILENCE_S = 10.0
 _LONGEST_SPREAD_S = 2.0
@@ -80,7 +80,7 @@ class Replay:
         self._vitals = {}
         for name in run.networks:
             card_json = card_to_json(calibrated.cards[name])
-            self._vitals[name] = Vitals(name, card_json, run.survey.cameras_of(name))
+            self._vitals[name] = ExpertStatus(name, card_json, run.survey.cameras_of(name))
             self._vitals[name].loaded("replay")
             for engine in self._hearers(name):
                 engine.on_card(name, card_json, 0.0)
@@ -110,7 +110,7 @@ class Replay:
             now_s = step.time_s
             if step.depth:
                 for engine in self.engines.values():
-                    engine.registrar.depths.add(step.depth)
+                    engine.view_selector.depths.add(step.depth)
             for name, camera, look in step.arrivals:
                 self._vitals[name].frame_arrived(now_s, camera, look is not None)
                 if look is not None:
@@ -140,10 +140,10 @@ class Replay:
     def _deliver(self, look: Look) -> None:
         vitals, now_s = self._vitals[look.expert], look.time_s
         vitals.work_started(now_s - self._latency_s)
-        if look.verdict is None:
+        if look.health is None:
             vitals.frame_dropped(now_s, look.problem)
         else:
-            vitals.frame_judged(now_s, look.stamp_ns, look.size, look.verdict)
+            vitals.frame_judged(now_s, look.stamp_ns, look.size, look.health)
         self._beat(look.expert, now_s, tick=False)
         if look.variance is not None:
             for engine in self._hearers(look.expert):

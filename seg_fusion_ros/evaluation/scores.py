@@ -1,4 +1,4 @@
-"""One contender's accuracy and confidence over the labelled frames, as sums."""
+"""One variant's accuracy and confidence over the labelled frames, as sums."""
 
 import math
 from collections import defaultdict
@@ -14,7 +14,7 @@ from seg_fusion_ros.fusion.kernels.cpu import fused_cells
 from seg_fusion_ros.fusion.kernels.cpu.pixels import tiling
 from seg_fusion_ros.lanes import LANES
 from seg_fusion_ros.metrics import UNKNOWN, confusion, overlaps
-from seg_fusion_ros.sensors.picture import size_of
+from seg_fusion_ros.sensors.image import size_of
 
 
 @dataclass(frozen=True)

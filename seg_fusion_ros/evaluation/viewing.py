@@ -8,16 +8,16 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
-from seg_fusion_ros.data.faults import Fault, Injector
-from seg_fusion_ros.data.messages import image_message
 from seg_fusion_ros.errors import MessageError
-from seg_fusion_ros.evaluation.run import Run
-from seg_fusion_ros.experts.inlet import Frame
-from seg_fusion_ros.experts.lookout import Lookout, Verdict
+from seg_fusion_ros.experts.camera_input import CameraMessage
+from seg_fusion_ros.experts.health_check import HealthCheck, ImageHealth
 from seg_fusion_ros.experts.tensor import VARIANCE_ENCODING, tensor_encoding
-from seg_fusion_ros.fusion.depths import DepthShot
+from seg_fusion_ros.fusion.registration import DepthImage
+from seg_fusion_ros.recording.faults import Fault, Injector
+from seg_fusion_ros.recording.messages import image_message
+from seg_fusion_ros.recording.run import Run
 from seg_fusion_ros.sensors.decoding import ImageFields
-from seg_fusion_ros.sensors.picture import Picture, Size, shrunk, width_of
+from seg_fusion_ros.sensors.image import CameraImage, Size, shrunk, width_of
 
 THUMBNAIL_WIDTH = 240
 _AHEAD = 24
@@ -33,12 +33,12 @@ class Look:
     """When its tensor and heartbeat arrive."""
     frame_id: str
     size: Size = (0, 0)
-    verdict: Verdict | None = None
+    health: ImageHealth | None = None
     """None for a frame that was dropped."""
     problem: str = ""
     tensor: ImageFields | None = None
     variance: ImageFields | None = None
-    picture: Picture | None = None
+    image: CameraImage | None = None
     """Small, and of labelled frames only."""
 
 
@@ -46,7 +46,7 @@ class Step(NamedTuple):
     """One message of the recording."""
 
     time_s: float
-    depth: DepthShot | None
+    depth: DepthImage | None
     arrivals: list[tuple[str, int, Future[Look] | None]]
     """An expert, which of its cameras this is, and its look if that completes a set."""
 
@@ -58,7 +58,7 @@ class Viewing:
         """The `sampled` experts give their variance."""
         self._run, self._faults, self._latency_s, self._sampled = run, faults, latency_s, sampled
         self._readers = {name: run.reader(name) for name in run.networks}
-        self._lookouts = {name: self._new_lookout(name) for name in run.networks}
+        self._health_checks = {name: self._new_health_check(name) for name in run.networks}
         self._after_fault = dict.fromkeys(run.networks, False)
         self._shown = {
             (name, shot.stamp_ns)
@@ -92,38 +92,38 @@ class Viewing:
             yield step
 
     def _start_look(
-        self, thread: Executor, name: str, frames: Sequence[Frame], time_s: float
+        self, thread: Executor, name: str, frames: Sequence[CameraMessage], time_s: float
     ) -> Future[Look]:
         bare = Look(name, frames[0].stamp_ns, time_s + self._latency_s, frames[0].frame_id)
         try:  # Here, since it reads the CameraInfo of this moment.
-            pictures = self._readers[name].pictures(frames)
+            images = self._readers[name].images(frames)
         except MessageError as error:
             return thread.submit(replace, bare, problem=str(error))
-        return thread.submit(self._look, bare, pictures)
+        return thread.submit(self._look, bare, images)
 
-    def _new_lookout(self, name: str) -> Lookout:
+    def _new_health_check(self, name: str) -> HealthCheck:
         card, tolerate = self._run.networks[name].card, self._run.rig.file.experts[name].tolerate
-        return Lookout(card, tolerate, clock=None if self._run.has_unrelated_frames else "real")
+        return HealthCheck(card, tolerate, clock=None if self._run.has_unrelated_frames else "real")
 
     def _is_struck(self, name: str, time_s: float) -> bool:
         cameras = self._run.survey.cameras_of(name)
         return any(one.strikes(cameras) and one.is_on(round(time_s, 6)) for one in self._faults)
 
-    def _look(self, bare: Look, pictures: Sequence[Picture]) -> Look:
+    def _look(self, bare: Look, images: Sequence[CameraImage]) -> Look:
         name = bare.expert
         infer = partial(self._run.networks[name].infer, sample=name in self._sampled)
         # An injected fault lasts in time. Otherwise a split's frames have nothing in common.
         struck = self._after_fault[name] or self._is_struck(name, bare.time_s - self._latency_s)
         if self._run.has_unrelated_frames and not struck:
-            self._lookouts[name] = self._new_lookout(name)
+            self._health_checks[name] = self._new_health_check(name)
         try:
-            verdict, inference = self._lookouts[name].answer(pictures, bare.stamp_ns, infer)
+            health, inference = self._health_checks[name].answer(images, bare.stamp_ns, infer)
         except MessageError as error:
             return replace(bare, problem=str(error))
-        self._after_fault[name] = struck and not verdict.votes
-        look = replace(bare, size=pictures[0].size, verdict=verdict)
+        self._after_fault[name] = struck and not health.votes
+        look = replace(bare, size=images[0].size, health=health)
         if (name, bare.stamp_ns) in self._shown:
-            look = replace(look, picture=shrunk(pictures[0], width_of(look.size, THUMBNAIL_WIDTH)))
+            look = replace(look, image=shrunk(images[0], width_of(look.size, THUMBNAIL_WIDTH)))
         if inference is None:
             return look
         tensor, variance = inference

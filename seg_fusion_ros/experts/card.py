@@ -1,24 +1,108 @@
-"""The card: everything about an expert except its weights."""
+"""The card: everything about an expert except its weights, with its calibration."""
 
 import hashlib
 import json
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
 
 from seg_fusion_ros.errors import MessageError
-from seg_fusion_ros.experts.calibration import (
-    RECALIBRATE,
-    Calibration,
-    Fingerprints,
-    Sha256,
-    check_tables,
-)
 from seg_fusion_ros.experts.classes import MAX_CLASSES, SemanticClass, distinct
-from seg_fusion_ros.files import check_json_size, read_yaml
+from seg_fusion_ros.files.yaml import check_json_size, read_yaml
 from seg_fusion_ros.schema import AnyCase, Schema, Version2, explain
-from seg_fusion_ros.sensors.picture import MAX_SIDE, Size
+from seg_fusion_ros.sensors.health import ImageLimits
+from seg_fusion_ros.sensors.image import MAX_SIDE, PATTERN, Size
+
+Sha256 = Annotated[str, AnyCase, Field(pattern="^[0-9a-f]{64}$")]
+PerClass = tuple[Annotated[float, Field(ge=-1e3, le=1e3)], ...]
+Fingerprints = tuple[Annotated[str, AnyCase, Field(pattern=PATTERN)], ...]
+"""Of the calibration images, so that testing on them is noticed."""
+
+Number = TypeVar("Number", int, float)
+
+MAX_FINGERPRINTS = 2000
+RECALIBRATE = "delete the calibration and run seg-fusion calibrate"
+
+
+class Dirichlet(Schema):
+    beta: Annotated[float, Field(ge=0, lt=1)]
+    delta: Annotated[float, Field(ge=0)]
+    alpha: tuple[tuple[Annotated[float, Field(ge=1e-6, le=1e6)], ...], ...]
+    """Row k holds the concentrations of the expert's output where the true class is k."""
+
+
+class Pool(Schema):
+    """The score of class k is bias[k] + the sum over experts i of weights[i][k] ln p_ik."""
+
+    weights: tuple[PerClass, ...]
+    bias: PerClass
+
+    def in_order(self, order: Sequence[int]) -> "Pool":
+        rows = [_terms_in_order(row, order) for row in (*self.weights, self.bias)]
+        return Pool(weights=tuple(rows[:-1]), bias=rows[-1])
+
+
+class Confidence(Schema):
+    """The calibrated distribution is softmax(score / temperature + bias). Labels do not use it."""
+
+    temperature: Annotated[float, Field(ge=1e-3, le=1e6)]
+    bias: tuple[Annotated[float, Field(ge=-15, le=15)], ...]
+
+    def in_order(self, order: Sequence[int]) -> "Confidence":
+        return Confidence(temperature=self.temperature, bias=_terms_in_order(self.bias, order))
+
+
+def _terms_in_order(terms: Sequence[float], order: Sequence[int]) -> tuple[float, ...]:
+    """A negative place stands for a class without terms, which takes the mean."""
+    mean = round(sum(terms) / len(terms), 4)
+    return tuple(terms[k] if k >= 0 else mean for k in order)
+
+
+def check_tables(
+    pool: Pool | None, confidence: dict[str, Confidence], experts: int, classes: int
+) -> None:
+    rows = [entry.bias for entry in confidence.values()]
+    rows += [*pool.weights, pool.bias] if pool else []
+    if any(len(row) != classes for row in rows) or (pool and len(pool.weights) != experts):
+        raise ValueError(f"a pool or confidence is not for {classes} classes; {RECALIBRATE}")
+
+
+class Calibration(Schema):
+    weights_sha256: Sha256
+    source: str
+    frames: Annotated[int, Field(ge=1)]
+    confusion: tuple[tuple[Annotated[int, Field(ge=0, le=2**53)], ...], ...]
+    """Pixel counts. Rows are ground truth, columns are the expert's answer."""
+    dirichlet: Dirichlet
+    pool: Pool | None = None
+    confidence: dict[str, Confidence] = Field(default_factory=dict)
+    """By method, for this expert alone."""
+    picture_limits: tuple[ImageLimits, ...] = ()
+    """One per input, or none for the defaults."""
+    fingerprints: Fingerprints = ()
+
+    def in_order(self, order: Sequence[int]) -> "Calibration":
+        """With its class order[k] as class k."""
+
+        def reordered(table: Sequence[Sequence[Number]]) -> tuple[tuple[Number, ...], ...]:
+            return tuple(tuple(table[row][column] for column in order) for row in order)
+
+        alpha = reordered(self.dirichlet.alpha)
+        tables = {
+            "confusion": reordered(self.confusion),
+            "dirichlet": self.dirichlet.model_copy(update={"alpha": alpha}),
+            "pool": self.pool and self.pool.in_order(order),
+            "confidence": {key: entry.in_order(order) for key, entry in self.confidence.items()},
+        }
+        return self.model_copy(update=tables)
+
+
+def fingerprint_sample(fingerprints: Iterable[str]) -> tuple[str, ...]:
+    """The lowest are an even sample of the frames."""
+    return tuple(sorted(set(fingerprints))[:MAX_FINGERPRINTS])
+
 
 CARD_FILE = "card.yaml"
 WEIGHTS_FILE = "model.onnx"
@@ -33,7 +117,7 @@ Margin = Annotated[float, Field(ge=0, le=0.45)]
 
 
 class Crop(Schema):
-    """Margins that the network does not see, as fractions of the picture."""
+    """Margins that the network does not see, as fractions of the image."""
 
     left: Margin = 0.0
     top: Margin = 0.0
@@ -82,7 +166,7 @@ class DepthInput(_Plane):
     max_m: Positive = 65.0
     typical_m: Positive = 3.0
     focal_ratio: Positive = 0.81
-    """Focal length over picture width, for a camera without CameraInfo."""
+    """Focal length over image width, for a camera without CameraInfo."""
     abstain: bool = True
     """Whether the expert gives no evidence in holes."""
 
@@ -94,7 +178,7 @@ def _rising(window: tuple[float, float]) -> tuple[float, float]:
 
 
 class ThermalInput(_Plane):
-    """The value runs from 0 to 1 over `window`, or else between two percentiles of the picture."""
+    """The value runs from 0 to 1 over `window`, or else between two percentiles of the image."""
 
     modality: Literal["thermal"] = "thermal"
     tail_percent: Annotated[float, Field(ge=0, lt=50)] = 0.5
@@ -154,7 +238,7 @@ class Provenance(Schema):
     labels: str | None = None
     """Set where a model made the training labels."""
     fingerprints: Fingerprints | None = None
-    """Of its training pictures, which can neither calibrate nor test it."""
+    """Of its training images, which can neither calibrate nor test it."""
 
 
 class Card(Schema):

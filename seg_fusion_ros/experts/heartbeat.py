@@ -7,12 +7,11 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field, ValidationError
 
 from seg_fusion_ros.errors import MessageError
-from seg_fusion_ros.experts.calibration import Sha256
-from seg_fusion_ros.experts.card import MAX_INPUTS
+from seg_fusion_ros.experts.card import MAX_INPUTS, Sha256
 from seg_fusion_ros.names import Name, Topic
 from seg_fusion_ros.schema import Schema, Version, explain
 from seg_fusion_ros.sensors.camera import Camera
-from seg_fusion_ros.sensors.picture import MAX_SIDE, Size
+from seg_fusion_ros.sensors.image import MAX_SIDE, Size
 
 HEARTBEAT_PERIOD_S = 0.1
 _MAX_CAMERA_CHARACTERS = 4096
@@ -56,13 +55,13 @@ class Heartbeat(Schema):
     """Of its camera. A blind reference sends no tensor, yet gives the labels their frame."""
     last_stamp_ns: Count = 0
     still_since_ns: Count | None = None
-    """Set while it answers a picture that has not changed since this stamp."""
+    """Set while it answers an image that has not changed since this stamp."""
     moved_ns: Count | None = None
     """Set while its scene is at rest: the stamp at which that last moved, or 0."""
     device: Text = ""
     inference_ms: Annotated[float, Field(ge=0)] = 0.0
     weight: Annotated[float, Field(ge=0, le=1)] = 1.0
-    """The mean weight of its newest picture. The tensor holds it already."""
+    """The mean weight of its newest image. The tensor holds it already."""
     sent_tensors: Count = 0
     skipped_frames: Count = 0
     bad_frames: Count = 0

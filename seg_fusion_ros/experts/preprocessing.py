@@ -1,4 +1,4 @@
-"""From a picture to a network's input, as the card describes it. Training runs this code too."""
+"""From an image to a network's input, as the card describes it. Training runs this code too."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seg_fusion_ros.experts.card import Crop, DepthInput, Input, RgbInput, ThermalInput
-from seg_fusion_ros.sensors.picture import (
+from seg_fusion_ros.sensors.image import (
+    CameraImage,
     Intrinsics,
-    Picture,
     resize,
     resize_nearest,
     size_of,
@@ -46,14 +46,14 @@ def channels(spec: Input) -> int:
     return 1 if isinstance(spec, ThermalInput) else 3
 
 
-def preprocess(picture: Picture, spec: Input) -> NetworkInput:
-    pixels = cropped(picture.pixels, spec.crop)
+def preprocess(image: CameraImage, spec: Input) -> NetworkInput:
+    pixels = cropped(image.pixels, spec.crop)
     if isinstance(spec, RgbInput):
         return _rgb(pixels, spec)
     if isinstance(spec, ThermalInput):
         return _thermal(pixels, spec)
     crop = spec.crop
-    whole = picture.intrinsics or Intrinsics.centred(spec.focal_ratio, picture.size)
+    whole = image.intrinsics or Intrinsics.centred(spec.focal_ratio, image.size)
     seen = whole.within(crop.left, crop.top, 1 - crop.left - crop.right, 1 - crop.top - crop.bottom)
     return _depth(pixels, seen, spec)
 
@@ -76,7 +76,7 @@ def _thermal(counts: NDArray[Any], spec: ThermalInput) -> NetworkInput:
     small = resize(counts.astype(np.float32), spec.size)
     if spec.window:
         unit = np.clip((small - spec.window[0]) / (spec.window[1] - spec.window[0]), 0, 1)
-    else:  # The window follows the picture, so 8-bit frames and any raw counts look alike.
+    else:  # The window follows the image, so 8-bit frames and any raw counts look alike.
         unit = stretch(small, spec.tail_percent)
     return NetworkInput(
         _standardised(unit, spec.mean or (0.5,), spec.std or (0.5 / _FEATURE_GAIN,))

@@ -5,16 +5,16 @@ from collections import defaultdict, deque
 from dataclasses import replace
 
 from seg_fusion_ros.experts.tensor import Variance
-from seg_fusion_ros.fusion.stream import Answer
+from seg_fusion_ros.fusion.stream import StampedTensor
 
 
-class Coupler:
+class VarianceMatcher:
     """Each method returns the answers that may now go on, in order."""
 
     def __init__(self, patience_s: float) -> None:
         """After `patience_s`, or when its successor comes, a tensor goes on alone."""
         self._patience_s = patience_s
-        self._held: dict[str, Answer] = {}
+        self._held: dict[str, StampedTensor] = {}
         self._early: defaultdict[str, deque[tuple[int, Variance]]] = defaultdict(
             lambda: deque(maxlen=4)
         )
@@ -23,7 +23,7 @@ class Coupler:
     def wake_s(self) -> float:
         return min((a.arrival_s + self._patience_s for a in self._held.values()), default=math.inf)
 
-    def add_tensor(self, answer: Answer) -> list[Answer]:
+    def add_tensor(self, answer: StampedTensor) -> list[StampedTensor]:
         ready = [self._held.pop(answer.expert)] if answer.expert in self._held else []
         for stamp_ns, variance in reversed(self._early[answer.expert]):
             if stamp_ns == answer.stamp_ns:
@@ -31,13 +31,13 @@ class Coupler:
         self._held[answer.expert] = answer
         return ready
 
-    def add_variance(self, expert: str, stamp_ns: int, variance: Variance) -> list[Answer]:
+    def add_variance(self, expert: str, stamp_ns: int, variance: Variance) -> list[StampedTensor]:
         if (held := self._held.get(expert)) and held.stamp_ns == stamp_ns:
             return [replace(self._held.pop(expert), variance=variance)]
         self._early[expert].append((stamp_ns, variance))
         return []
 
-    def overdue(self, now_s: float) -> list[Answer]:
+    def overdue(self, now_s: float) -> list[StampedTensor]:
         late = [
             name for name, held in self._held.items() if held.arrival_s + self._patience_s <= now_s
         ]

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from seg_fusion_ros.experts.tensor import PROBABILITY, has_evidence
 from seg_fusion_ros.fusion.job import FusedFrame
 from seg_fusion_ros.metrics import UNKNOWN
-from seg_fusion_ros.sensors.picture import resize_nearest, size_of
+from seg_fusion_ros.sensors.image import resize_nearest, size_of
 
 
 def disagreement(frame: FusedFrame) -> NDArray[np.uint8]:
@@ -17,10 +17,10 @@ def disagreement(frame: FusedFrame) -> NDArray[np.uint8]:
     chosen = np.where(known, labels, 0)
     limits = frame.job.recipe.limits or [None] * len(tensors)
     margin = np.zeros(labels.shape, np.float32)
-    for tensor, scope in zip(tensors, limits, strict=True):
+    for tensor, mapping in zip(tensors, limits, strict=True):
         own, own_labels = tensor, chosen
-        if scope:
-            own, own_labels = scope.gathered(tensor), scope.own_labels(chosen)
+        if mapping:
+            own, own_labels = mapping.gathered(tensor), mapping.own_labels(chosen)
         judges = known & (own_labels != UNKNOWN) & has_evidence(tensor)
         given = np.take_along_axis(own, np.where(judges, own_labels, 0)[:, :, None], 2)[:, :, 0]
         margin = np.maximum(margin, (PROBABILITY[own.min(axis=2)] - PROBABILITY[given]) * judges)

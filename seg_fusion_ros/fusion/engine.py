@@ -12,8 +12,7 @@ from functools import lru_cache
 
 from seg_fusion_ros.errors import MessageError
 from seg_fusion_ros.experts.heartbeat import Heartbeat, read_heartbeat
-from seg_fusion_ros.fusion.coupling import Coupler
-from seg_fusion_ros.fusion.depths import Vouched
+from seg_fusion_ros.fusion.coupling import VarianceMatcher
 from seg_fusion_ros.fusion.guesses import fuse_without_guesses
 from seg_fusion_ros.fusion.job import FusedFrame, Job
 from seg_fusion_ros.fusion.joint import JointCalibration
@@ -21,12 +20,12 @@ from seg_fusion_ros.fusion.kernels import Kernel
 from seg_fusion_ros.fusion.methods import AVERAGE, SUPPLY_VARIANCE, VARIANCE, known_method
 from seg_fusion_ros.fusion.reception import read_tensor, read_variance
 from seg_fusion_ros.fusion.record import Record
-from seg_fusion_ros.fusion.registrar import Registrar
+from seg_fusion_ros.fusion.registration import DepthValidity, ViewSelector
 from seg_fusion_ros.fusion.relief import Relief
-from seg_fusion_ros.fusion.roster import Member, Roster, Standing
-from seg_fusion_ros.fusion.rulebook import Recipe, Rulebook
+from seg_fusion_ros.fusion.roster import ExpertState, Roster, TrackedExpert
+from seg_fusion_ros.fusion.rules import RuleCache, RuleSet
 from seg_fusion_ros.fusion.settings import FusionSettings
-from seg_fusion_ros.fusion.stream import Answer
+from seg_fusion_ros.fusion.stream import StampedTensor
 from seg_fusion_ros.fusion.synchroniser import DeadlineSynchroniser, Match, Synchroniser
 from seg_fusion_ros.sensors.camera import Camera
 from seg_fusion_ros.sensors.clocks import ClockWatch
@@ -60,13 +59,13 @@ class Engine:
         """Counts the fused frames, and the bad heartbeats that belong to no known expert."""
         self.kernel = kernel
         self.recalibrate(joint)
-        self.registrar = Registrar(expected[0], geometry or Geometry(), settings, view)
+        self.view_selector = ViewSelector(expected[0], geometry or Geometry(), settings, view)
         self.job: Job | None = None
         """The newest."""
         self.age_s = 0.0
         """Of that job's stamp, when it was made."""
         self._synchroniser = synchroniser or DeadlineSynchroniser(settings)
-        self._coupler = Coupler(settings.max_wait_s)
+        self._coupler = VarianceMatcher(settings.max_wait_s)
         self._fresh_until_s = -math.inf
 
     def usable_method(self, name: str, now_s: float) -> str:
@@ -78,7 +77,7 @@ class Engine:
         return method
 
     def recalibrate(self, joint: JointCalibration | None) -> None:
-        self.rulebook = Rulebook(self._classes, joint)
+        self.rule_cache = RuleCache(self._classes, joint)
         self.roster.recalibrate(joint)
 
     def wants_variance(self, name: str) -> bool:
@@ -116,25 +115,25 @@ class Engine:
         clock_ns: int | None = None,
     ) -> None:
         """`clock_ns` is now on the stamps' clock."""
-        member = self.roster.members.get(name) or Member()
+        member = self.roster.members.get(name) or TrackedExpert()
         profile, heartbeat = member.profile, member.heartbeat
         if not (profile and heartbeat and heartbeat.card_hash in profile.card_hashes):
             return  # Without its card, the tensor's channels have no names.
         record = self.records[name]
         record.received_tensors += 1
         try:
-            tensor = profile.scope.spread(read_tensor(image, profile.scope.own_classes))
+            tensor = profile.mapping.spread(read_tensor(image, profile.mapping.own_classes))
         except MessageError as error:
             record.drop(f"malformed tensor: {error}", now_s)
             return
         if heartbeat.source_size:
-            self.registrar.see(name, View(member.topic, heartbeat.source_size, frame_id))
-        elif name not in self.registrar.views:
+            self.view_selector.see(name, View(member.topic, heartbeat.source_size, frame_id))
+        elif name not in self.view_selector.views:
             return  # It overtook the heartbeat that gives its camera's size.
         stamp_ns = stamp_ns or clock_ns or 0
         age_s = 0.0 if clock_ns is None else (clock_ns - stamp_ns) / 1e9
         delay_s = camera.delay_s if (camera := self.camera_of(name)) else 0.0
-        answer = Answer(name, stamp_ns, now_s, tensor, age_s, member.work_s, delay_s=delay_s)
+        answer = StampedTensor(name, stamp_ns, now_s, tensor, age_s, member.work_s, delay_s=delay_s)
         record.arrivals_s.append(now_s)
         self._fresh_until_s = now_s + self.settings.overdue_s
         record.stamp_ns, record.untimed = stamp_ns, answer
@@ -152,12 +151,14 @@ class Engine:
         for name in self.roster.prune(now_s):
             self._forget(name)
             self.records.pop(name, None)
-            self.registrar.views.pop(name, None)
+            self.view_selector.views.pop(name, None)
 
     def camera_of(self, name: str) -> Camera | None:
-        return self.registrar.geometry.cameras.get(self.roster.members.get(name, Member()).topic)
+        return self.view_selector.geometry.cameras.get(
+            self.roster.members.get(name, TrackedExpert()).topic
+        )
 
-    def standings(self, now_s: float) -> dict[str, Standing]:
+    def standings(self, now_s: float) -> dict[str, ExpertState]:
         return self._standings(self._relief(now_s), now_s)
 
     def may_have_work(self, now_s: float) -> bool:
@@ -188,12 +189,16 @@ class Engine:
         work_s = {name: member.work_s for name, member in self.roster.members.items()}
         return Relief(self.records, work_s, self.settings.max_age_s, now_s)
 
-    def _standings(self, relief: Relief, now_s: float) -> dict[str, Standing]:
+    def _standings(self, relief: Relief, now_s: float) -> dict[str, ExpertState]:
         return self.roster.standings(
-            self.method, self.rulebook.is_fitted, relief.rhythms, self.registrar.obstacles, now_s
+            self.method,
+            self.rule_cache.is_fitted,
+            relief.rhythms,
+            self.view_selector.obstacles,
+            now_s,
         )
 
-    def _pass_on(self, answers: Sequence[Answer]) -> None:
+    def _pass_on(self, answers: Sequence[StampedTensor]) -> None:
         for answer in answers:
             if not self._synchroniser.add(answer):
                 cause = "a frame's stamp was out of order; check the camera's clock"
@@ -206,7 +211,7 @@ class Engine:
 
     def _introduce(self, name: str, anew: bool) -> None:
         """Makes known the camera of an expert from another rig, and the view of a blind one."""
-        member, geometry = self.roster.members[name], self.registrar.geometry
+        member, geometry = self.roster.members[name], self.view_selector.geometry
         if (heartbeat := member.heartbeat) is None:
             return
         known = self.camera_of(name)
@@ -218,9 +223,11 @@ class Engine:
             modality = member.profile.card.inputs[0].modality
             geometry.introduce(Camera(name=name, topic=member.topic, modality=modality))
         if heartbeat.state == "blind" and heartbeat.frame_id and heartbeat.source_size:
-            self.registrar.see(name, View(member.topic, heartbeat.source_size, heartbeat.frame_id))
+            self.view_selector.see(
+                name, View(member.topic, heartbeat.source_size, heartbeat.frame_id)
+            )
 
-    def _recipe_for(self, match: Match) -> tuple[tuple[Answer, ...], Recipe]:
+    def _recipe_for(self, match: Match) -> tuple[tuple[StampedTensor, ...], RuleSet]:
         """`variance` takes the answers that came with one. If none did, it averages them."""
         answers = tuple(sorted(match.answers, key=lambda answer: answer.expert))
         members = self.roster.members
@@ -230,7 +237,7 @@ class Engine:
         if full and full.isdisjoint(answer.expert for answer in weighted):
             weighted = ()
         answers = weighted if self.method == VARIANCE and weighted else answers
-        recipe = self.rulebook.recipe(self.method, tuple(voters[a.expert] for a in answers))
+        recipe = self.rule_cache.recipe(self.method, tuple(voters[a.expert] for a in answers))
         if self.method == VARIANCE and not weighted:
             recipe = replace(recipe, title=AVERAGE)
         return answers, recipe
@@ -238,11 +245,11 @@ class Engine:
     def _job_for(self, match: Match, live: Sequence[str]) -> Job:
         answers, recipe = self._recipe_for(match)
         names, stamp_ns = [answer.expert for answer in answers], match.lead.stamp_ns
-        view = self.registrar.target
+        view = self.view_selector.target
         assert view is not None
-        vouched = Vouched(self._vouched_ns(live), self._still_since_ns(live))
-        registration = self.registrar.register(names, view, stamp_ns, vouched)
-        lens = self.registrar.geometry.known_lens(view)
+        vouched = DepthValidity(self._vouched_ns(live), self._still_since_ns(live))
+        registration = self.view_selector.register(names, view, stamp_ns, vouched)
+        lens = self.view_selector.geometry.known_lens(view)
         lead = names.index(match.lead.expert) if match.lead.expert in names else 0
         camera = self.camera_of(names[lead])
         return Job(stamp_ns, view, lens, answers, recipe, registration, lead, camera, vouched)
@@ -257,13 +264,13 @@ class Engine:
         return vouched_ns
 
     def _still_since_ns(self, live: Sequence[str]) -> float:
-        """A camera whose picture last changed after this stamp may be showing a still scene."""
+        """A camera whose image last changed after this stamp may be showing a still scene."""
         beats = (self.roster.members[name].heartbeat for name in live)
         moves_ns = (math.inf if not b or b.moved_ns is None else b.moved_ns for b in beats)
         return max(moves_ns) - 1e9 * self.settings.max_age_s
 
     def _keep_records(
-        self, lead: Answer, answers: Sequence[Answer], live: list[str], now_s: float
+        self, lead: StampedTensor, answers: Sequence[StampedTensor], live: list[str], now_s: float
     ) -> None:
         self.output.arrivals_s.append(now_s)
         self.age_s = lead.age_s + now_s - lead.arrival_s

@@ -7,17 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seg_fusion_ros.experts.tensor import Tensor
-from seg_fusion_ros.fusion.depths import Vouched
 from seg_fusion_ros.fusion.methods import VARIANCE
+from seg_fusion_ros.fusion.methods.rule import Factors
 from seg_fusion_ros.fusion.methods.variance import certainties
-from seg_fusion_ros.fusion.registration import Registration
-from seg_fusion_ros.fusion.rule import Factors
-from seg_fusion_ros.fusion.rulebook import Recipe
-from seg_fusion_ros.fusion.stream import Answer
+from seg_fusion_ros.fusion.registration import DepthValidity, Registration
+from seg_fusion_ros.fusion.rules import RuleSet
+from seg_fusion_ros.fusion.stream import StampedTensor
 from seg_fusion_ros.metrics import UNKNOWN
 from seg_fusion_ros.sensors.camera import Camera
 from seg_fusion_ros.sensors.geometry import View
-from seg_fusion_ros.sensors.picture import Intrinsics, size_of
+from seg_fusion_ros.sensors.image import Intrinsics, size_of
 
 
 @dataclass(frozen=True)
@@ -28,14 +27,14 @@ class Job:
     view: View
     """Gives the labels their size and frame."""
     lens: Intrinsics | None
-    answers: tuple[Answer, ...]
-    recipe: Recipe
+    answers: tuple[StampedTensor, ...]
+    recipe: RuleSet
     """Its voters are the answers' experts, in the same order."""
     registration: Registration
     lead: int = 0
     """The place of the answer that gave the stamp. Its camera is sure to be live."""
     lead_camera: Camera | None = None
-    vouched: Vouched | None = None
+    vouched: DepthValidity | None = None
 
     @property
     def skew_s(self) -> float:

@@ -6,8 +6,9 @@ from typing import Annotated
 
 from pydantic import Field, ValidationError, model_validator
 
-from seg_fusion_ros.experts.calibration import (
+from seg_fusion_ros.experts.card import (
     Calibration,
+    Card,
     Confidence,
     Fingerprints,
     Pool,
@@ -15,11 +16,10 @@ from seg_fusion_ros.experts.calibration import (
     check_tables,
     fingerprint_sample,
 )
-from seg_fusion_ros.experts.card import Card
+from seg_fusion_ros.experts.class_mapping import UNSEEN
 from seg_fusion_ros.experts.classes import ClassNames, is_catch_all, some_of
-from seg_fusion_ros.experts.scope import UNSEEN
 from seg_fusion_ros.fusion.methods import AVERAGE, METHODS, POOLED
-from seg_fusion_ros.fusion.rule import MAX_EXPERTS
+from seg_fusion_ros.fusion.methods.rule import MAX_EXPERTS
 from seg_fusion_ros.names import Name
 from seg_fusion_ros.schema import AnyCase, Schema, Version2, explain
 

@@ -6,7 +6,7 @@ from collections import deque
 from dataclasses import dataclass, field
 from itertools import islice, pairwise
 
-from seg_fusion_ros.fusion.stream import Answer
+from seg_fusion_ros.fusion.stream import StampedTensor
 from seg_fusion_ros.sensors.clocks import ClockWatch
 
 _RATE_WINDOW_S = 2.0
@@ -19,7 +19,7 @@ _TRANSIT_HEARTBEATS = 6
 class Record:
     arrivals_s: deque[float] = field(default_factory=lambda: deque(maxlen=512))
     stamp_ns: int = 0
-    untimed: Answer | None = None
+    untimed: StampedTensor | None = None
     """Its newest tensor, until a frame has compared their clocks."""
     clocks: dict[str, ClockWatch] = field(default_factory=dict)
     """Against each expert that has led."""

@@ -10,13 +10,13 @@ import numpy as np
 
 from seg_fusion_ros.errors import MessageError
 from seg_fusion_ros.experts.card import Card, card_from_json, card_hash
+from seg_fusion_ros.experts.class_mapping import ClassMapping
 from seg_fusion_ros.experts.heartbeat import Heartbeat
-from seg_fusion_ros.experts.scope import Scope
 from seg_fusion_ros.fusion.joint import JointCalibration
 from seg_fusion_ros.fusion.methods import AUTO, METHODS, POOLED, VARIANCE
+from seg_fusion_ros.fusion.methods.rule import MAX_EXPERTS
 from seg_fusion_ros.fusion.relief import Rhythm
-from seg_fusion_ros.fusion.rule import MAX_EXPERTS
-from seg_fusion_ros.fusion.rulebook import Voter, by_breadth
+from seg_fusion_ros.fusion.rules import ExpertParams, by_breadth
 from seg_fusion_ros.fusion.settings import FusionSettings
 from seg_fusion_ros.metrics import mean_iou
 
@@ -33,8 +33,8 @@ class Profile:
     card: Card
     card_hashes: tuple[str, ...]
     """Its own, then those of the cards before it that differ only in their calibration."""
-    scope: Scope
-    voter: Voter
+    mapping: ClassMapping
+    voter: ExpertParams
     published: Card
     """Before the rig's calibration of it took the place of its own."""
 
@@ -49,12 +49,12 @@ class Profile:
         """Whether it did the other's job on a shared camera clearly better, on the same frames."""
         if not (self.score and other.score and self.score[0] == other.score[0]):
             return False
-        rivals = self.scope.groups == other.scope.groups and self.voter.repeats(other.voter)
+        rivals = self.mapping.groups == other.mapping.groups and self.voter.repeats(other.voter)
         return rivals and self.score[1] > other.score[1] + 1
 
 
 @dataclass
-class Member:
+class TrackedExpert:
     heartbeat: Heartbeat | None = None
     heard_s: float = -math.inf
     profile: Profile | None = None
@@ -82,7 +82,7 @@ class Member:
 
 
 @dataclass(frozen=True)
-class Standing:
+class ExpertState:
     state: str
     """A heartbeat's state, or: absent, dead, duplicate, no card, refused, left out."""
     cause: str = ""
@@ -100,20 +100,20 @@ class Roster:
         self._expected = list(expected)
         self._settings = settings
         self._joint: JointCalibration | None = None
-        self.members = {name: Member() for name in expected}
+        self.members = {name: TrackedExpert() for name in expected}
 
     def recalibrate(self, joint: JointCalibration | None) -> None:
         """The rig's calibration of an expert counts, whichever rig or host that runs from."""
         self._joint = joint
         for name, member in self.members.items():
             if held := member.profile:
-                member.profile = self._profile(name, held.published, held.card_hashes, held.scope)
+                member.profile = self._profile(name, held.published, held.card_hashes, held.mapping)
 
     def hear(self, heartbeat: Heartbeat, now_s: float) -> bool:
         """Returns True if this is the first heartbeat of a new process."""
         if heartbeat.name not in self.members and len(self.members) >= MAX_KNOWN:
             raise MessageError(f"heartbeats name over {MAX_KNOWN} experts; stop some of them")
-        member = self.members.setdefault(heartbeat.name, Member())
+        member = self.members.setdefault(heartbeat.name, TrackedExpert())
         new = heartbeat.instance not in member.instances
         if new:
             member.instances = [*member.instances[-3:], heartbeat.instance]
@@ -136,7 +136,7 @@ class Roster:
             return False
         try:
             card = card_from_json(text)
-            scope = Scope.of(card.class_names, self._classes)
+            mapping = ClassMapping.of(card.class_names, self._classes)
         except MessageError as error:
             member.card_problem = str(error)
             raise
@@ -144,18 +144,18 @@ class Roster:
             member.card_problem = f"has other classes: it {error}; map them onto the rig's"
             raise MessageError(member.card_problem) from error
         former = held.card_hashes[:_CARDS_KEPT] if held and card.recalibrates(held.card) else ()
-        member.profile = self._profile(name, card, (digest, *former), scope)
+        member.profile = self._profile(name, card, (digest, *former), mapping)
         member.card_problem = ""
         return not former
 
     def _profile(
-        self, name: str, published: Card, hashes: tuple[str, ...], scope: Scope
+        self, name: str, published: Card, hashes: tuple[str, ...], mapping: ClassMapping
     ) -> Profile:
         card = published
         with suppress(ValueError):  # Its card lists other classes than when it was calibrated.
             card = self._joint.applied_to(name, card) if self._joint else card
-        voter = Voter.of(name, card, scope, self.members[name].cameras)
-        return Profile(card, hashes, scope, voter, published)
+        voter = ExpertParams.of(name, card, mapping, self.members[name].cameras)
+        return Profile(card, hashes, mapping, voter, published)
 
     def prune(self, now_s: float) -> list[str]:
         """Forget, and return, the experts outside the rig that have long been dead."""
@@ -171,11 +171,11 @@ class Roster:
     def standings(
         self,
         method: str,
-        jointly_fitted: Callable[[list[Voter]], bool],
+        jointly_fitted: Callable[[list[ExpertParams]], bool],
         rhythms: Mapping[str, Rhythm],
         obstacles: Callable[[Sequence[str]], Mapping[str, str]],
         now_s: float,
-    ) -> dict[str, Standing]:
+    ) -> dict[str, ExpertState]:
         """Every expert, in the order in which they may lead. Those in state ok are to be fused.
 
         Experts that share a camera are not independent, so they need a joint fit to be fused.
@@ -191,7 +191,7 @@ class Roster:
             if standings[name].state == "ok" and (profile := self.members[name].profile)
         }
         for name, obstacle in obstacles(list(healthy)).items():
-            standings[name] = Standing("left out", f"cannot be registered: {obstacle}")
+            standings[name] = ExpertState("left out", f"cannot be registered: {obstacle}")
             del healthy[name]
         return standings | self.standings_among(healthy, method, jointly_fitted, rhythms)
 
@@ -199,16 +199,16 @@ class Roster:
         self,
         healthy: Mapping[str, Profile],
         method: str,
-        jointly_fitted: Callable[[list[Voter]], bool],
+        jointly_fitted: Callable[[list[ExpertParams]], bool],
         rhythms: Mapping[str, Rhythm],
-    ) -> dict[str, Standing]:
+    ) -> dict[str, ExpertState]:
         """Which of these working experts are fused, and why the others are not."""
         standings = {n: self._suitability(p, healthy.values(), method) for n, p in healthy.items()}
         voters = [p.voter for name, p in healthy.items() if standings[name].state == "ok"]
         may_share = method in (AUTO, POOLED) and jointly_fitted(voters)
-        fused: list[Voter] = []
+        fused: list[ExpertParams] = []
 
-        def claim(voter: Voter) -> tuple[object, ...]:
+        def claim(voter: ExpertParams) -> tuple[object, ...]:
             beaten = any(healthy[v.name].outscores(healthy[voter.name]) for v in voters)
             return rhythms[voter.name], by_breadth(voter), beaten, -len(voter.cameras)
 
@@ -218,49 +218,53 @@ class Roster:
                 cause = f"shares {topic} with {serving.name}, and stands by for it"
                 if unsteady := rhythms[voter.name] != Rhythm.STEADY:
                     cause += "; its own tensors come late or seldom, so check its cameras"
-                standings[voter.name] = Standing("left out", cause, serving.name, unsteady)
+                standings[voter.name] = ExpertState("left out", cause, serving.name, unsteady)
             elif len(fused) == MAX_EXPERTS:
                 cause = f"at most {MAX_EXPERTS} experts are fused"
-                standings[voter.name] = Standing("left out", cause)
+                standings[voter.name] = ExpertState("left out", cause)
             else:
                 fused.append(voter)
         return standings
 
-    def _suitability(self, profile: Profile, healthy: Collection[Profile], method: str) -> Standing:
+    def _suitability(
+        self, profile: Profile, healthy: Collection[Profile], method: str
+    ) -> ExpertState:
         """An expert that lacks what the method needs serves only while all the others do too."""
         if method == VARIANCE:
             peers = (other for other in healthy if other.voter.covers(profile.voter))
             if not profile.card.dropout and any(other.card.dropout for other in peers):
-                return Standing("left out", "it samples no dropout, so variance cannot weight it")
-            return Standing("ok")
+                return ExpertState(
+                    "left out", "it samples no dropout, so variance cannot weight it"
+                )
+            return ExpertState("ok")
         needs_none = method in METHODS and not METHODS[method].calibrated
         if needs_none or profile.voter.name in (trusted := self._settings.trust_uncalibrated):
-            return Standing("ok")
+            return ExpertState("ok")
         doubt = _calibration_problem(profile)
         if profile.voter.yields((other.voter for other in healthy), trusted):
-            return Standing("left out", f"{doubt}, or list it under fusion.trust_uncalibrated")
-        return Standing("ok", doubt)
+            return ExpertState("left out", f"{doubt}, or list it under fusion.trust_uncalibrated")
+        return ExpertState("ok", doubt)
 
-    def _own_standing(self, member: Member, now_s: float) -> Standing:
+    def _own_standing(self, member: TrackedExpert, now_s: float) -> ExpertState:
         heartbeat = member.heartbeat
         if heartbeat is None:
-            return Standing("absent", "no heartbeat yet; start this expert")
+            return ExpertState("absent", "no heartbeat yet; start this expert")
         if not self._is_heard(member.heard_s, now_s):
             silent_s = now_s - member.heard_s
-            return Standing("dead", f"no heartbeat for {silent_s:.0f} s; restart this expert")
+            return ExpertState("dead", f"no heartbeat for {silent_s:.0f} s; restart this expert")
         if self._is_heard(member.twin_heard_s, now_s):
-            return Standing("duplicate", "two experts use this name; rename or stop one")
+            return ExpertState("duplicate", "two experts use this name; rename or stop one")
         if member.profile is None or heartbeat.card_hash not in member.profile.card_hashes:
             if member.card_problem:
-                return Standing("refused", member.card_problem)
-            return Standing("no card", "the card that its heartbeat names has not arrived")
+                return ExpertState("refused", member.card_problem)
+            return ExpertState("no card", "the card that its heartbeat names has not arrived")
         if heartbeat.state == "ok" and (mover := self._moves_without(heartbeat, now_s)):
-            cure = "restart the driver, or for a still image set tolerate: [frozen] for this expert"
-            return Standing("blind", f"frozen: no pixel changed while {mover} moved; {cure}")
-        return Standing(heartbeat.state, heartbeat.cause)
+            fix = "restart the driver, or for a still image set tolerate: [frozen] for this expert"
+            return ExpertState("blind", f"frozen: no pixel changed while {mover} moved; {fix}")
+        return ExpertState(heartbeat.state, heartbeat.cause)
 
     def _moves_without(self, still: Heartbeat, now_s: float) -> str:
-        """An expert whose scene has moved since this one's picture last changed."""
+        """An expert whose scene has moved since this one's image last changed."""
         if still.still_since_ns is None:
             return ""
         for name, member in self.members.items():

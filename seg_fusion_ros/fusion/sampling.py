@@ -16,7 +16,7 @@ from seg_fusion_ros.experts.tensor import (
 from seg_fusion_ros.fusion.stacking import flat
 from seg_fusion_ros.jit import compiled
 from seg_fusion_ros.lanes import LANES, exp2, load, log, registers, spread, store
-from seg_fusion_ros.sensors.picture import Size, size_of
+from seg_fusion_ros.sensors.image import Size, size_of
 
 
 class Taps(NamedTuple):

@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from seg_fusion_ros.devices import Device, GpuKernel
 from seg_fusion_ros.fusion.methods import AUTO, known_method
+from seg_fusion_ros.host import Device, GpuKernel
 from seg_fusion_ros.names import Name
 from seg_fusion_ros.schema import AnyCase, Schema
 

@@ -16,7 +16,7 @@ _LATE_FRAMES = 2
 
 
 @dataclass(frozen=True, eq=False)
-class Answer:
+class StampedTensor:
     """One tensor of one expert, in the rig's class order."""
 
     expert: str
@@ -46,7 +46,7 @@ class Stream:
     """Holds answers in stamp order. `period_s` and `interval_s` are None until it has two."""
 
     def __init__(self) -> None:
-        self.answers: deque[Answer] = deque(maxlen=HISTORY)
+        self.answers: deque[StampedTensor] = deque(maxlen=HISTORY)
         self.period_s: float | None = None
         """The usual step between stamps."""
         self.interval_s: float | None = None
@@ -57,12 +57,12 @@ class Stream:
         """Its camera's frames arrive later than others may wait for them."""
         self.stale = False
         """Its answers are too old on arrival to open the locks."""
-        self.held: list[Answer] = []
+        self.held: list[StampedTensor] = []
         """Their stamps go back or leap ahead. Only what follows tells a jump from a wild stamp."""
-        self.opening: Answer | None = None
+        self.opening: StampedTensor | None = None
         """The first answer since its clock last jumped."""
 
-    def add(self, answer: Answer) -> bool:
+    def add(self, answer: StampedTensor) -> bool:
         """Returns False if this shows that the held answers were strays, which are dropped."""
         held, self.held = self.held, []
         if not self.answers or not (self._goes_back(answer) or self._leaps(answer)):
@@ -88,22 +88,22 @@ class Stream:
         for answer in held:
             self._append(answer)
 
-    def _goes_back(self, answer: Answer) -> bool:
+    def _goes_back(self, answer: StampedTensor) -> bool:
         return answer.stamp_ns <= self.answers[-1].stamp_ns
 
-    def _leaps(self, answer: Answer) -> bool:
+    def _leaps(self, answer: StampedTensor) -> bool:
         """Whether its stamp is further ahead than the time that has passed allows."""
         allowed_s = _LEAP_S + 2 * (self.period_s or _FAR_BACK_S)
         return answer.lag_s < min(old.lag_s for old in self.answers) - allowed_s
 
-    def _append(self, answer: Answer) -> None:
+    def _append(self, answer: StampedTensor) -> None:
         self.answers.append(answer)
         self.overdue = False
         if steps := list(pairwise(self.answers)):
             self.period_s = statistics.median_low(b.stamp_ns - a.stamp_ns for a, b in steps) / 1e9
             self.interval_s = statistics.median_high(b.arrival_s - a.arrival_s for a, b in steps)
 
-    def nearest(self, stamp_ns: int) -> Answer:
+    def nearest(self, stamp_ns: int) -> StampedTensor:
         return min(self.answers, key=lambda answer: abs(answer.stamp_ns - stamp_ns))
 
     def lateness_s(self, other: "Stream") -> list[float]:

@@ -11,7 +11,7 @@ from itertools import takewhile
 from typing import Protocol
 
 from seg_fusion_ros.fusion.settings import FusionSettings
-from seg_fusion_ros.fusion.stream import Answer, Stream
+from seg_fusion_ros.fusion.stream import StampedTensor, Stream
 
 _SLACK_PERIODS = 0.75  # With the period itself, a death costs under two periods plus the lateness.
 _MIN_SLACK_S = 0.01
@@ -27,15 +27,15 @@ _MARGIN = 0.9  # Of what closes the locks.
 
 @dataclass(frozen=True)
 class Match:
-    lead: Answer
+    lead: StampedTensor
     """The answer that gives the frame its stamp."""
-    answers: tuple[Answer, ...]
+    answers: tuple[StampedTensor, ...]
 
 
 class Synchroniser(Protocol):
     """`live` lists the experts to fuse, in the order in which they may lead."""
 
-    def add(self, answer: Answer) -> bool:
+    def add(self, answer: StampedTensor) -> bool:
         """Returns False if an answer was dropped because its stamp is out of order."""
 
     def forget(self, expert: str) -> None: ...
@@ -49,12 +49,12 @@ class DeadlineSynchroniser:
         self._settings = settings
         self._streams: dict[str, Stream] = {}
         self._leader = ""
-        self._last: Answer | None = None
+        self._last: StampedTensor | None = None
         self._sent_s = -math.inf
-        self._awaited: Answer | None = None
+        self._awaited: StampedTensor | None = None
         """The oldest frame that waited for a partner while there was nothing else to fuse."""
 
-    def add(self, answer: Answer) -> bool:
+    def add(self, answer: StampedTensor) -> bool:
         stream = self._streams.setdefault(answer.expert, Stream())
         in_order = stream.add(answer)
         self._jump_together(answer)
@@ -102,10 +102,10 @@ class DeadlineSynchroniser:
         partners = (self._partner(follower, leader, lead) for follower in followers)
         return Match(lead, (lead, *filter(None, partners)))
 
-    def _jump_together(self, answer: Answer) -> None:
+    def _jump_together(self, answer: StampedTensor) -> None:
         """A jump is believed without waiting for the next frame if another camera bears it out."""
 
-        def witnesses(held: Answer) -> Iterator[Stream]:
+        def witnesses(held: StampedTensor) -> Iterator[Stream]:
             for name, stream in self._streams.items():
                 newest = (stream.held or stream.answers)[-1]
                 recent = answer.arrival_s - newest.arrival_s <= self._settings.max_age_s
@@ -151,7 +151,7 @@ class DeadlineSynchroniser:
         limit_s = max(limit_s, _SLOWER * fastest_s)
         return (stream.interval_s or 0.0) > limit_s * (1 if name == self._leader else _RECOVERY)
 
-    def _is_unsent(self, lead: Answer, now_s: float) -> bool:
+    def _is_unsent(self, lead: StampedTensor, now_s: float) -> bool:
         if now_s - lead.arrival_s > self._settings.overdue_s:
             return False
         if self._last is None:
@@ -163,7 +163,7 @@ class DeadlineSynchroniser:
         other_clock = behind_s > _OTHER_CLOCK_S + 2 * lead.work_s
         return behind_s < 0 or (other_clock and lead.arrival_s > self._sent_s)
 
-    def _deadline_s(self, follower: Stream, leader: Stream, lead: Answer) -> float | None:
+    def _deadline_s(self, follower: Stream, leader: Stream, lead: StampedTensor) -> float | None:
         """Until when to wait for the follower's answer to this frame; None if none is expected."""
         if lead is leader.opening and not follower.overdue:
             # It may be about to jump too, and its old stamps say nothing of that.
@@ -185,7 +185,7 @@ class DeadlineSynchroniser:
         usual_s = max(lateness_s[-2:][0], 0.0) + max(next_s, 0.0)
         return lead.arrival_s + min(usual_s + self._slack_s(leader), patience_s)
 
-    def _hold_s(self, follower: Stream, leader: Stream, lead: Answer) -> float:
+    def _hold_s(self, follower: Stream, leader: Stream, lead: StampedTensor) -> float:
         """Until when this frame, and those after it, wait for a slow follower's next answer.
 
         That may be too old to serve by the time that it comes. So the last frame that it can
@@ -201,7 +201,9 @@ class DeadlineSynchroniser:
             return -math.inf
         return lead.arrival_s + min(wait_s + self._slack_s(leader), self._settings.max_wait_s)
 
-    def _partner(self, follower: Stream, leader: Stream, lead: Answer) -> Answer | None:
+    def _partner(
+        self, follower: Stream, leader: Stream, lead: StampedTensor
+    ) -> StampedTensor | None:
         """The follower's answer nearest to the frame, if it is near enough to serve."""
         # A leader that seems this late may have an early clock, and then shows another moment.
         excused_s = self._settings.max_wait_s + 2 * lead.work_s + lead.delay_s

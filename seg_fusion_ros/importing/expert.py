@@ -14,7 +14,6 @@ from PIL import Image
 from pydantic import TypeAdapter, ValidationError
 
 from seg_fusion_ros.errors import FileError, MessageError, SetupError
-from seg_fusion_ros.experts.backends import open_session
 from seg_fusion_ros.experts.card import (
     CARD_FILE,
     WEIGHTS_FILE,
@@ -23,11 +22,13 @@ from seg_fusion_ros.experts.card import (
     Provenance,
     TaggedInput,
 )
+from seg_fusion_ros.experts.class_mapping import ClassMapping
 from seg_fusion_ros.experts.classes import ClassNames, palette_of, with_colors
-from seg_fusion_ros.experts.pipeline import Expert
+from seg_fusion_ros.experts.model import Model
 from seg_fusion_ros.experts.preprocessing import preprocess
-from seg_fusion_ros.experts.scope import Scope
-from seg_fusion_ros.files import write_yaml
+from seg_fusion_ros.experts.runtime import open_session
+from seg_fusion_ros.files.writing import replacing, scratch_folder
+from seg_fusion_ros.files.yaml import write_yaml
 from seg_fusion_ros.fusion.guesses import own_answer
 from seg_fusion_ros.fusion.kernels import open_kernel
 from seg_fusion_ros.importing.facts import Facts
@@ -36,8 +37,7 @@ from seg_fusion_ros.importing.onnx_file import learn_input, read_onnx
 from seg_fusion_ros.importing.outputs import BACKGROUND, Trial, learn_output_name
 from seg_fusion_ros.importing.sidecars import learn_from_sidecars
 from seg_fusion_ros.schema import explain
-from seg_fusion_ros.sensors.picture import Picture, width_of
-from seg_fusion_ros.writing import replacing, scratch_folder
+from seg_fusion_ros.sensors.image import CameraImage, width_of
 
 OVERLAY_FILE = "sample.png"
 _WIDEST_TENSOR = (
@@ -53,20 +53,20 @@ _NORMALISE = (
 class Imported:
     card: Card
     weights: bytes
-    sample: Picture
+    sample: CameraImage
     labels: NDArray[np.uint8]
     took_s: float
 
     def store(self, folder: Path) -> None:
         overlay = palette_of(self.card.classes).overlay(self.labels, self.sample, "sample")
-        with replacing(folder / OVERLAY_FILE) as picture, replacing(folder / WEIGHTS_FILE) as model:
-            Image.fromarray(overlay).save(picture)
+        with replacing(folder / OVERLAY_FILE) as image, replacing(folder / WEIGHTS_FILE) as model:
+            Image.fromarray(overlay).save(image)
             model.write_bytes(self.weights)
             write_yaml(folder / CARD_FILE, self.card, with_defaults=False)
 
 
 def import_expert(
-    path: Path, name: str, facts: Facts, sample: Picture, provenance: Provenance
+    path: Path, name: str, facts: Facts, sample: CameraImage, provenance: Provenance
 ) -> Imported:
     """`facts` holds the flags, and ends up with all that was found out."""
     learn_from_sidecars(folder_of_sidecars(path), facts)
@@ -124,7 +124,7 @@ def _input(name: str, facts: Facts) -> Input:
     if modality == "rgb":
         entry["order"] = facts.need("order", "--order rgb or bgr")
     elif modality == "thermal":
-        question = "--window LOW,HIGH: the counts that become black and white; or auto, per picture"
+        question = "--window LOW,HIGH: the counts that become black and white; or auto, per image"
         window = facts.need("window", question)
         entry["window"] = None if window == "auto" else window
     facts.ask(name)
@@ -152,16 +152,16 @@ def _checked_classes(names: Sequence[str], facts: Facts) -> Sequence[str]:
         raise SetupError(f"the classes of {facts.origins['classes']}: {explain(error)}") from error
 
 
-def _tried(card: Card, weights: bytes, sample: Picture, name: str) -> Imported:
+def _tried(card: Card, weights: bytes, sample: CameraImage, name: str) -> Imported:
     """As a node would load and run it."""
     with scratch_folder() as draft:
         (draft / WEIGHTS_FILE).write_bytes(weights)
         try:
-            expert, start_s = Expert(draft, card), time.perf_counter()
+            expert, start_s = Model(draft, card), time.perf_counter()
             tensor = expert.infer([sample]).tensor
         except (FileError, MessageError) as error:
             raise FileError(f"{name}: {error.__cause__ or error}") from error
     took_s, names = time.perf_counter() - start_s, card.class_names
     size = width_of(sample.size, 640)
-    labels, _ = own_answer(open_kernel("cpu"), tensor, Scope.of(names, names), size)
+    labels, _ = own_answer(open_kernel("cpu"), tensor, ClassMapping.of(names, names), size)
     return Imported(card, weights, sample, labels, took_s)

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 
 from seg_fusion_ros.errors import SetupError
 from seg_fusion_ros.experts.card import RgbInput
-from seg_fusion_ros.files import read_text, typed_path
+from seg_fusion_ros.files.yaml import read_text, typed_path
 from seg_fusion_ros.importing.facts import Facts
 from seg_fusion_ros.importing.sidecars import classes_in
-from seg_fusion_ros.sensors.picture import MODALITIES, parse_size
+from seg_fusion_ros.sensors.image import MODALITIES, parse_size
 
 _IMAGENET = RgbInput(width=1, height=1)
 PRESETS: dict[str, tuple[tuple[float, ...], tuple[float, ...]]] = {

@@ -9,14 +9,14 @@ import torch
 import transformers
 from torch import Tensor, nn
 
-from seg_fusion_ros.data.layouts.images import find_entry
+from seg_fusion_ros.datasets.images import find_entry
 from seg_fusion_ros.errors import FileError, brief
 from seg_fusion_ros.experts.classes import some_of
+from seg_fusion_ros.files.writing import scratch_folder
 from seg_fusion_ros.importing.locating import INDEX, WEIGHTS
 from seg_fusion_ros.importing.sidecars import CONFIG, read_json
-from seg_fusion_ros.onnx_export import as_onnx
-from seg_fusion_ros.sensors.picture import Size
-from seg_fusion_ros.writing import scratch_folder
+from seg_fusion_ros.networks.export import as_onnx
+from seg_fusion_ros.sensors.image import Size
 
 _LOADS_MORE = (
     "auto_map",

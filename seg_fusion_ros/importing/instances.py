@@ -9,7 +9,7 @@ import onnx
 from seg_fusion_ros.errors import FileError
 from seg_fusion_ros.importing.graph import ending_in, ints, maximum, opset, with_background
 from seg_fusion_ros.importing.onnx_file import metadata_of, own_classes
-from seg_fusion_ros.sensors.picture import Size
+from seg_fusion_ros.sensors.image import Size
 
 Shapes = Mapping[str, tuple[int, ...]]
 """Of a graph's outputs, by name."""

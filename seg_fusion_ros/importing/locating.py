@@ -4,10 +4,10 @@ import re
 from fnmatch import fnmatch
 from pathlib import Path
 
-from seg_fusion_ros.data.layouts.images import find_entry
+from seg_fusion_ros.datasets.images import find_entry
 from seg_fusion_ros.errors import FileError, SetupError, brief
 from seg_fusion_ros.experts.classes import some_of
-from seg_fusion_ros.files import typed_path
+from seg_fusion_ros.files.yaml import typed_path
 from seg_fusion_ros.importing.sidecars import CONFIG, PREPROCESSOR
 
 _PICKLES = (".bin", ".pt", ".pth", ".ckpt", ".pkl", ".h5", ".keras")

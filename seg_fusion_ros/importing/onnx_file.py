@@ -58,9 +58,7 @@ def own_classes(model: onnx.ModelProto) -> list[str] | None:
 def learn_input(session: Any, place: str, facts: Facts) -> None:
     inputs = session.get_inputs()
     if len(inputs) != 1 or len(inputs[0].shape) != 4 or inputs[0].type not in INPUT_TYPES:
-        raise FileError(
-            f"{place}: takes {listing(inputs)}; export it to take one batch of pictures"
-        )
+        raise FileError(f"{place}: takes {listing(inputs)}; export it to take one batch of images")
     shape = inputs[0].shape
     places = [a for a in (1, 3) if shape[a] in (1, 3) or "channel" in str(shape[a]).lower()]
     if len(places) == 1:

@@ -9,16 +9,15 @@ import onnx
 from numpy.typing import NDArray
 
 from seg_fusion_ros.errors import FileError, brief
-from seg_fusion_ros.experts.backends import open_session
 from seg_fusion_ros.experts.classes import is_catch_all
-from seg_fusion_ros.experts.runtime import BYTES, INPUT_TYPES, as_input
+from seg_fusion_ros.experts.runtime import BYTES, INPUT_TYPES, as_input, open_session
 from seg_fusion_ros.importing.facts import Facts
 from seg_fusion_ros.importing.flags import SIGMOID_LOGITS
 from seg_fusion_ros.importing.graph import decision, ending_in, ints, last_step, with_background
 from seg_fusion_ros.importing.instances import has_instances, merged
 from seg_fusion_ros.importing.onnx_file import GRAPH, listing, metadata_of
 from seg_fusion_ros.importing.sidecars import CONFIG
-from seg_fusion_ros.sensors.picture import Size
+from seg_fusion_ros.sensors.image import Size
 
 BACKGROUND = "background"
 _FLOATS = INPUT_TYPES.keys() - {BYTES}
@@ -178,8 +177,8 @@ class Trial:
         elif len(names) == 1:
             self._add_background_class(1)
         elif 1 < len(scores) < len(names):
-            cure = f", or with one sigmoid per class, --output {SIGMOID_LOGITS}"
-            raise self._miscount(len(scores), (1, *scores.shape), cure * (not bounded))
+            fix = f", or with one sigmoid per class, --output {SIGMOID_LOGITS}"
+            raise self._miscount(len(scores), (1, *scores.shape), fix * (not bounded))
         if facts.values["output"] == SIGMOID_LOGITS:
             facts.values["output"] = "logits"
 
@@ -228,6 +227,6 @@ def _readings(
             height = max(round(math.sqrt(cells / aspect)), 1)
             if cells % height == 0 and count > 1:
                 found.append((layout, count, height, cells // height))
-    # The classes lie along the axis that leaves the picture's shape to the other two.
+    # The classes lie along the axis that leaves the image's shape to the other two.
     found = [one for one in found if min(one[2:]) > 1]
     return [one for one in found if 0.75 < one[3] / one[2] / aspect < 1.33] or found[:2]

@@ -7,13 +7,13 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from seg_fusion_ros.data.layouts.images import find_entry
+from seg_fusion_ros.datasets.images import find_entry
 from seg_fusion_ros.errors import FileError, brief
 from seg_fusion_ros.experts.card import Positive, Side
-from seg_fusion_ros.files import read_text, yaml_value
+from seg_fusion_ros.files.yaml import read_text, yaml_value
 from seg_fusion_ros.importing.facts import Facts, numbered_apart
 from seg_fusion_ros.schema import explain
-from seg_fusion_ros.sensors.picture import Size
+from seg_fusion_ros.sensors.image import Size
 
 CONFIG, PREPROCESSOR = "config.json", "preprocessor_config.json"
 _MULTIPLE = 32

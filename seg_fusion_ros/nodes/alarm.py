@@ -5,7 +5,7 @@ import time
 
 from std_msgs.msg import Bool
 
-from seg_fusion_ros.nodes.rig_node import RigNode
+from seg_fusion_ros.nodes.base import RigNode
 
 _PERIOD_S = 0.1
 

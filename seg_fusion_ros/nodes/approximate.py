@@ -9,7 +9,7 @@ from std_msgs.msg import Header
 
 from seg_fusion_ros.errors import SetupError
 from seg_fusion_ros.fusion.settings import FusionSettings
-from seg_fusion_ros.fusion.stream import HISTORY, Answer, Stream
+from seg_fusion_ros.fusion.stream import HISTORY, StampedTensor, Stream
 from seg_fusion_ros.fusion.synchroniser import Match
 from seg_fusion_ros.nodes import messages
 
@@ -17,7 +17,7 @@ from seg_fusion_ros.nodes import messages
 @dataclass(frozen=True)
 class _Stamped:
     header: Header
-    answer: Answer
+    answer: StampedTensor
 
 
 class ApproximateSynchroniser:
@@ -36,10 +36,10 @@ class ApproximateSynchroniser:
         self._streams: dict[str, Stream] = {}
         self._inputs: dict[str, Any] = {}
         self._ready: Match | None = None
-        self._early: dict[str, Answer] = {}
+        self._early: dict[str, StampedTensor] = {}
         """Since the last poll, from experts that the filter does not know yet."""
 
-    def add(self, answer: Answer) -> bool:
+    def add(self, answer: StampedTensor) -> bool:
         stream = self._streams.setdefault(answer.expert, Stream())
         opening, in_order = stream.opening, stream.add(answer)
         if stream.opening is not opening:
@@ -62,7 +62,7 @@ class ApproximateSynchroniser:
         match, self._ready, self._early = self._ready, None, {}
         return match or math.inf
 
-    def _signal(self, answer: Answer) -> None:
+    def _signal(self, answer: StampedTensor) -> None:
         if answer.expert in self._inputs:
             stamped = _Stamped(messages.header(max(answer.stamp_ns, 0)), answer)
             self._inputs[answer.expert].signalMessage(stamped)

@@ -6,11 +6,11 @@ import time
 
 from diagnostic_msgs.msg import DiagnosticArray
 
-from seg_fusion_ros.fusion.diagnosis import Finding, diagnose
+from seg_fusion_ros.fusion.diagnostics import Finding, diagnose
 from seg_fusion_ros.fusion.engine import Engine
 from seg_fusion_ros.names import DIAGNOSTICS, expert_node
 from seg_fusion_ros.nodes import messages
-from seg_fusion_ros.nodes.rig_node import RigNode
+from seg_fusion_ros.nodes.base import RigNode
 
 _PERIOD_S = 1.0
 

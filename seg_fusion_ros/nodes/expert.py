@@ -15,24 +15,24 @@ from sensor_msgs.msg import Image
 from std_msgs.msg import Empty, Header, String
 
 from seg_fusion_ros.errors import FileError, MessageError, SetupError
+from seg_fusion_ros.experts.backends import open_model
+from seg_fusion_ros.experts.camera_input import CameraInput, CameraMessage
 from seg_fusion_ros.experts.card import card_to_json
 from seg_fusion_ros.experts.classes import palette_of
+from seg_fusion_ros.experts.health_check import Clock, HealthCheck
 from seg_fusion_ros.experts.heartbeat import HEARTBEAT_PERIOD_S, Heartbeat, Level, heartbeat_values
-from seg_fusion_ros.experts.inlet import Frame, Inlet
-from seg_fusion_ros.experts.lookout import Clock, Lookout
-from seg_fusion_ros.experts.pipeline import Expert
-from seg_fusion_ros.experts.placing import open_expert
+from seg_fusion_ros.experts.model import Model
+from seg_fusion_ros.experts.status import ExpertStatus
 from seg_fusion_ros.experts.tensor import VARIANCE_ENCODING, Tensor, has_evidence, tensor_encoding
-from seg_fusion_ros.experts.vitals import Vitals
 from seg_fusion_ros.metrics import UNKNOWN
 from seg_fusion_ros.names import CAMERA_INFO, HEARTBEATS, RELOADS, expert_node, expert_topic
 from seg_fusion_ros.nodes import messages, qos
-from seg_fusion_ros.nodes.newest import Newest
+from seg_fusion_ros.nodes.base import RigNode, boolean, run
+from seg_fusion_ros.nodes.queues import LatestQueue
 from seg_fusion_ros.nodes.remapping import foreseen_parameter
-from seg_fusion_ros.nodes.rig_node import RigNode, boolean, run
 from seg_fusion_ros.nodes.transforms import follow_transforms
 from seg_fusion_ros.sensors.camera import header_stamp_ns
-from seg_fusion_ros.sensors.picture import Size, resize_nearest
+from seg_fusion_ros.sensors.image import Size, resize_nearest
 
 _LEVELS = {"ok": Level.OK, "off": Level.OK, "warming up": Level.WARN}
 
@@ -51,19 +51,21 @@ class ExpertNode(RigNode):
         self._card, self._cameras = self.rig.card_of(name), self.rig.cameras_of(name)
         self._palette = palette_of(self._card.classes)
         clock: Clock = "simulated" if self.get_parameter("use_sim_time").value else "real"
-        self._lookout = Lookout(self._card, self.rig.file.experts[name].tolerate, clock=clock)
-        self._expert: Expert | None = None
+        self._health_check = HealthCheck(
+            self._card, self.rig.file.experts[name].tolerate, clock=clock
+        )
+        self._expert: Model | None = None
         self._sampling = False
         settings = self.rig.file.fusion
-        self._inlet = Inlet(
+        self._camera_input = CameraInput(
             self._cameras, self.rig.geometry(), settings.max_skew_s, settings.max_wait_s
         )
-        self._frames: Newest[list[Frame]] = Newest()
-        self._reloads: Newest[Empty] = Newest()
+        self._frames: LatestQueue[list[CameraMessage]] = LatestQueue()
+        self._reloads: LatestQueue[Empty] = LatestQueue()
 
         card_json = card_to_json(self._card)
         self._topics = [camera.topic for camera in self._cameras]
-        self._vitals = Vitals(name, card_json, self._cameras)
+        self._vitals = ExpertStatus(name, card_json, self._cameras)
         self._vitals_lock = threading.Lock()
 
         self._tensors = self.create_publisher(
@@ -79,15 +81,17 @@ class ExpertNode(RigNode):
         self.create_subscription(Empty, RELOADS, self._reloads.put, 1)
         self.control("enabled", self._new_enabled, True, "Whether it runs its network.")
         self._inputs = [
-            qos.follow_pictures(self, camera.topic, partial(self._on_frame, number))
+            qos.follow_images(self, camera.topic, partial(self._on_frame, number))
             for number, camera in enumerate(self._cameras)
         ]
         self._infos = [
-            qos.Follower(self, [CAMERA_INFO], topic, partial(self._inlet.geometry.hear_info, topic))
-            for topic in self._inlet.info_topics()
+            qos.AdaptiveSubscription(
+                self, [CAMERA_INFO], topic, partial(self._camera_input.geometry.on_info, topic)
+            )
+            for topic in self._camera_input.info_topics()
         ]
         if len(self._cameras) > 1:  # A transform may be what says that they show one view.
-            follow_transforms(self, self._inlet.geometry)
+            follow_transforms(self, self._camera_input.geometry)
         self.loop.every(HEARTBEAT_PERIOD_S, self._tick)
         self.start_worker(self._work)
         self.start_worker(self._serve_reloads)
@@ -100,7 +104,7 @@ class ExpertNode(RigNode):
 
     def _on_frame(self, camera: int, message: Any) -> None:
         now_s = time.monotonic()
-        frames = self._inlet.add(camera, message, self.clock_ns(), now_s)
+        frames = self._camera_input.add(camera, message, self.clock_ns(), now_s)
         with self._vitals_lock:
             self._vitals.frame_arrived(now_s, camera, frames is not None)
             if frames:
@@ -132,7 +136,7 @@ class ExpertNode(RigNode):
         except FileError as error:
             self.get_logger().error(f"keeps its calibration: {error}")
             return
-        self._lookout.recalibrate(card)
+        self._health_check.recalibrate(card)
         self._cards.publish(String(data=(card_json := card_to_json(card))))
         with self._vitals_lock:
             self._vitals.card_published(card_json, time.monotonic())
@@ -147,7 +151,7 @@ class ExpertNode(RigNode):
 
     def _work(self) -> None:
         rig, name = self.rig, self._name
-        expert = self._expert = open_expert(rig.folder_of(name), self._card, rig.placement_of(name))
+        expert = self._expert = open_model(rig.folder_of(name), self._card, rig.placement_of(name))
         for remark in expert.passed_over:
             self.get_logger().warning(remark)
         self.get_logger().info(f"reading {' and '.join(self._topics)} on {expert.network.device}")
@@ -162,20 +166,20 @@ class ExpertNode(RigNode):
                 if not self.stopping.is_set():
                     self.get_logger().warning(f"dropped a frame: {error}", throttle_duration_sec=5)
 
-    def _answer(self, expert: Expert, frames: list[Frame]) -> None:
+    def _answer(self, expert: Model, frames: list[CameraMessage]) -> None:
         sampling = bool(self._variances and self._variances.get_subscription_count())
         with self._vitals_lock:
             if sampling != self._sampling:
                 self._sampling = sampling
                 self._vitals.work_changed()
-                self._lookout.forget()
+                self._health_check.forget()
             self._vitals.work_started(time.monotonic())
-        pictures, stamp_ns = self._inlet.pictures(frames), frames[0].stamp_ns
+        images, stamp_ns = self._camera_input.images(frames), frames[0].stamp_ns
         header = messages.header(stamp_ns, frames[0].frame_id)
         infer = partial(expert.infer, sample=sampling)
-        verdict, inference = self._lookout.answer(pictures, stamp_ns, infer)
+        health, inference = self._health_check.answer(images, stamp_ns, infer)
         with self._vitals_lock:
-            self._vitals.frame_judged(time.monotonic(), stamp_ns, pictures[0].size, verdict)
+            self._vitals.frame_judged(time.monotonic(), stamp_ns, images[0].size, health)
         self._beat(tick=False)
         if inference is None:
             return
@@ -184,7 +188,7 @@ class ExpertNode(RigNode):
             self._variances.publish(messages.image(variance, VARIANCE_ENCODING, header))
         self._tensors.publish(messages.image(tensor, tensor_encoding(tensor), header))
         if self._colors.get_subscription_count():
-            self._show(tensor, pictures[0].size, header)
+            self._show(tensor, images[0].size, header)
 
     def _show(self, tensor: Tensor, size: Size, header: Header) -> None:
         labels = np.where(has_evidence(tensor), tensor.argmin(axis=2), UNKNOWN).astype(np.uint8)

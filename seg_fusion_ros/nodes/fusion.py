@@ -16,15 +16,15 @@ from seg_fusion_ros.fusion.kernels import open_kernel
 from seg_fusion_ros.names import FUSION_NODE, RELOADS
 from seg_fusion_ros.nodes import qos
 from seg_fusion_ros.nodes.approximate import ApproximateSynchroniser
+from seg_fusion_ros.nodes.base import RigNode, boolean, run
+from seg_fusion_ros.nodes.cameras import CameraSubscriptions
 from seg_fusion_ros.nodes.diagnostics import Diagnostics
 from seg_fusion_ros.nodes.label_info import LabelInfo
-from seg_fusion_ros.nodes.links import Links
+from seg_fusion_ros.nodes.links import ExpertSubscriptions
 from seg_fusion_ros.nodes.outputs import Outputs
-from seg_fusion_ros.nodes.pictures import Pictures
+from seg_fusion_ros.nodes.overlay import Views
 from seg_fusion_ros.nodes.points import Points
-from seg_fusion_ros.nodes.rig_node import RigNode, boolean, run
-from seg_fusion_ros.nodes.surroundings import Surroundings
-from seg_fusion_ros.nodes.views import Views
+from seg_fusion_ros.nodes.surroundings import GeometrySubscriptions
 
 
 class FusionNode(RigNode):
@@ -42,13 +42,17 @@ class FusionNode(RigNode):
         )
         self._engine_changed = threading.Condition()
         self._min_confidence = settings.min_confidence
-        registrar, palette, lock = self._engine.registrar, palette_of(classes), self._engine_changed
+        view_selector, palette, lock = (
+            self._engine.view_selector,
+            palette_of(classes),
+            self._engine_changed,
+        )
         self._label_info = LabelInfo(self)
-        self._points = Points(self, registrar.geometry, palette, self._label_info, lock)
-        self._surroundings = Surroundings(self, registrar, self._points, lock)
-        self._outputs = Outputs(self, registrar.geometry)
+        self._points = Points(self, view_selector.geometry, palette, self._label_info, lock)
+        self._surroundings = GeometrySubscriptions(self, view_selector, self._points, lock)
+        self._outputs = Outputs(self, view_selector.geometry)
         self._views = Views(self, palette)
-        self._pictures = Pictures(self)
+        self._images = CameraSubscriptions(self)
         self._diagnostics = Diagnostics(self, self._engine, lock)
         self._reloads = self.create_publisher(Empty, RELOADS, 1)
 
@@ -57,7 +61,7 @@ class FusionNode(RigNode):
         self.control("min_confidence", self._new_min_confidence, settings.min_confidence, weak)
         reload = "Each time it is set to true, all nodes read their calibration again."
         self.control("reload_calibration", self._new_calibration, False, reload)
-        self._links = Links(self, self._engine, self._tell)
+        self._links = ExpertSubscriptions(self, self._engine, self._tell)
         self.loop.every(qos.FOLLOW_PERIOD_S, self._tick)
         self.start_worker(self._work)
         self.start_worker(self._views.work)
@@ -128,7 +132,7 @@ class FusionNode(RigNode):
         self._links.follow()
         self._points.follow()
         self._surroundings.follow()
-        self._pictures.follow(
+        self._images.follow(
             {
                 self._surroundings.hear_depth: self._surroundings.depth_topics,
                 self._views.hear_backdrop: self._views.backdrop_topics(),

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from sensor_msgs.msg import Image
 from std_msgs.msg import Header
 
+from seg_fusion_ros.launching.dds import PACED_BYTES_PER_MS
 from seg_fusion_ros.nodes import messages, qos
-from seg_fusion_ros.nodes.rig_node import RigNode
-from seg_fusion_ros.transport import PACED_BYTES_PER_MS
+from seg_fusion_ros.nodes.base import RigNode
 
 _PACED_BYTES_PER_S = 800 * PACED_BYTES_PER_MS  # The sender oversleeps its millisecond a little.
 

@@ -11,8 +11,8 @@ from rclpy.duration import Duration
 from seg_fusion_ros.errors import SetupError
 from seg_fusion_ros.names import LABEL_INFO, VISION_CLASS
 from seg_fusion_ros.nodes import messages, qos
+from seg_fusion_ros.nodes.base import RigNode
 from seg_fusion_ros.nodes.kinds import message_class
-from seg_fusion_ros.nodes.rig_node import RigNode
 
 _TOPIC = "label_info"
 _CALLBACK_S = 0.15
@@ -25,12 +25,12 @@ class LabelInfo:
     def __init__(self, node: RigNode) -> None:
         self._node = node
         self._publisher: Any = None
-        self.cure = f"set its labels_topic to {node.resolve_topic_name(_TOPIC)}"
+        self.fix = f"set its labels_topic to {node.resolve_topic_name(_TOPIC)}"
         """For a reader that waits for a LabelInfo in vain."""
         try:
             self._publisher = node.create_publisher(message_class(LABEL_INFO), _TOPIC, qos.LATCHED)
         except SetupError as error:
-            self.cure = "install vision_msgs for the fusion node"
+            self.fix = "install vision_msgs for the fusion node"
             node.get_logger().info(f"no label_info, which Nav2 needs: {error}")
 
     def publish(self, min_confidence: float) -> None:
@@ -65,7 +65,7 @@ class CloudGate:
         unserved = self._unserved_nodes().intersection(map(readers.get, new)) if new else set()
         self.fault = "; ".join(
             f"{self._topic} is held back: {name} waits for a LabelInfo that nothing publishes, "
-            f"and Nav2's layer would crash; {self._label_info.cure}"
+            f"and Nav2's layer would crash; {self._label_info.fix}"
             for name in sorted(unserved)
         )
         for gid in new:

@@ -13,19 +13,19 @@ from std_msgs.msg import String
 from seg_fusion_ros.fusion.engine import Engine
 from seg_fusion_ros.names import HEARTBEATS, IMAGE, expert_topic
 from seg_fusion_ros.nodes import messages, qos
-from seg_fusion_ros.nodes.rig_node import RigNode
+from seg_fusion_ros.nodes.base import RigNode
 from seg_fusion_ros.sensors.camera import header_stamp_ns
 
 _TENSOR_QUEUE = 4
 
 
-class Links:
+class ExpertSubscriptions:
     def __init__(self, node: RigNode, engine: Engine, tell: Callable[..., None]) -> None:
         """`tell` calls a method of the engine under its lock, and adds the time."""
         self._node, self._engine, self._tell = node, engine, tell
         self._cards: dict[str, Any] = {}
-        self._tensors: dict[str, qos.Follower] = {}
-        self._variances: dict[str, qos.Follower] = {}
+        self._tensors: dict[str, qos.AdaptiveSubscription] = {}
+        self._variances: dict[str, qos.AdaptiveSubscription] = {}
         heartbeats = node.create_subscription(
             DiagnosticStatus, HEARTBEATS, self._on_heartbeat, qos.HEARTBEAT_IN, raw=True
         )
@@ -45,9 +45,13 @@ class Links:
         on_variance = partial(self._subscribe, "variance", self._on_variance)
         qos.follow_all(self._variances, wanted, on_variance)
 
-    def _subscribe(self, leaf: str, hear: Callable[[str, Image], None], name: str) -> qos.Follower:
+    def _subscribe(
+        self, leaf: str, hear: Callable[[str, Image], None], name: str
+    ) -> qos.AdaptiveSubscription:
         topic = expert_topic(name, leaf)
-        return qos.Follower(self._node, [IMAGE], topic, partial(hear, name), _TENSOR_QUEUE)
+        return qos.AdaptiveSubscription(
+            self._node, [IMAGE], topic, partial(hear, name), _TENSOR_QUEUE
+        )
 
     def _on_heartbeat(self, serialised: bytes) -> None:
         name, values = _unpacked(serialised)

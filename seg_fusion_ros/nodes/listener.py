@@ -10,7 +10,6 @@ from rclpy.context import Context
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 
-from seg_fusion_ros.data.recording import Recorded
 from seg_fusion_ros.doctor.observation import Choose, Observation
 from seg_fusion_ros.errors import MessageError, SetupError
 from seg_fusion_ros.experts.heartbeat import read_heartbeat
@@ -18,13 +17,14 @@ from seg_fusion_ros.names import (
     DIAGNOSTICS,
     FUSION_NODE,
     HEARTBEATS,
-    PICTURE_KINDS,
+    IMAGE_KINDS,
     TF_MESSAGE,
     expert_node,
 )
 from seg_fusion_ros.nodes import messages, qos
 from seg_fusion_ros.nodes.context import deferring_signals, own_context
 from seg_fusion_ros.nodes.kinds import message_class
+from seg_fusion_ros.recording.messages import Recorded
 
 _DISCOVERY_S = 4.0
 _DIAGNOSTIC_ARRAY = "diagnostic_msgs/msg/DiagnosticArray"
@@ -52,7 +52,7 @@ class _Listener(Node):
         self.newcomer_s: float | None = None
         """When a camera last sent its first frame."""
         self._choose, self._prefix = choose, f"{namespace.rstrip('/')}/"
-        self._followers: dict[str, qos.Follower] = {}
+        self._followers: dict[str, qos.AdaptiveSubscription] = {}
         self._hears_tf = False
         self._diagnostics: dict[str, Any] = {}
         beats = self._prefix + HEARTBEATS
@@ -77,7 +77,7 @@ class _Listener(Node):
                 follower.follow()
                 self.seen.obstacles[topic] = follower.obstacle
             else:
-                self._followers[topic] = qos.Follower(self, [kind], topic, hear, _QUEUE)
+                self._followers[topic] = qos.AdaptiveSubscription(self, [kind], topic, hear, _QUEUE)
 
     def _listen_to_tf(self, topic: str, hear: Any) -> None:
         if not self._hears_tf:
@@ -88,7 +88,7 @@ class _Listener(Node):
                 self.seen.obstacles[topic] = str(error)
 
     def _hear(self, topic: str, kind: str, message: Any) -> None:
-        if kind in PICTURE_KINDS and not self.seen.traces[topic].times:
+        if kind in IMAGE_KINDS and not self.seen.traces[topic].times:
             self.newcomer_s = time.monotonic()
         self.seen.hear(Recorded(time.time_ns(), topic, kind, message))
 

@@ -18,7 +18,7 @@ from rclpy.node import Node
 from seg_fusion_ros.nodes.watchdog import Watchdog
 
 _LONGEST_WAIT_S = 0.2
-_LONGEST_TAKE_S = 5.0  # Fast DDS can loop forever there: see `qos.Follower`.
+_LONGEST_TAKE_S = 5.0  # Fast DDS can loop forever there: see `qos.AdaptiveSubscription`.
 
 
 @dataclass

@@ -29,7 +29,7 @@ _SERVICE_TIMEOUT_S = 15.0
 
 
 @dataclass
-class Observation:
+class ReceivedFrame:
     """The messages that carried one stamp."""
 
     stamp_ns: int
@@ -47,7 +47,7 @@ class Monitor(Node):
         """Of the newest fused frame."""
         self.diagnosis = "the fusion node has not answered"
         self._left_out: set[str] = set()
-        self._open: dict[int, Observation] = {}
+        self._open: dict[int, ReceivedFrame] = {}
         self._spinner = SingleThreadedExecutor(context=context)
         self._spinner.add_node(self)
         for topic in topics:
@@ -57,10 +57,10 @@ class Monitor(Node):
 
     @property
     def working_experts(self) -> set[str]:
-        """Those that are fused, or left out for a reason that waiting would not cure."""
+        """Those that are fused, or left out for a reason that waiting would not fix."""
         return {*self.status["experts"].split(","), *self._left_out} if self.status else set()
 
-    def observe(self, seconds: float) -> list[Observation]:
+    def observe(self, seconds: float) -> list[ReceivedFrame]:
         """Listen for a while. Returns, in stamp order, the frames for which no more is to come."""
         end_s = time.monotonic() + seconds
         while (now_s := time.monotonic()) < end_s:
@@ -86,9 +86,9 @@ class Monitor(Node):
             cause = reply.results[0].reason if reply else "it did not answer"
             raise SetupError(f"cannot set {name} of {node}: {cause}")
 
-    def _observation(self, message: Any) -> Observation:
+    def _observation(self, message: Any) -> ReceivedFrame:
         stamp_ns = header_stamp_ns(message)
-        return self._open.setdefault(stamp_ns, Observation(stamp_ns, time.monotonic()))
+        return self._open.setdefault(stamp_ns, ReceivedFrame(stamp_ns, time.monotonic()))
 
     def _on_image(self, topic: str, image: Image) -> None:
         observation = self._observation(image)

@@ -6,13 +6,13 @@ from diagnostic_msgs.msg import DiagnosticArray
 from sensor_msgs.msg import CameraInfo
 
 from seg_fusion_ros.experts.heartbeat import Level
+from seg_fusion_ros.fusion.cloud import Source
 from seg_fusion_ros.fusion.job import FusedFrame, Job
-from seg_fusion_ros.fusion.ranging import Source
 from seg_fusion_ros.nodes import messages
 from seg_fusion_ros.nodes.alarm import Alarm
+from seg_fusion_ros.nodes.base import RigNode
 from seg_fusion_ros.nodes.image_publisher import ImagePublishers
-from seg_fusion_ros.nodes.rig_node import RigNode
-from seg_fusion_ros.sensors.camera_info import info_fields
+from seg_fusion_ros.sensors.camera_model import info_fields
 from seg_fusion_ros.sensors.geometry import Geometry
 
 

@@ -10,26 +10,24 @@ from typing import Any
 from rcl_interfaces.msg import ParameterDescriptor
 from rosgraph_msgs.msg import Clock
 
-from seg_fusion_ros.data.bags.reading import open_bag
-from seg_fusion_ros.data.faults import FORM, Injector, parse_faults
-from seg_fusion_ros.data.messages import ROS2
-from seg_fusion_ros.data.playlist import LIGHTS, open_playlist
-from seg_fusion_ros.data.recording import Kinds, Recorded, camera_kinds, sample_messages
-from seg_fusion_ros.data.sources import SIMULATOR, is_bag
-from seg_fusion_ros.data.split import label_table
+from seg_fusion_ros.datasets.split import label_table
 from seg_fusion_ros.errors import FileError, SetupError
-from seg_fusion_ros.files import typed_path
+from seg_fusion_ros.files.yaml import typed_path
 from seg_fusion_ros.names import (
     GROUND_TRUTH,
     IMAGE,
-    PICTURE_KINDS,
+    IMAGE_KINDS,
     PLAYER_NODE,
     TF_MESSAGE,
     TF_STATIC,
 )
 from seg_fusion_ros.nodes import messages, qos
+from seg_fusion_ros.nodes.base import RigNode, run
 from seg_fusion_ros.nodes.kinds import message_class
-from seg_fusion_ros.nodes.rig_node import RigNode, run
+from seg_fusion_ros.recording.bags.reading import open_bag
+from seg_fusion_ros.recording.faults import FORM, Injector, parse_faults
+from seg_fusion_ros.recording.messages import ROS2, Kinds, Recorded, camera_kinds, sample_messages
+from seg_fusion_ros.recording.sources import LIGHTS, SIMULATOR, is_bag, open_playlist
 
 _UNKNOWN_NODE = "_NODE_NAME_UNKNOWN_"  # What ROS says until it has heard a name.
 _PAUSE_BETWEEN_LAPS_S = 0.1
@@ -104,7 +102,7 @@ class PlayerNode(RigNode):
             renamed |= {old.info_topic: new.info_topic for old, new in pairs} | {
                 TF_STATIC: TF_STATIC
             }
-            if not set(kinds.values()).intersection(PICTURE_KINDS):
+            if not set(kinds.values()).intersection(IMAGE_KINDS):
                 raise FileError(f"{bag.lacking(topics)}; set the rig's topics to those")
             for remark in filter(None, [bag.lacking(topics), *bag.losses]):
                 self.get_logger().warning(f"playing the rest: {remark}")

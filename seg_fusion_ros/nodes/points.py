@@ -8,28 +8,32 @@ from collections.abc import Callable, Iterator
 from sensor_msgs.msg import Image, PointCloud2
 from std_msgs.msg import Header
 
-from seg_fusion_ros.fusion.cloud import Metres, cloud_of
-from seg_fusion_ros.fusion.cloud_queue import CloudQueue
-from seg_fusion_ros.fusion.costmap import CostmapSampler
-from seg_fusion_ros.fusion.depths import DepthShot
+from seg_fusion_ros.fusion.cloud import (
+    CloudQueue,
+    CostmapSampler,
+    DepthSource,
+    Metres,
+    Source,
+    cloud_of,
+)
 from seg_fusion_ros.fusion.job import FusedFrame
-from seg_fusion_ros.fusion.ranging import Ranging, Source
+from seg_fusion_ros.fusion.registration import DepthImage
 from seg_fusion_ros.metrics import UNKNOWN
 from seg_fusion_ros.nodes import messages, qos
 from seg_fusion_ros.nodes.alarm import Alarm
+from seg_fusion_ros.nodes.base import RigNode
 from seg_fusion_ros.nodes.label_info import CloudGate, LabelInfo
-from seg_fusion_ros.nodes.newest import rationed
-from seg_fusion_ros.nodes.rig_node import RigNode
+from seg_fusion_ros.nodes.queues import throttled
 from seg_fusion_ros.nodes.transforms import BodyFrame
 from seg_fusion_ros.sensors.drawing import Palette
 from seg_fusion_ros.sensors.geometry import Geometry
-from seg_fusion_ros.sensors.picture import Intrinsics
+from seg_fusion_ros.sensors.image import Intrinsics
 
 _CORE_SHARE = 0.5
 _COSTMAP_PERIOD_NS = 58_000_000
 """The least. It passes each frame of a camera at 15 Hz, and every other one at 30 Hz."""
 
-ReadDepth = Callable[[], DepthShot | None]
+ReadDepth = Callable[[], DepthImage | None]
 
 
 class Points:
@@ -46,7 +50,7 @@ class Points:
         """`lock` guards the geometry."""
         self._node, self._palette, self._lock = node, palette, lock
         self._geometry, settings = geometry, node.rig.file.fusion
-        self._ranging = Ranging(geometry, node.rig.reference_camera.topic, settings)
+        self._ranging = DepthSource(geometry, node.rig.reference_camera.topic, settings)
         self._clouds = node.create_publisher(PointCloud2, "points", qos.FRAMES)
         self._gate = CloudGate(node, label_info, self._clouds.topic_name)
         self._costmap = _CostmapTopics(node, label_info)
@@ -102,7 +106,7 @@ class Points:
                 self._queue_changed.notify()
 
     def work(self) -> None:
-        for (frame, source), depths in rationed(self._due(), _CORE_SHARE, self._node.stopping):
+        for (frame, source), depths in throttled(self._due(), _CORE_SHARE, self._node.stopping):
             job = frame.job
             for read in depths:
                 if shot := read():

@@ -12,7 +12,7 @@ from seg_fusion_ros.errors import SetupError
 from seg_fusion_ros.names import (
     CAMERA_INFO,
     COMPRESSED_IMAGE,
-    PICTURE_KINDS,
+    IMAGE_KINDS,
     without_transport,
 )
 from seg_fusion_ros.nodes.kinds import message_class
@@ -31,14 +31,14 @@ _resting_until_s: dict[tuple[str, str], float] = {}
 """By topic and type: those that this process has just unsubscribed from."""
 
 
-class Follower:
+class AdaptiveSubscription:
     """A subscription with the type and QoS that its publishers offer. Call `follow` periodically.
 
     No fixed choice works: a reliable subscriber gets nothing from a best-effort camera, and a
     best-effort one loses most large frames of a reliable camera.
 
     Fast DDS hangs if a new reliable reader catches the end of a large message that was meant for
-    another reader in its process. So a process must have one Follower per topic, and a closed
+    another reader in its process. So a process must have one of these per topic, and a closed
     subscription rests until its publishers have heard of that.
     """
 
@@ -76,7 +76,7 @@ class Follower:
         if everyone and not profiles:
             self.obstacle = f"{self._resolved_topic} is a {min(offered)}, not a {kind}; check it"
         lossy = any(p.reliability == ReliabilityPolicy.BEST_EFFORT for p in profiles)
-        # An old CameraInfo still holds, and may be the only one. An old picture is of no use.
+        # An old CameraInfo still holds, and may be the only one. An old image is of no use.
         latched = kind == CAMERA_INFO and {p.durability for p in profiles} == {LATCHED.durability}
         if self._terms is None or (profiles and self._terms != (kind, lossy, latched)):
             try:
@@ -114,16 +114,18 @@ class Follower:
         self._terms = (kind, lossy, latched)
 
 
-def follow_pictures(
+def follow_images(
     node: Node, topic: str, callback: Callable[[Any], None], depth: int = 1
-) -> Follower:
+) -> AdaptiveSubscription:
     compressed = without_transport(topic) != topic
-    kinds = sorted(PICTURE_KINDS, key=lambda kind: not (compressed and kind == COMPRESSED_IMAGE))
-    return Follower(node, kinds, topic, callback, depth)
+    kinds = sorted(IMAGE_KINDS, key=lambda kind: not (compressed and kind == COMPRESSED_IMAGE))
+    return AdaptiveSubscription(node, kinds, topic, callback, depth)
 
 
 def follow_all(
-    followers: dict[str, Follower], wanted: Collection[str], subscribe: Callable[[str], Follower]
+    followers: dict[str, AdaptiveSubscription],
+    wanted: Collection[str],
+    subscribe: Callable[[str], AdaptiveSubscription],
 ) -> None:
     """Closes and adds followers until their keys are those wanted, and lets each follow."""
     for key in followers.keys() - set(wanted):

@@ -7,8 +7,8 @@ from itertools import pairwise
 from rclpy.node import Node
 
 from seg_fusion_ros.errors import SetupError
+from seg_fusion_ros.launching.parameter_files import parameters_for
 from seg_fusion_ros.names import NAMESPACE, absolute_namespace, absolute_topic, in_namespace
-from seg_fusion_ros.parameter_files import parameters_for
 
 
 def foreseen_topic(topic: str, arguments: Sequence[str]) -> str:

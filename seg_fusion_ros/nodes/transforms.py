@@ -6,8 +6,8 @@ from typing import Any
 from seg_fusion_ros.errors import SetupError
 from seg_fusion_ros.names import TF_MESSAGE, TF_STATIC, body_frame
 from seg_fusion_ros.nodes import messages, qos
+from seg_fusion_ros.nodes.base import RigNode
 from seg_fusion_ros.nodes.kinds import message_class
-from seg_fusion_ros.nodes.rig_node import RigNode
 from seg_fusion_ros.sensors.geometry import Geometry
 
 
@@ -16,7 +16,7 @@ def follow_transforms(
 ) -> None:
     def hear(message: Any) -> None:
         with lock or nullcontext():
-            geometry.hear_transforms(message)
+            geometry.on_transforms(message)
 
     try:
         topic = node.robot_topics[TF_STATIC]

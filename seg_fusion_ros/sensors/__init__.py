@@ -1,1 +1,1 @@
-"""Camera pictures: decoding, geometry, health and drawing."""
+"""Camera images: decoding, geometry, health and drawing."""

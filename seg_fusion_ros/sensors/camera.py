@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 from seg_fusion_ros.names import RigTopic, Topic, camera_info_beside
 from seg_fusion_ros.schema import AnyCase, Schema
 from seg_fusion_ros.sensors.decoding import Reading, Units, decode
-from seg_fusion_ros.sensors.picture import Intrinsics, Modality, Picture, Size
+from seg_fusion_ros.sensors.image import CameraImage, Intrinsics, Modality, Size
 from seg_fusion_ros.sensors.poses import Pose
 
 CameraName = Annotated[str, Field(min_length=1, max_length=180)]
@@ -100,7 +100,7 @@ class CameraEntry(Reading):
         return self.corrected_ns(header_stamp_ns(message), arrival_ns)
 
     def corrected_ns(self, header_ns: int, arrival_ns: int) -> int:
-        """When the picture was taken. A stamp of zero is no stamp."""
+        """When the image was taken. A stamp of zero is no stamp."""
         stamp_ns = header_ns if header_ns and self.stamps == "header" else arrival_ns
         return stamp_ns + round(self.time_offset_s * 1e9)
 
@@ -115,7 +115,7 @@ class Camera(CameraEntry):
     def units(self) -> Units:
         return Units()
 
-    def decode(self, message: Any) -> Picture:
+    def decode(self, message: Any) -> CameraImage:
         return decode(message, self.modality, self, self.units)
 
 

@@ -76,11 +76,11 @@ class ClockWatch:
         offset_s = self.offset_s or 0.0
         if abs(offset_s) - self._doubts_s[int(offset_s < 0)] < _OFFSET_SKEWS * max_skew_s:
             return ""
-        culprit, cure_s = (other, -offset_s) if self.blames_other else (own, offset_s)
+        culprit, fix_s = (other, -offset_s) if self.blames_other else (own, offset_s)
         return (
             f"its stamps are {-1000 * offset_s:+.0f} ms from {other.name}'s for frames that arrive "
             f"together; if that is a clock, set cameras.{culprit.name}.time_offset_s: "
-            f"{culprit.time_offset_s + cure_s:.3f}, or stamps: arrival if it changes with each "
+            f"{culprit.time_offset_s + fix_s:.3f}, or stamps: arrival if it changes with each "
             f"start; if it is a real delay, add it to "
             f"cameras.{(own if offset_s > 0 else other).name}.delay_s"
         )

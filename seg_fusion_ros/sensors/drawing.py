@@ -1,4 +1,4 @@
-"""Pictures and labels as RGB images for people."""
+"""Images and labels as RGB images for people."""
 
 from collections.abc import Sequence
 from textwrap import TextWrapper
@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from seg_fusion_ros.sensors.picture import Picture, Size, resize, resize_nearest, size_of, stretch
+from seg_fusion_ros.sensors.image import CameraImage, Size, resize, resize_nearest, size_of, stretch
 
 Color = tuple[int, int, int]
 Rgb = NDArray[Any]
@@ -20,16 +20,16 @@ _MAX_LEGEND_ROWS = 3
 _ALERT = (190, 0, 0)
 
 
-def displayable(picture: Picture, size: Size) -> Rgb:
+def displayable(image: CameraImage, size: Size) -> Rgb:
     """Depth is bright when near and black where invalid. Thermal is bright when warm."""
-    if picture.modality == "rgb":
-        return resize(picture.pixels, size)
-    if picture.modality == "thermal":
-        grey = stretch(resize(picture.pixels.astype(np.float32), size), 0.5)
+    if image.modality == "rgb":
+        return resize(image.pixels, size)
+    if image.modality == "thermal":
+        grey = stretch(resize(image.pixels.astype(np.float32), size), 0.5)
     else:
-        depth_m = resize_nearest(picture.pixels, size)
-        nearness = -np.log(np.where(depth_m > 0, depth_m, depth_m.max() + 1))
-        grey = np.where(depth_m > 0, 0.15 + 0.85 * stretch(nearness, 0.5), 0)
+        depth_m = resize_nearest(image.pixels, size)
+        inverse_depth = -np.log(np.where(depth_m > 0, depth_m, depth_m.max() + 1))
+        grey = np.where(depth_m > 0, 0.15 + 0.85 * stretch(inverse_depth, 0.5), 0)
     return cv2.cvtColor(cv2.convertScaleAbs(grey, alpha=255), cv2.COLOR_GRAY2RGB)
 
 
@@ -67,17 +67,17 @@ class Palette:
     def colorize(self, labels: NDArray[np.uint8]) -> Rgb:
         return cv2.LUT(cv2.cvtColor(labels, cv2.COLOR_GRAY2RGB), self._table)
 
-    def overlay(self, labels: NDArray[np.uint8], picture: Picture | None, title: str) -> Rgb:
-        image = self.colorize(labels)
-        if picture is not None:
-            backdrop = displayable(picture, size_of(labels))
-            image = cv2.addWeighted(image, _LABEL_OPACITY, backdrop, 1 - _LABEL_OPACITY, 0)
-        caption(image, title)
-        self._legend(image, labels)
-        return image
+    def overlay(self, labels: NDArray[np.uint8], image: CameraImage | None, title: str) -> Rgb:
+        overlay = self.colorize(labels)
+        if image is not None:
+            backdrop = displayable(image, size_of(labels))
+            overlay = cv2.addWeighted(overlay, _LABEL_OPACITY, backdrop, 1 - _LABEL_OPACITY, 0)
+        caption(overlay, title)
+        self._legend(overlay, labels)
+        return overlay
 
     def _legend(self, image: Rgb, labels: NDArray[np.uint8]) -> None:
-        """Every class where that fits, so the legend holds still; else those in the picture.
+        """Every class where that fits, so the legend holds still; else those in the image.
 
         It lies under the caption, since the bottom is where a robot is about to drive.
         """

@@ -8,24 +8,30 @@ from typing import Any
 import numpy as np
 
 from seg_fusion_ros.sensors.camera import Camera
-from seg_fusion_ros.sensors.camera_info import Optics, optics_of
-from seg_fusion_ros.sensors.lens import centres, inside, project, rays
-from seg_fusion_ros.sensors.picture import Intrinsics, Size, same_view
+from seg_fusion_ros.sensors.camera_model import (
+    CameraModel,
+    centres,
+    inside,
+    optics_of,
+    project,
+    rays,
+)
+from seg_fusion_ros.sensors.image import Intrinsics, Size, same_view
 from seg_fusion_ros.sensors.poses import FrameTree, Pose, frame_name
 
 _SAME_PLACE_M = 0.002
-_SAME_PICTURE = 0.002  # Of its side.
+_SAME_IMAGE = 0.002  # Of its side.
 _PROBES, _FINE_PROBES = (5, 5), (31, 31)
 _MAX_CAMERAS = _MAX_RELATIONS = 256
 
 
 class GeometryError(ValueError):
-    """Two views cannot be related. The message names the cure."""
+    """Two views cannot be related. The message names the fix."""
 
 
 @dataclass(frozen=True)
 class View:
-    """What a camera's pictures are like."""
+    """What a camera's images are like."""
 
     topic: str
     """Empty for an expert that names none."""
@@ -34,7 +40,7 @@ class View:
 
 
 @dataclass(frozen=True)
-class Sight:
+class CameraPair:
     """How a camera sees the scene of another, the target."""
 
     lens: Intrinsics
@@ -47,9 +53,9 @@ class Sight:
         return self.pose.baseline_m > _SAME_PLACE_M
 
 
-def any_parallax(sights: Iterable[Sight | None]) -> bool:
+def any_parallax(pairs: Iterable[CameraPair | None]) -> bool:
     """Whether warping by these needs the scene's depth."""
-    return any(sight and sight.has_parallax for sight in sights)
+    return any(pair and pair.has_parallax for pair in pairs)
 
 
 class Geometry:
@@ -62,10 +68,10 @@ class Geometry:
         self.tf_problem = ""
         """Why /tf_static cannot be read, if so."""
         self._settled = {topic for topic, camera in self.cameras.items() if not camera.is_plain}
-        self._optics: dict[str, Optics | str] = {}
+        self._optics: dict[str, CameraModel | str] = {}
         self._views: dict[str, View] = {}
         self._frames = FrameTree()
-        self._relations: dict[tuple[View, View], Sight | str | None] = {}
+        self._relations: dict[tuple[View, View], CameraPair | str | None] = {}
 
     def introduce(self, camera: Camera) -> None:
         """As an expert's own rig has it. Where our rig says more than the topic, that holds."""
@@ -76,14 +82,14 @@ class Geometry:
             self.cameras[camera.topic] = camera
             self._relations = {}
 
-    def hear_info(self, topic: str, info: Any) -> None:
+    def on_info(self, topic: str, info: Any) -> None:
         """`topic` is the CameraInfo's own."""
         for camera in self.cameras.values():
             if camera.info_topic == topic and not self._is_anothers(
                 info, self._views.get(camera.topic)
             ):
                 try:
-                    optics: Optics | str = optics_of(info, camera.is_rectified)
+                    optics: CameraModel | str = optics_of(info, camera.is_rectified)
                 except ValueError as error:
                     optics = str(error)
                 self.infos[camera.topic] = info
@@ -91,7 +97,7 @@ class Geometry:
                     self._optics[camera.topic] = optics
                     self._relations = {}
 
-    def hear_transforms(self, message: Any) -> None:
+    def on_transforms(self, message: Any) -> None:
         if self._frames.hear(message.transforms):
             self._relations = {}
 
@@ -112,7 +118,7 @@ class Geometry:
         optics = self._optics.get(view.topic, "has not come")
         if self._is_anothers(self.infos.get(view.topic), view):
             optics = "is another camera's, going by its frame_id"
-        if isinstance(optics, Optics):
+        if isinstance(optics, CameraModel):
             try:
                 return optics.lens_for(view.size, camera.crop)
             except ValueError as error:
@@ -128,7 +134,7 @@ class Geometry:
         except GeometryError:
             return None
 
-    def relate(self, view: View, target: View) -> Sight | None:
+    def relate(self, view: View, target: View) -> CameraPair | None:
         """None if they show the same. Raises GeometryError."""
         if len(self._relations) >= _MAX_RELATIONS:
             self._relations = {}
@@ -146,7 +152,7 @@ class Geometry:
         return [topic for topic, camera in self.cameras.items() if camera.modality == "depth"]
 
     def pose_of(self, topic: str, target: View) -> Pose:
-        """Of a camera in the target's axes. With a mount, it need never have sent a picture."""
+        """Of a camera in the target's axes. With a mount, it need never have sent an image."""
         view = self._view_of(topic, target.size)
         return Pose() if topic == target.topic else self._pose(view, target)[0]
 
@@ -161,35 +167,35 @@ class Geometry:
         topics = [camera.info_topic for camera in self.cameras.values()]
         return topics.count(self.cameras[view.topic].info_topic) > 1
 
-    def _relate(self, view: View, target: View) -> Sight | None:
+    def _relate(self, view: View, target: View) -> CameraPair | None:
         if view == target:
             return None
         if view.topic and self._shown(view.topic) == self._shown(target.topic):
             return None
         pose, stated = self._pose(view, target)
         try:
-            sight = Sight(self.lens(view), self.lens(target), pose)
+            pair = CameraPair(self.lens(view), self.lens(target), pose)
         except GeometryError as error:
             if stated or pose != Pose():
                 raise
             if not view.frame_id and view.size != target.size:
                 raise GeometryError(self._unjoined(view, target)) from error
             if same_view(view.size, target.size):
-                return None  # One frame_id and one shape is how drivers mark a registered picture.
+                return None  # One frame_id and one shape is how drivers mark a registered image.
             raise GeometryError(
-                f"its pictures have another shape than those on {target.topic}, and {error}; "
+                f"its images have another shape than those on {target.topic}, and {error}; "
                 f"if they are only stretched, give it aligned_with: {self.name_of(target.topic)}"
             ) from error
-        far = pose.inverse().apply(1e6 * rays(sight.target_lens, _PROBES))
-        off = np.abs(project(sight.lens, far) - centres(_PROBES)).max()
-        same = off < _SAME_PICTURE or sight == Sight(sight.lens, sight.lens, Pose())
-        if not same and not _overlaps(sight):
+        far = pose.inverse().apply(1e6 * rays(pair.target_lens, _PROBES))
+        off = np.abs(project(pair.lens, far) - centres(_PROBES)).max()
+        same = off < _SAME_IMAGE or pair == CameraPair(pair.lens, pair.lens, Pose())
+        if not same and not _overlaps(pair):
             raise GeometryError(
                 f"turned by {pose.angle_deg:.0f} degrees, it sees nothing of what {target.topic} "
                 "shows; if it does, check its mount, and that both frame_ids name optical frames "
                 "(x right, y down, z ahead)"
             )
-        return None if same and not sight.has_parallax else sight
+        return None if same and not pair.has_parallax else pair
 
     def _pose(self, view: View, target: View) -> tuple[Pose, bool]:
         """And whether a mount or a transform states it, rather than a shared frame_id."""
@@ -200,12 +206,12 @@ class Geometry:
             return target_mounted.inverse() @ mounted, True
         frame, target_frame = frame_name(root.frame_id), frame_name(target_root.frame_id)
         own, other = (self._optics.get(one.topic) for one in (root, target_root))
-        axes, target_axes = (o.axes if isinstance(o, Optics) else Pose() for o in (own, other))
+        axes, target_axes = (o.axes if isinstance(o, CameraModel) else Pose() for o in (own, other))
         if frame != target_frame:
             if (between := self._frames.between(frame, target_frame)) is None:
                 raise GeometryError(self._unjoined(root, target_root))
             between, stated = target_axes.inverse() @ between @ axes, True
-        elif isinstance(own, Optics) and isinstance(other, Optics):
+        elif isinstance(own, CameraModel) and isinstance(other, CameraModel):
             shift = Pose.of(np.eye(3), (own.stereo_shift_m - other.stereo_shift_m, 0, 0))
             between = shift if axes == target_axes else target_axes.inverse() @ axes @ shift
         else:
@@ -231,7 +237,7 @@ class Geometry:
         return view if topic == view.topic else self._view_of(topic, view.size), pose
 
     def _view_of(self, topic: str, assumed: Size) -> View:
-        """Also of a camera that has sent no picture."""
+        """Also of a camera that has sent no image."""
         frame_id = self.infos[topic].header.frame_id if topic in self.infos else f"of {topic}"
         return self._views.get(topic) or View(topic, assumed, frame_id)
 
@@ -240,19 +246,19 @@ class Geometry:
         return (
             f"nothing says where its frame {view.frame_id!r:.80} is in {target.frame_id!r:.80}; "
             f"publish that on /tf_static{self.tf_problem and f' ({self.tf_problem})'}, or give "
-            f"cameras.{name} a mount, as seg-fusion align does; if its pictures are registered "
+            f"cameras.{name} a mount, as seg-fusion align does; if its images are registered "
             f"already, give it aligned_with: {other}"
         )
 
 
-def _overlaps(sight: Sight) -> bool:
+def _overlaps(pair: CameraPair) -> bool:
     """Far off or a few baselines ahead, and either way round, since one view may be narrow."""
     ways = (
-        (sight.lens, sight.pose, sight.target_lens),
-        (sight.target_lens, sight.pose.inverse(), sight.lens),
+        (pair.lens, pair.pose, pair.target_lens),
+        (pair.target_lens, pair.pose.inverse(), pair.lens),
     )
     return any(
         inside(project(other, pose.apply(distance_m * rays(own, _FINE_PROBES)))).any()
         for own, pose, other in ways
-        for distance_m in (1e6, sight.pose.baseline_m + 0.01, 4 * sight.pose.baseline_m + 0.01)
+        for distance_m in (1e6, pair.pose.baseline_m + 0.01, 4 * pair.pose.baseline_m + 0.01)
     )

@@ -8,9 +8,9 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from seg_fusion_ros.sensors.geometry import Sight
-from seg_fusion_ros.sensors.lens import Floats, inside, project, rays
-from seg_fusion_ros.sensors.picture import Intrinsics, Size, resize_nearest, size_of, width_of
+from seg_fusion_ros.sensors.camera_model import Floats, inside, project, rays
+from seg_fusion_ros.sensors.geometry import CameraPair
+from seg_fusion_ros.sensors.image import Intrinsics, Size, resize_nearest, size_of, width_of
 
 DEPTH_WIDTH = 160
 """Depth is thinned out to this. Parallax needs no more."""
@@ -22,7 +22,7 @@ _SHADOW_WIDTHS = 1 / 16
 class Depth:
     metres: NDArray[np.float32]
     """(h, w), and 0 where invalid."""
-    sight: Sight | None
+    pair: CameraPair | None
     """Of the depth camera, unless it shows the target's view."""
 
 
@@ -31,27 +31,27 @@ def thinned(depth_m: NDArray[np.float32]) -> NDArray[np.float32]:
 
 
 @lru_cache(16)
-def lookup(sight: Sight, grid: Size, depth: Depth | None, plane_m: float) -> Floats:
-    """(2, h, w) places in the camera's picture. NaN outside its view, and where it is hidden.
+def lookup(pair: CameraPair, grid: Size, depth: Depth | None, plane_m: float) -> Floats:
+    """(2, h, w) places in the camera's image. NaN outside its view, and where it is hidden.
 
     A cell outside the depth camera's view is taken to lie `plane_m` ahead of the target.
     """
-    into_camera, nearness = sight.pose.inverse(), np.zeros(grid[::-1], np.float32)
+    into_camera, inverse_depth = pair.pose.inverse(), np.zeros(grid[::-1], np.float32)
     if depth is not None:
-        cloud, nearness = _surface(depth, sight.target_lens, grid)
+        cloud, inverse_depth = _surface(depth, pair.target_lens, grid)
         farthest = np.float32(1 / hole_distance_m(depth, plane_m))
-        covered = inside(lookup(depth.sight, grid, None, plane_m)) if depth.sight else True
-        nearness = np.where(nearness > 0, nearness, farthest * covered)
-    distance_m = 1 / np.where(nearness > 0, nearness, np.float32(1 / plane_m))
-    points = into_camera.apply(rays(sight.target_lens, grid) * distance_m)
-    places = project(sight.lens, points)
+        covered = inside(lookup(depth.pair, grid, None, plane_m)) if depth.pair else True
+        inverse_depth = np.where(inverse_depth > 0, inverse_depth, farthest * covered)
+    distance_m = 1 / np.where(inverse_depth > 0, inverse_depth, np.float32(1 / plane_m))
+    points = into_camera.apply(rays(pair.target_lens, grid) * distance_m)
+    places = project(pair.lens, points)
     seen = inside(places)
     if depth is not None:
         # Judged by parallax and not by distance, so that a slanted floor does not hide itself.
         coarse = _no_finer_than(grid, depth)
-        front = _nearest_per_cell(sight.lens, into_camera.apply(cloud), coarse)
+        front = _nearest_per_cell(pair.lens, into_camera.apply(cloud), coarse)
         lead = front.ravel()[_cells(places[:, seen], coarse)] - 1 / points[2][seen]
-        seen[seen] = lead * sight.pose.baseline_m * sight.lens.fx * coarse[0] <= _HIDING_CELLS
+        seen[seen] = lead * pair.pose.baseline_m * pair.lens.fx * coarse[0] <= _HIDING_CELLS
     return np.where(seen, places, np.float32(np.nan))
 
 
@@ -60,8 +60,8 @@ def hole_distance_m(depth: Depth, plane_m: float) -> float:
     return max(float(depth.metres.max()), plane_m)
 
 
-def warp_picture(pixels: NDArray[Any], places: Floats, size: Size) -> NDArray[Any]:
-    """The camera's picture in the target's view, at this size. It is 0 where nothing is seen."""
+def warp_image(pixels: NDArray[Any], places: Floats, size: Size) -> NDArray[Any]:
+    """The camera's image in the target's view, at this size. It is 0 where nothing is seen."""
     x, y = (
         cv2.resize(plane, size) * side - 0.5
         for plane, side in zip(places, size_of(pixels), strict=True)
@@ -73,46 +73,50 @@ def warp_picture(pixels: NDArray[Any], places: Floats, size: Size) -> NDArray[An
     return warped
 
 
-def nearness_in(depth: Depth, lens: Intrinsics, grid: Size) -> Floats:
+def inverse_depth_in(depth: Depth, lens: Intrinsics, grid: Size) -> Floats:
     """(h, w) inverse depth in the target's view, 0 if unknown."""
     return _surface(depth, lens, grid)[1]
 
 
 def measured_metres(depth: Depth, lens: Intrinsics, size: Size) -> NDArray[np.float32]:
     """(h, w) depth in the target's view. No hole is filled: it stays 0."""
-    if depth.sight is None:
+    if depth.pair is None:
         return resize_nearest(depth.metres, size)
-    nearness = _nearest_per_cell(lens, _measured_points(depth, lens), _no_finer_than(size, depth))
-    return resize_nearest((nearness > 0) / np.maximum(nearness, np.float32(1e-6)), size)
+    inverse_depth = _nearest_per_cell(
+        lens, _measured_points(depth, lens), _no_finer_than(size, depth)
+    )
+    return resize_nearest((inverse_depth > 0) / np.maximum(inverse_depth, np.float32(1e-6)), size)
 
 
 def _measured_points(depth: Depth, lens: Intrinsics) -> Floats:
     """(3, N) in the target's axes."""
-    own = depth.sight.lens if depth.sight else lens
+    own = depth.pair.lens if depth.pair else lens
     cloud = (rays(own, size_of(depth.metres)) * depth.metres).reshape(3, -1)
     cloud = cloud.compress(depth.metres.ravel() > 0, axis=1)
-    return depth.sight.pose.apply(cloud) if depth.sight else cloud
+    return depth.pair.pose.apply(cloud) if depth.pair else cloud
 
 
 @lru_cache(4)
 def _surface(depth: Depth, lens: Intrinsics, grid: Size) -> tuple[Floats, Floats]:
     """(3, N) measured points in the target's axes, and their inverse depth on the grid."""
     cloud = _measured_points(depth, lens)
-    if depth.sight is None:
+    if depth.pair is None:
         metres = resize_nearest(depth.metres, grid)
-        nearness = (metres > 0) / np.maximum(metres, np.float32(1e-3))
+        inverse_depth = (metres > 0) / np.maximum(metres, np.float32(1e-3))
     else:
-        nearness = resize_nearest(_nearest_per_cell(lens, cloud, _no_finer_than(grid, depth)), grid)
-    return cloud, _without_shadows(nearness)
+        inverse_depth = resize_nearest(
+            _nearest_per_cell(lens, cloud, _no_finer_than(grid, depth)), grid
+        )
+    return cloud, _without_shadows(inverse_depth)
 
 
-def _without_shadows(nearness: Floats) -> Floats:
+def _without_shadows(inverse_depth: Floats) -> Floats:
     """A narrow hole is mostly what the depth camera could not see behind an edge: the far side."""
-    side = 2 * max(round(_SHADOW_WIDTHS * nearness.shape[1] / 2), 1) + 1
-    known, window = nearness > 0, np.ones((side, side), np.uint8)
+    side = 2 * max(round(_SHADOW_WIDTHS * inverse_depth.shape[1] / 2), 1) + 1
+    known, window = inverse_depth > 0, np.ones((side, side), np.uint8)
     narrow = cv2.morphologyEx(known.view(np.uint8), cv2.MORPH_CLOSE, window).view(bool) & ~known
-    farthest = cv2.erode(np.where(known, nearness, np.float32(1e6)), window)
-    return np.where(narrow, farthest, nearness)
+    farthest = cv2.erode(np.where(known, inverse_depth, np.float32(1e6)), window)
+    return np.where(narrow, farthest, inverse_depth)
 
 
 def _no_finer_than(grid: Size, depth: Depth) -> Size:
@@ -125,9 +129,9 @@ def _nearest_per_cell(lens: Intrinsics, points: Floats, grid: Size) -> Floats:
     """(h, w) the largest inverse depth among the (3, N) points in each cell."""
     places = project(lens, points)
     seen = inside(places)
-    nearness = np.zeros(grid[0] * grid[1], np.float32)
-    np.maximum.at(nearness, _cells(places.compress(seen, axis=1), grid), 1 / points[2][seen])
-    return nearness.reshape(grid[::-1])
+    inverse_depth = np.zeros(grid[0] * grid[1], np.float32)
+    np.maximum.at(inverse_depth, _cells(places.compress(seen, axis=1), grid), 1 / points[2][seen])
+    return inverse_depth.reshape(grid[::-1])
 
 
 def _cells(places: Floats, grid: Size) -> NDArray[np.intp]:

@@ -1,4 +1,4 @@
-"""Random changes of view and of sensor, applied to pictures before preprocessing."""
+"""Random changes of view and of sensor, applied to images before preprocessing."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seg_fusion_ros.experts.card import DepthInput, Input
-from seg_fusion_ros.sensors.picture import Intrinsics, Picture, Size, size_of
+from seg_fusion_ros.sensors.image import CameraImage, Intrinsics, Size, size_of
 from seg_fusion_ros.training.recipe import Augmentation
 
 
 @dataclass(frozen=True)
 class _View:
-    """In fractions of the picture, so that it shows the same of cameras of any size."""
+    """In fractions of the image, so that it shows the same of cameras of any size."""
 
     extent: float
     centre: tuple[float, float]
@@ -45,27 +45,29 @@ class _View:
 
 
 def augment(
-    pictures: Sequence[Picture],
+    images: Sequence[CameraImage],
     labels: NDArray[np.uint8],
     specs: Sequence[Input],
     how: Augmentation,
     random: np.random.Generator,
-) -> tuple[list[Picture], NDArray[np.uint8]]:
-    """One random view of a frame's pictures and labels, all at the network's input size."""
+) -> tuple[list[CameraImage], NDArray[np.uint8]]:
+    """One random view of a frame's images and labels, all at the network's input size."""
     view, varied = _View.draw(how, random), []
-    for picture, spec in zip(pictures, specs, strict=True):
+    for image, spec in zip(images, specs, strict=True):
         if isinstance(spec, DepthInput):
-            depth_m = view.of(picture.pixels, spec.size, cv2.INTER_NEAREST)
+            depth_m = view.of(image.pixels, spec.size, cv2.INTER_NEAREST)
             if how.sensor:
                 depth_m = depth_m * float(np.exp(random.uniform(-0.15, 0.15)))
             if random.random() < how.holes:
                 depth_m = _with_holes(depth_m, random)
-            whole = picture.intrinsics or Intrinsics.centred(spec.focal_ratio, picture.size)
-            varied.append(Picture("depth", depth_m, view.intrinsics(whole)))
+            whole = image.intrinsics or Intrinsics.centred(spec.focal_ratio, image.size)
+            varied.append(CameraImage("depth", depth_m, view.intrinsics(whole)))
         else:
-            pixels = view.of(picture.pixels, spec.size, cv2.INTER_LINEAR)
-            vary = _vary_rgb if picture.modality == "rgb" else _vary_thermal
-            varied.append(Picture(picture.modality, vary(pixels, random) if how.sensor else pixels))
+            pixels = view.of(image.pixels, spec.size, cv2.INTER_LINEAR)
+            vary = _vary_rgb if image.modality == "rgb" else _vary_thermal
+            varied.append(
+                CameraImage(image.modality, vary(pixels, random) if how.sensor else pixels)
+            )
     return varied, view.of(labels, specs[0].size, cv2.INTER_NEAREST)
 
 

@@ -10,7 +10,7 @@ from seg_fusion_ros.experts.card import DepthInput, Input, RgbInput, ThermalInpu
 from seg_fusion_ros.experts.preprocessing import channels
 from seg_fusion_ros.networks import NETWORKS
 from seg_fusion_ros.networks.network import Blueprint, Network
-from seg_fusion_ros.sensors.picture import Picture
+from seg_fusion_ros.sensors.image import CameraImage
 from seg_fusion_ros.training.recipe import MIN_SIDE, Recipe
 
 
@@ -24,7 +24,7 @@ def check_cameras(name: str, given: int) -> None:
         )
 
 
-def input_for(example: Picture, recipe: Recipe) -> Input:
+def input_for(example: CameraImage, recipe: Recipe) -> Input:
     width, height = recipe.input_size
     if example.modality == "rgb":
         return RgbInput(width=width, height=height)

@@ -12,8 +12,8 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from seg_fusion_ros.errors import FileError, brief
+from seg_fusion_ros.files.writing import replacing
 from seg_fusion_ros.schema import Version
-from seg_fusion_ros.writing import replacing
 
 Tensors = Mapping[str, Tensor]
 
@@ -29,7 +29,7 @@ class Step(BaseModel):
     val_miou: float | None = None
 
 
-class Ledger(BaseModel):
+class TrainState(BaseModel):
     version: Version = 1
     run: dict[str, Any]
     """The recipe, the modalities and a digest of the data. Only the same run may resume."""
@@ -47,18 +47,18 @@ class Ledger(BaseModel):
 class Checkpoint:
     path: Path
 
-    def write(self, ledger: Ledger, groups: Mapping[str, Tensors]) -> None:
+    def write(self, ledger: TrainState, groups: Mapping[str, Tensors]) -> None:
         flat = {f"{g}/{key}": value for g, group in groups.items() for key, value in group.items()}
         # As a tensor, since the history of a long run outgrows the room for metadata.
         text = bytearray(ledger.model_dump_json().encode())
         write_tensors(self.path, flat | {"ledger": torch.frombuffer(text, dtype=torch.uint8)})
 
-    def ledger(self) -> Ledger | None:
+    def ledger(self) -> TrainState | None:
         if not self.path.exists():
             return None
         try:
             with safe_open(self.path, "pt") as file:
-                return Ledger.model_validate_json(file.get_tensor("ledger").numpy().tobytes())
+                return TrainState.model_validate_json(file.get_tensor("ledger").numpy().tobytes())
         except (SafetensorError, ValidationError) as error:
             raise FileError(
                 f"{self.path}: cannot be resumed ({brief(error)}); delete it"

@@ -1,4 +1,4 @@
-"""A run's history, as a table and as a picture."""
+"""A run's history, as a table and as an image."""
 
 import csv
 from collections.abc import Sequence
@@ -6,8 +6,8 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from seg_fusion_ros.files.writing import replacing
 from seg_fusion_ros.training.checkpoint import Step
-from seg_fusion_ros.writing import replacing
 
 
 def write_history(path: Path, history: Sequence[Step]) -> None:

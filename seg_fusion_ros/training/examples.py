@@ -16,7 +16,7 @@ from seg_fusion_ros.experts.card import Input
 from seg_fusion_ros.experts.preprocessing import preprocess, seen_by_any
 from seg_fusion_ros.metrics import UNKNOWN
 from seg_fusion_ros.training.augmentation import augment
-from seg_fusion_ros.training.frames import Frames
+from seg_fusion_ros.training.frames import TrainingFrames
 from seg_fusion_ros.training.recipe import MIN_SIDE, Recipe
 
 _STEPS_AHEAD = 4
@@ -32,7 +32,7 @@ class Example(NamedTuple):
 
 
 class Examples:
-    def __init__(self, frames: Frames, specs: Sequence[Input], recipe: Recipe) -> None:
+    def __init__(self, frames: TrainingFrames, specs: Sequence[Input], recipe: Recipe) -> None:
         self.frames, self.steps = frames, recipe.steps_for(len(frames))
         self._specs, self._recipe, self._how = specs, recipe, recipe.augmentation
         frequency = frames.frequency
@@ -74,8 +74,8 @@ class Examples:
 
     def _augmented(self, index: int, random: np.random.Generator) -> Example:
         frame = self.frames[index]
-        pictures, labels = augment(frame.pictures, frame.labels, self._specs, self._how, random)
-        inputs = list(map(preprocess, pictures, self._specs))
+        images, labels = augment(frame.images, frame.labels, self._specs, self._how, random)
+        inputs = list(map(preprocess, images, self._specs))
         if (seen := seen_by_any(inputs)) is not None:
             labels[~seen] = UNKNOWN  # The expert abstains there.
         return Example([entry.features for entry in inputs], labels)

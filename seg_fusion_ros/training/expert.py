@@ -11,11 +11,8 @@ from pathlib import Path
 
 import torch
 
-from seg_fusion_ros.data.sources import open_split
-from seg_fusion_ros.data.split import Split
-from seg_fusion_ros.devices import Device
+from seg_fusion_ros.datasets.split import Split
 from seg_fusion_ros.errors import FileError, SetupError, listed
-from seg_fusion_ros.experts.calibration import fingerprint_sample
 from seg_fusion_ros.experts.card import (
     CARD_FILE,
     WEIGHTS_FILE,
@@ -24,23 +21,25 @@ from seg_fusion_ros.experts.card import (
     Input,
     Provenance,
     Weights,
+    fingerprint_sample,
 )
 from seg_fusion_ros.experts.classes import some_of
-from seg_fusion_ros.files import write_yaml
-from seg_fusion_ros.progress import Progress, silent, tracked
+from seg_fusion_ros.files.writing import scratch_folder
+from seg_fusion_ros.files.yaml import write_yaml
+from seg_fusion_ros.host import Device
+from seg_fusion_ros.recording.progress import Progress, silent, tracked
+from seg_fusion_ros.recording.sources import open_split
 from seg_fusion_ros.sensors.drawing import Rgb
-from seg_fusion_ros.sensors.fingerprints import unlike
-from seg_fusion_ros.sensors.picture import Modality
+from seg_fusion_ros.sensors.image import Modality, unlike
 from seg_fusion_ros.training.building import build, check_cameras, input_for
 from seg_fusion_ros.training.checkpoint import Step
 from seg_fusion_ros.training.export import export_onnx
-from seg_fusion_ros.training.frames import Frames
+from seg_fusion_ros.training.frames import TrainingFrames
 from seg_fusion_ros.training.inheritance import Parent
 from seg_fusion_ros.training.recipe import Recipe
-from seg_fusion_ros.training.team import Team, joined
+from seg_fusion_ros.training.team import Distributed, joined
 from seg_fusion_ros.training.trainer import Trainer
-from seg_fusion_ros.training.workshop import Workshop
-from seg_fusion_ros.writing import scratch_folder
+from seg_fusion_ros.training.workshop import OutputDir
 
 _SAVE_EVERY_S = 120.0
 
@@ -72,10 +71,10 @@ class Terminal:
 _QUIET = Terminal(lambda _: None, silent)
 
 
-def accepted(order: Order) -> Workshop:
+def accepted(order: Order) -> OutputDir:
     """Refuses at once what would fail later."""
     check_cameras(order.recipe.network, len(order.modalities))
-    workshop = Workshop(order.folder)
+    workshop = OutputDir(order.folder)
     workshop.claim(order.force)
     return workshop
 
@@ -98,14 +97,19 @@ def train_expert(order: Order, calibrated: Callable[[Path], Card], terminal: Ter
 
 class _Run:
     def __init__(
-        self, order: Order, workshop: Workshop, team: Team, pool: Executor, terminal: Terminal
+        self,
+        order: Order,
+        workshop: OutputDir,
+        team: Distributed,
+        pool: Executor,
+        terminal: Terminal,
     ) -> None:
         """Checks the data and builds the network. It writes nothing."""
         self._order, self._workshop, self._team = order, workshop, team
         self._pool, self._terminal, recipe = pool, terminal, order.recipe
         self._train, *held_back = self._read()
         self._val = held_back[0] if held_back else None
-        self._specs: list[Input] = [input_for(one, recipe) for one in self._train[0].pictures]
+        self._specs: list[Input] = [input_for(one, recipe) for one in self._train[0].images]
         names = [entry.name for entry in self._train.classes]
         identity = recipe.model_dump(mode="json") | {
             "modality": list(order.modalities),
@@ -132,7 +136,7 @@ class _Run:
             say(f"No frame shows {some_of(absent)}, so the expert cannot learn that.")
         if self._order.sheet is not None and self._team.leads:
             self._workshop.show_labels(self._order.sheet)
-            say(f"Check that the labels fit the pictures in {self._workshop.sheet}.")
+            say(f"Check that the labels fit the images in {self._workshop.sheet}.")
         if done:
             trainer.restore(self._workshop.checkpoint)
             say(f"Resuming after step {done}.")
@@ -185,7 +189,7 @@ class _Run:
                 saved_s = time.monotonic()
             yield entry
 
-    def _read(self) -> list[Frames]:
+    def _read(self) -> list[TrainingFrames]:
         order, terminal = self._order, self._terminal
         largest, found, problems = order.recipe.largest_size, [], []
         for name, given in zip(("train", "val"), order.splits or (None, None), strict=False):
@@ -197,7 +201,7 @@ class _Run:
             if strays := [f"{path}: has no labels, and is left out" for path in split.unlabelled]:
                 terminal.say(listed(strays))
             with terminal.progress(f"checking {name}", len(split)) as advance:
-                found.append(Frames(split, order.modalities, largest, self._pool, advance))
+                found.append(TrainingFrames(split, order.modalities, largest, self._pool, advance))
             problems += found[-1].problems
         if problems:
             raise FileError(listed(list(dict.fromkeys(problems))))

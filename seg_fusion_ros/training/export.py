@@ -10,8 +10,8 @@ from onnx import helper, numpy_helper
 from seg_fusion_ros.errors import SetupError, brief
 from seg_fusion_ros.experts.card import Input
 from seg_fusion_ros.experts.preprocessing import channels
+from seg_fusion_ros.networks.export import as_onnx
 from seg_fusion_ros.networks.network import Network
-from seg_fusion_ros.onnx_export import as_onnx
 
 _MIN_PACKED_VALUES = 4096
 

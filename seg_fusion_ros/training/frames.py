@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from seg_fusion_ros.data.layouts.masks import require_two_classes
-from seg_fusion_ros.data.split import Split
+from seg_fusion_ros.datasets.masks import require_two_classes
+from seg_fusion_ros.datasets.split import Split
 from seg_fusion_ros.errors import FileError
-from seg_fusion_ros.sensors.picture import (
+from seg_fusion_ros.sensors.image import (
+    CameraImage,
     Modality,
-    Picture,
     Size,
     resize_nearest,
     shrunk,
@@ -25,16 +25,16 @@ _CACHE_BYTES = 2**31
 
 
 @dataclass(frozen=True)
-class Frame:
-    pictures: list[Picture]
+class TrainingFrame:
+    images: list[CameraImage]
     labels: NDArray[np.uint8]
     fingerprint: str
 
     def arrays(self) -> list[NDArray[np.generic]]:
-        return [self.labels, *(picture.pixels for picture in self.pictures)]
+        return [self.labels, *(image.pixels for image in self.images)]
 
 
-class Frames:
+class TrainingFrames:
     """Reads every frame when built, so that all bad files are named before training starts."""
 
     def __init__(
@@ -46,7 +46,7 @@ class Frames:
         advance: Callable[[], None],
     ) -> None:
         self._split, self._modalities, self._largest = split, modalities, largest
-        self._cache: dict[int, Frame] = {}
+        self._cache: dict[int, TrainingFrame] = {}
         self.classes = split.classes
         self.problems: list[str] = []
         self.fingerprints: set[str] = set()
@@ -74,7 +74,7 @@ class Frames:
     def __len__(self) -> int:
         return len(self._split)
 
-    def __getitem__(self, index: int) -> Frame:
+    def __getitem__(self, index: int) -> TrainingFrame:
         return self._cache.get(index) or self._load(index)
 
     @property
@@ -82,18 +82,18 @@ class Frames:
         frequency: NDArray[np.float64] = self.pixels.sum(axis=0) / self.pixels.sum()
         return frequency
 
-    def _attempt(self, index: int) -> Frame | str:
+    def _attempt(self, index: int) -> TrainingFrame | str:
         try:
             return self._load(index)
         except FileError as error:
             return str(error)
 
-    def _load(self, index: int) -> Frame:
+    def _load(self, index: int) -> TrainingFrame:
         sample = self._split.read(index)
         assert sample.labels is not None, "the split was opened for its labelled frames"
-        pictures = [sample.pictures[modality] for modality in self._modalities]
-        return Frame(
-            [shrunk(picture, self._largest) for picture in pictures],
+        images = [sample.images[modality] for modality in self._modalities]
+        return TrainingFrame(
+            [shrunk(image, self._largest) for image in images],
             resize_nearest(sample.labels, within(size_of(sample.labels), self._largest)),
-            sample.fingerprint or pictures[0].fingerprint(),
+            sample.fingerprint or images[0].fingerprint(),
         )

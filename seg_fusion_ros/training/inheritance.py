@@ -17,11 +17,11 @@ from torch import Tensor, nn
 from seg_fusion_ros.errors import FileError, brief
 from seg_fusion_ros.experts.card import Card, read_card
 from seg_fusion_ros.experts.runtime import verified_weights
-from seg_fusion_ros.files import read_yaml
+from seg_fusion_ros.files.yaml import read_yaml
 from seg_fusion_ros.networks import NETWORKS
 from seg_fusion_ros.networks.network import Network
 from seg_fusion_ros.training.recipe import Recipe
-from seg_fusion_ros.training.workshop import Workshop
+from seg_fusion_ros.training.workshop import OutputDir
 
 STEPS = 500
 
@@ -44,7 +44,7 @@ class Parent:
         return Parent(folder, card)
 
     def recipe_layer(self) -> dict[str, Any]:
-        made, own, first = self.card.provenance, Workshop(self.folder).recipe, self.card.inputs[0]
+        made, own, first = self.card.provenance, OutputDir(self.folder).recipe, self.card.inputs[0]
         return {
             "network": made.network,
             "backbone": made.backbone,
@@ -81,7 +81,7 @@ class Parent:
         """Shipped experts have only their export, which keeps torch's names."""
         exported = verified_weights(self.folder / self.card.weights.file, self.card)
         try:
-            if (own := Workshop(self.folder).weights).is_file():
+            if (own := OutputDir(self.folder).weights).is_file():
                 return load_file(own)
             graph = onnx.load_model_from_string(exported).graph
         except (SafetensorError, DecodeError) as error:

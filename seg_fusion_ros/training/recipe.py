@@ -8,11 +8,11 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field, RootModel, ValidationError, model_validator
 
 from seg_fusion_ros.errors import FileError, SetupError
-from seg_fusion_ros.files import read_yaml, typed_path, yaml_value
+from seg_fusion_ros.files.folders import recipes_folder
+from seg_fusion_ros.files.yaml import read_yaml, typed_path, yaml_value
 from seg_fusion_ros.networks import NETWORKS
-from seg_fusion_ros.resources import recipes_folder
 from seg_fusion_ros.schema import AnyCase, Schema, Version, explain
-from seg_fusion_ros.sensors.picture import Size, parse_size
+from seg_fusion_ros.sensors.image import Size, parse_size
 
 MIN_SIDE, _MAX_SIDE = 48, 2048
 _DEFAULT_NETWORK = "light"
@@ -95,7 +95,7 @@ class Recipe(Schema):
 
     @property
     def largest_size(self) -> Size:
-        """Of a picture, that augmentation can make use of."""
+        """Of an image, that augmentation can make use of."""
         zoom, (width, height) = max(self.augmentation.zoom[1], 1), self.input_size
         return round(width * zoom), round(height * zoom)
 

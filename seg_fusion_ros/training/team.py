@@ -10,14 +10,14 @@ import torch
 from timm.layers.norm_act import convert_sync_batchnorm
 from torch import Tensor, distributed, nn
 
-from seg_fusion_ros.devices import Device
 from seg_fusion_ros.errors import SetupError
+from seg_fusion_ros.host import Device
 
 _PATIENCE = timedelta(hours=2)  # The others wait while the first one validates.
 
 
 @dataclass(frozen=True)
-class Team:
+class Distributed:
     rank: int
     size: int
     device: torch.device
@@ -63,8 +63,8 @@ def with_shared_norms(module: nn.Module) -> nn.Module:
 
 
 @contextmanager
-def joined(wanted: Device) -> Iterator[Team]:
-    team = Team(
+def joined(wanted: Device) -> Iterator[Distributed]:
+    team = Distributed(
         int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1)), _device(wanted)
     )
     if team.size == 1:

@@ -16,13 +16,13 @@ from seg_fusion_ros.experts.card import Input
 from seg_fusion_ros.experts.preprocessing import preprocess
 from seg_fusion_ros.metrics import confusion, mean_iou
 from seg_fusion_ros.networks.network import Network
-from seg_fusion_ros.training.checkpoint import Checkpoint, Ledger, Step
+from seg_fusion_ros.training.checkpoint import Checkpoint, Step, TrainState
 from seg_fusion_ros.training.examples import Example, Examples
-from seg_fusion_ros.training.frames import Frames
+from seg_fusion_ros.training.frames import TrainingFrames
 from seg_fusion_ros.training.loss import SegmentationLoss
 from seg_fusion_ros.training.optimisation import make_optimiser, rate_at
 from seg_fusion_ros.training.recipe import Recipe
-from seg_fusion_ros.training.team import Team
+from seg_fusion_ros.training.team import Distributed
 
 
 class _Supervised(nn.Module):
@@ -38,7 +38,12 @@ class _Supervised(nn.Module):
 
 class Trainer:
     def __init__(
-        self, network: Network, recipe: Recipe, specs: Sequence[Input], team: Team, ledger: Ledger
+        self,
+        network: Network,
+        recipe: Recipe,
+        specs: Sequence[Input],
+        team: Distributed,
+        ledger: TrainState,
     ) -> None:
         self.ledger = ledger
         self.best: dict[str, Tensor] = {}
@@ -51,7 +56,9 @@ class Trainer:
         self._optimiser = make_optimiser(network, recipe.optimiser)
         self._scaler = torch.GradScaler(team.device.type, enabled=self.precision == torch.float16)
 
-    def fit(self, train: Frames, val: Frames | None, pool: Executor) -> Iterator[Step]:
+    def fit(
+        self, train: TrainingFrames, val: TrainingFrames | None, pool: Executor
+    ) -> Iterator[Step]:
         """Takes the steps that the ledger lacks. The run can be saved after each.
 
         Without `val`, the last weights count as the best.
@@ -125,12 +132,12 @@ class Trainer:
         return mean, team.mean(own)
 
     @torch.no_grad()
-    def _validate(self, val: Frames) -> float:
+    def _validate(self, val: TrainingFrames) -> float:
         """In float32, as the export will run."""
         classes = val.pixels.shape[1]
         counts = np.zeros((classes, classes + 1), np.int64)
         for frame in (val[index] for index in range(len(val))):
-            inputs = map(preprocess, frame.pictures, self._specs)
+            inputs = map(preprocess, frame.images, self._specs)
             features = [
                 torch.from_numpy(one.features)[None].to(self._team.device) for one in inputs
             ]

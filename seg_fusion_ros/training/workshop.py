@@ -11,15 +11,15 @@ from PIL import Image
 
 from seg_fusion_ros.errors import FileError
 from seg_fusion_ros.experts.card import CARD_FILE, WEIGHTS_FILE, Card
-from seg_fusion_ros.files import write_yaml
+from seg_fusion_ros.files.writing import claim_outputs, replacing
+from seg_fusion_ros.files.yaml import write_yaml
 from seg_fusion_ros.sensors.drawing import Rgb
-from seg_fusion_ros.training.checkpoint import Checkpoint, Ledger, Tensors, write_tensors
+from seg_fusion_ros.training.checkpoint import Checkpoint, Tensors, TrainState, write_tensors
 from seg_fusion_ros.training.curves import draw_curves, write_history
 from seg_fusion_ros.training.recipe import Recipe
-from seg_fusion_ros.writing import claim_outputs, replacing
 
 
-class Workshop:
+class OutputDir:
     def __init__(self, folder: Path) -> None:
         self.folder, records = folder, folder / "training"
         self.checkpoint = Checkpoint(records / "checkpoint.safetensors")
@@ -48,7 +48,7 @@ class Workshop:
         finally:
             os.close(handle)
 
-    def ledger_for(self, run: Mapping[str, Any], force: bool) -> Ledger:
+    def ledger_for(self, run: Mapping[str, Any], force: bool) -> TrainState:
         """The checkpoint's, if it is of this run, and otherwise an empty one."""
         found = self.checkpoint.ledger()
         if found and found.run == run:
@@ -61,9 +61,9 @@ class Workshop:
                 f"{self.folder}: holds an unfinished run that differs in {keys}; repeat its "
                 "command to resume it, choose another --out, or pass --force to start again"
             )
-        return Ledger(run=dict(run))
+        return TrainState(run=dict(run))
 
-    def show(self, ledger: Ledger) -> None:
+    def show(self, ledger: TrainState) -> None:
         write_history(self.history, ledger.history)
         draw_curves(self.curves, ledger.history)
 

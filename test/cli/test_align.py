@@ -7,14 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from seg_fusion_ros.alignment.fitting import fit_camera
-from seg_fusion_ros.alignment.pairs import parse_pairs, parse_position
-from seg_fusion_ros.data.simulator.eyes import expose, eyes_of
-from seg_fusion_ros.data.simulator.street import Street
+from seg_fusion_ros.calibration.extrinsics import fit_camera, parse_pairs, parse_position
+from seg_fusion_ros.datasets.simulator.eyes import cameras_of, expose
+from seg_fusion_ros.datasets.simulator.street import Street
 from seg_fusion_ros.errors import FileError, SetupError
 from seg_fusion_ros.rig import load_rig
 from seg_fusion_ros.sensors.camera import Lens
-from seg_fusion_ros.sensors.lens import centres, project, rays_through
+from seg_fusion_ros.sensors.camera_model import centres, project, rays_through
 from seg_fusion_ros.sensors.poses import Pose
 from support.bags import drive
 from support.builders import in_process, write_rig
@@ -95,8 +94,8 @@ def test_from_a_bag_and_whole_pixels_it_recovers_the_simulators_thermal_camera(t
     in_process(*command)
     assert Image.open(tmp_path / "out/camera_thermal.png").size == SIZE
 
-    eyes = eyes_of(true)
-    depth_m = expose(eyes["thermal"], Street(0), 0, 0).pictures["depth"].pixels
+    eyes = cameras_of(true)
+    depth_m = expose(eyes["thermal"], Street(0), 0, 0).images["depth"].pixels
     for x, y in (
         (8, 30),
         (150, 25),

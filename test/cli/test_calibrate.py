@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from seg_fusion_ros.calibration.store import is_shipped
 from seg_fusion_ros.errors import FileError
-from seg_fusion_ros.evaluation import run
-from seg_fusion_ros.evaluation.destination import is_shipped
 from seg_fusion_ros.experts.card import Provenance, read_card
-from seg_fusion_ros.files import write_yaml
-from seg_fusion_ros.resources import models_folder
+from seg_fusion_ros.files.folders import models_folder
+from seg_fusion_ros.files.yaml import write_yaml
+from seg_fusion_ros.recording import run
 from seg_fusion_ros.rig import load_rig
-from seg_fusion_ros.sensors.health import PictureLimits
+from seg_fusion_ros.sensors.health import ImageLimits
 from support.builders import contents, in_process, seg_fusion, write_dataset, write_rig
 
 
@@ -90,7 +90,7 @@ def test_blind_calibration_frames_are_left_out_and_switch_no_check_off(tmp_path,
     Image.new("RGB", (64, 48)).save(split / "rgb" / "f3.png")
     in_process("calibrate", split, "--rig", rig)
     stored = load_rig(rig).card_of("rgb").calibration
-    assert (stored.frames, stored.picture_limits) == (3, (PictureLimits(),))
+    assert (stored.frames, stored.picture_limits) == (3, (ImageLimits(),))
     assert "rgb: blind or silent in 1 more" in capsys.readouterr().out
 
 

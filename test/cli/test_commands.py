@@ -8,8 +8,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from seg_fusion_ros.data.bags.reading import open_bag
 from seg_fusion_ros.names import IMAGE
+from seg_fusion_ros.recording.bags.reading import open_bag
 from support.builders import SEG_FUSION, bands, edit_rig, seg_fusion, write_dataset, write_rig
 
 
@@ -91,7 +91,7 @@ def test_a_real_bag_plays_in_a_loop(graph, tmp_path, real_data):
         assert graph.next(topic, lambda image: bytes(image.data) in recorded, 2 * len(recorded) + 1)
 
 
-def test_a_python_without_our_libraries_is_named_with_the_cure():
+def test_a_python_without_our_libraries_is_named_with_the_fix():
     root = str(Path(__file__).parents[2])
     command = [sys.executable, "-S", "-m", "seg_fusion_ros", "demo"]
     result = subprocess.run(command, capture_output=True, text=True, env={"PYTHONPATH": root})
@@ -100,7 +100,7 @@ def test_a_python_without_our_libraries_is_named_with_the_cure():
     assert "python -m colcon build" in result.stderr
 
 
-def test_outdated_libraries_are_named_with_the_python_and_the_cure(tmp_path):
+def test_outdated_libraries_are_named_with_the_python_and_the_fix(tmp_path):
     for name, version in (("pydantic", "1.10.14"), ("numpy", "1.21.5"), ("scipy", "1.100.0rc1")):
         (folder := tmp_path / f"{name}-{version}.dist-info").mkdir()
         (folder / "METADATA").write_text(f"Name: {name}\nVersion: {version}\n")

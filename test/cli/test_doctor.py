@@ -89,7 +89,7 @@ def telemetry(counts):
         ),
     ],
 )
-def test_each_fault_is_named_at_its_camera_with_a_cure(doctor, tmp_path, name, oddity, complaint):
+def test_each_fault_is_named_at_its_camera_with_a_fix(doctor, tmp_path, name, oddity, complaint):
     names = ["rgb", "depth", "thermal"]
     bag = bag_of(tmp_path / "bag", *(stream(n, 40, **oddity if n == name else {}) for n in names))
     said = doctor(write_rig(tmp_path, names), "--source", bag, "--seconds", 4)
@@ -122,7 +122,7 @@ def test_without_a_rig_it_writes_one_for_the_cameras_it_sees_and_never_over_anot
         tmp_path / "bag",
         stream("rgb", topic="/front/image_raw"),
         stream(
-            "rgb", topic="/front/image_raw/compressed", form=lambda p: forms.picture_file("png", p)
+            "rgb", topic="/front/image_raw/compressed", form=lambda p: forms.image_file("png", p)
         ),
         stream(
             "rgb", topic="/a/infra1/image_raw", form=lambda p: image_fields(p[:, :, 0], "mono8")
@@ -151,7 +151,7 @@ def test_without_a_rig_it_writes_one_for_the_cameras_it_sees_and_never_over_anot
         doctor("--source", bag_of(tmp_path / "bare", stream("labels")), "--out", tmp_path / "new")
 
 
-def test_the_other_pictures_of_a_depth_camera_are_not_taken_for_depth_or_thermal(doctor, tmp_path):
+def test_the_other_images_of_a_depth_camera_are_not_taken_for_depth_or_thermal(doctor, tmp_path):
     def floats(millimetres):
         return image_fields(np.float32(millimetres / 1000), "32FC1")
 
@@ -222,10 +222,10 @@ def test_what_cannot_be_read_is_named_with_its_own_cause(doctor, tmp_path):
     assert "ROS_DOMAIN_ID" not in str(said.value)
 
     kinds = {"/rgb/image/ffmpeg": "ffmpeg_image_transport_msgs/msg/FFMPEGPacket"}
-    seen, cure = Observation(True, kinds), "republish .* -r in/ffmpeg:=/rgb/image/ffmpeg"
-    with pytest.raises(SetupError, match=cure):
+    seen, fix = Observation(True, kinds), "republish .* -r in/ffmpeg:=/rgb/image/ffmpeg"
+    with pytest.raises(SetupError, match=fix):
         starter_rig(candidates(seen, "/"))
-    assert re.search(cure, Cameras(load_rig(write_rig(tmp_path)), seen).sections["rgb"].errors[0])
+    assert re.search(fix, Cameras(load_rig(write_rig(tmp_path)), seen).sections["rgb"].errors[0])
 
 
 def test_cameras_that_are_all_still_get_a_warning_and_no_error(doctor, tmp_path):

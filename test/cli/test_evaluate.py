@@ -10,15 +10,15 @@ import pytest
 from PIL import Image
 from rosbags.highlevel import AnyReader
 
-from seg_fusion_ros.data.bags.reading import open_bag
-from seg_fusion_ros.data.bags.writing import write_bag
-from seg_fusion_ros.data.recording import SampleRecording, camera_kinds
-from seg_fusion_ros.data.split import Sample
+from seg_fusion_ros.datasets.split import Sample
 from seg_fusion_ros.errors import FileError, SetupError
 from seg_fusion_ros.experts.runtime import OnnxNetwork
 from seg_fusion_ros.names import IMAGE
+from seg_fusion_ros.recording.bags.reading import open_bag
+from seg_fusion_ros.recording.bags.writing import write_bag
+from seg_fusion_ros.recording.messages import SampleRecording, camera_kinds
 from seg_fusion_ros.rig import load_rig
-from seg_fusion_ros.sensors.picture import Picture
+from seg_fusion_ros.sensors.image import CameraImage
 from support.builders import bands, in_process, seg_fusion, write_dataset, write_expert, write_rig
 
 FIRST_NS = 1_700_000_000 * 10**9
@@ -95,11 +95,11 @@ def test_a_split_and_its_bags_score_alike_and_follow_the_labels(bench):
             } == dict.fromkeys(("/rgb/image", "/depth/image", "/ground_truth/labels"), 8)
 
 
-def test_each_network_runs_once_per_distinct_picture_even_with_folds(bench, monkeypatch):
+def test_each_network_runs_once_per_distinct_image_even_with_folds(bench, monkeypatch):
     calls, run = [], OnnxNetwork.run
     monkeypatch.setattr(OnnxNetwork, "run", lambda *both: calls.append(1) or run(*both))
     report = bench.evaluate(bench.bag, "--folds", 3)
-    assert report["calibration_frames_tested"] == 24  # Each fold is the same eight pictures.
+    assert report["calibration_frames_tested"] == 24  # Each fold is the same eight images.
     assert len(calls) == 2 * (8 + 1)  # Loading runs each network once.
     assert [camera["network_runs"] for camera in report["cameras"].values()] == [8, 8]
 
@@ -199,10 +199,10 @@ def test_a_slow_camera_is_calibrated_as_stale_as_it_is_fused(bench):
 
     def read(index):
         pixels = bands(8 * index)
-        pictures = {"rgb": Picture("rgb", pixels["rgb"])}
+        images = {"rgb": CameraImage("rgb", pixels["rgb"])}
         if index % 3 == 0:
-            pictures["depth"] = Picture("depth", pixels["depth"] / np.float32(1000))
-        return Sample(pictures, pixels["labels"])
+            images["depth"] = CameraImage("depth", pixels["depth"] / np.float32(1000))
+        return Sample(images, pixels["labels"])
 
     kinds = camera_kinds(cameras) | {"/ground_truth/labels": IMAGE}
     write_bag(
@@ -248,7 +248,7 @@ def test_a_few_labels_named_by_stamp_are_scored_and_strays_are_said(bench):
         (f"{FIRST_NS}.png", bands()["labels"] + 5, "holds the id 5, but the rig lists 3"),
         (f"{FIRST_NS}.png", bands(size=(32, 24))["labels"], "32x24 is another shape"),
         (f"{FIRST_NS}.png", bands()["rgb"] & np.uint8([255, 0, 0]), "is no class's; repaint it"),
-        ("12.png", bands()["labels"], f"no label has a picture's stamp.*from {FIRST_NS}"),
+        ("12.png", bands()["labels"], f"no label has an image's stamp.*from {FIRST_NS}"),
     ],
 )
 def test_wrong_labels_name_the_file_and_leave_nothing(bench, name, labels, message):

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from seg_fusion_ros.errors import FileError, SetupError
-from seg_fusion_ros.plan import Plan
+from seg_fusion_ros.launching.plan import Plan
 from seg_fusion_ros.rig import Overrides, load_rig
 from support.builders import in_process, seg_fusion, write_dataset, write_rig
 
@@ -55,7 +55,7 @@ def test_calibration_offers_only_the_pool_for_experts_that_share_a_camera(tmp_pa
     assert evaluate(split, rig)["results"]["auto"]["miou"] > 80
 
 
-def test_a_splits_labels_may_be_larger_than_its_pictures(tmp_path, split):
+def test_a_splits_labels_may_be_larger_than_its_images(tmp_path, split):
     for path in (split / "labels").iterdir():
         Image.open(path).resize((128, 96), Image.Resampling.NEAREST).save(path)
     assert evaluate(split, write_rig(tmp_path, pair=True))["results"]["both"]["miou"] > 80

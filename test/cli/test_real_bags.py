@@ -7,11 +7,11 @@ import pytest
 from rosbags import rosbag1
 from sensor_msgs.msg import CompressedImage
 
-from seg_fusion_ros.data.bags.reading import open_bag, ros1_types
-from seg_fusion_ros.data.messages import ROS2, make
 from seg_fusion_ros.errors import FileError, SetupError
+from seg_fusion_ros.launching.plan import Plan
 from seg_fusion_ros.names import TF_MESSAGE, TF_STATIC
-from seg_fusion_ros.plan import Plan
+from seg_fusion_ros.recording.bags.reading import open_bag, ros1_types
+from seg_fusion_ros.recording.messages import ROS2, make
 from seg_fusion_ros.rig import load_rig
 from seg_fusion_ros.sensors.decoding import decode
 from support import forms
@@ -27,7 +27,7 @@ def evaluate(source, rig, *more):
 
 
 def png(rgb):
-    return forms.picture_file("rgb8; png compressed bgr8", rgb)
+    return forms.image_file("rgb8; png compressed bgr8", rgb)
 
 
 def test_packed_forms_zero_stamps_and_corrected_faults_score_as_a_clean_bag(tmp_path):
@@ -77,7 +77,7 @@ def test_a_bags_static_transforms_and_its_depth_register_thermal(tmp_path):
     assert np.trace(confusion) / confusion.sum() > 0.9
 
 
-def test_cameras_of_unknown_place_are_refused_with_the_cure_and_may_be_left_out(tmp_path):
+def test_cameras_of_unknown_place_are_refused_with_the_fix_and_may_be_left_out(tmp_path):
     bag, rig = apart(tmp_path)
     for command in (("evaluate", "--out", tmp_path / "report"), ("calibrate",)):
         with pytest.raises(FileError, match=r"'thermal' cannot be registered.*seg-fusion align"):

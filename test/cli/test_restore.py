@@ -7,14 +7,14 @@ import shutil
 
 import pytest
 
+from seg_fusion_ros.calibration.calibrator import Calibrator
+from seg_fusion_ros.calibration.store import Destination
 from seg_fusion_ros.errors import FileError, SetupError
-from seg_fusion_ros.evaluation.calibration import Calibrator
-from seg_fusion_ros.evaluation.destination import Destination
-from seg_fusion_ros.evaluation.run import open_run
 from seg_fusion_ros.experts.card import card_to_json, read_card
-from seg_fusion_ros.files import write_yaml
+from seg_fusion_ros.files.yaml import write_yaml
 from seg_fusion_ros.fusion.roster import Roster
 from seg_fusion_ros.fusion.settings import FusionSettings
+from seg_fusion_ros.recording.run import open_run
 from seg_fusion_ros.rig import load_rig
 from support.builders import CLASSES, card, contents, in_process, write_dataset, write_rig
 
@@ -110,7 +110,7 @@ def test_a_full_disk_or_a_kill_at_any_write_leaves_the_old_or_the_new(tmp_path, 
 
         monkeypatch.setattr(os, "fsync", fill)
         try:
-            target.store(fitted)
+            target.store(fitted.joint)
             break
         except (FileError, OSError):
             assert now() == old

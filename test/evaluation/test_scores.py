@@ -13,8 +13,8 @@ from seg_fusion_ros.fusion.job import FusedFrame, Job
 from seg_fusion_ros.fusion.kernels import reference
 from seg_fusion_ros.fusion.methods import average
 from seg_fusion_ros.fusion.registration import Registration
-from seg_fusion_ros.fusion.rulebook import Recipe
-from seg_fusion_ros.fusion.stream import Answer
+from seg_fusion_ros.fusion.rules import RuleSet
+from seg_fusion_ros.fusion.stream import StampedTensor
 from seg_fusion_ros.metrics import confusion, mean_iou, overlaps
 
 
@@ -27,7 +27,7 @@ from seg_fusion_ros.metrics import confusion, mean_iou, overlaps
 def test_a_frames_score_agrees_with_its_labels_and_confidence(seed, holes, size, run):
     random = np.random.default_rng(seed)
     p = random.dirichlet(np.ones(3), (2, 4, 5)) * (random.random((2, 4, 5, 1)) >= holes)
-    answers = tuple(Answer("", 0, 0, from_probabilities(one)) for one in p)
+    answers = tuple(StampedTensor("", 0, 0, from_probabilities(one)) for one in p)
 
     def rules(members):
         rule = average.rule([None] * len(members), 3)
@@ -35,7 +35,9 @@ def test_a_frames_score_agrees_with_its_labels_and_confidence(seed, holes, size,
 
     labels, confidence = reference.fuse([a.tensor for a in answers], rules, size)
     frame = FusedFrame(
-        Job(0, None, None, answers, Recipe("", "", "", rules), Registration((None, None), None, 5)),
+        Job(
+            0, None, None, answers, RuleSet("", "", "", rules), Registration((None, None), None, 5)
+        ),
         labels,
         confidence,
     )

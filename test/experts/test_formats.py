@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from seg_fusion_ros.errors import FileError, MessageError
 from seg_fusion_ros.experts.card import card_from_json, card_to_json, read_card
 from seg_fusion_ros.experts.heartbeat import Heartbeat, heartbeat_values, read_heartbeat
-from seg_fusion_ros.files import write_yaml
+from seg_fusion_ros.files.yaml import write_yaml
 from support.builders import card, heartbeat_of, write_expert
 
 CARD_JSON = card_to_json(card())

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from seg_fusion_ros.experts.heartbeat import Level
-from seg_fusion_ros.fusion.diagnosis import diagnose
+from seg_fusion_ros.fusion.diagnostics import diagnose
 from seg_fusion_ros.sensors.camera import Camera
 from seg_fusion_ros.sensors.clocks import ClockWatch
 from support.bench import WALL, Bench
@@ -20,7 +20,7 @@ def started(rgb_s=0.0, ir_s=0.0, **options):
 
 
 @pytest.mark.parametrize(("rgb_s", "ir_s"), [(0, -0.45), (-0.45, 0), (0, 0.9), (0, -1000)])
-def test_a_clock_that_is_far_off_is_never_fused_and_the_offset_is_reported_with_its_cure(
+def test_a_clock_that_is_far_off_is_never_fused_and_the_offset_is_reported_with_its_fix(
     rgb_s, ir_s
 ):
     bench = started(rgb_s, ir_s)
@@ -34,7 +34,7 @@ def test_a_clock_that_is_far_off_is_never_fused_and_the_offset_is_reported_with_
 
 @pytest.mark.parametrize("offset_s", [-0.35, -0.07, 0.07, 0.45])
 @pytest.mark.parametrize("culprit", ["rgb", "ir"])
-def test_the_cure_is_for_the_camera_whose_clock_is_off_the_hosts(culprit, offset_s):
+def test_the_fix_is_for_the_camera_whose_clock_is_off_the_hosts(culprit, offset_s):
     bench = started(**{f"{culprit}_s": offset_s})
     bench.clock = lambda now_s: round((now_s + 0.03) * 1e9)
     bench.frame(10)

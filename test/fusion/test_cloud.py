@@ -6,17 +6,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from seg_fusion_ros.fusion.cloud import ground_metres
-from seg_fusion_ros.fusion.cloud_queue import CloudQueue
-from seg_fusion_ros.fusion.depths import DepthShot
+from seg_fusion_ros.fusion.cloud import CloudQueue, DepthSource, ground_metres
 from seg_fusion_ros.fusion.disagreement import disagreement
 from seg_fusion_ros.fusion.job import forget_weak
-from seg_fusion_ros.fusion.ranging import Ranging
+from seg_fusion_ros.fusion.registration import DepthImage
 from seg_fusion_ros.fusion.settings import FusionSettings, GroundPlane
 from seg_fusion_ros.sensors.camera import Camera
-from seg_fusion_ros.sensors.geometry import Geometry, Sight, View
-from seg_fusion_ros.sensors.lens import rays
-from seg_fusion_ros.sensors.picture import Intrinsics
+from seg_fusion_ros.sensors.camera_model import rays
+from seg_fusion_ros.sensors.geometry import CameraPair, Geometry, View
+from seg_fusion_ros.sensors.image import Intrinsics
 from seg_fusion_ros.sensors.poses import Pose
 from seg_fusion_ros.sensors.warping import Depth, measured_metres
 from support.bench import Bench
@@ -48,7 +46,7 @@ def test_a_positive_pitch_looks_down_and_a_positive_roll_lowers_the_right():
 def test_depth_from_beside_lands_where_the_target_sees_it_and_its_shadow_stays_empty():
     metres = np.full((48, 64), 8, np.float32)
     metres[:, 24:32] = 1  # From 0.25 m to the right, a post appears 8 pixels further left.
-    depth = Depth(metres, Sight(LENS, LENS, Pose.of(np.eye(3), (0.25, 0, 0))))
+    depth = Depth(metres, CameraPair(LENS, LENS, Pose.of(np.eye(3), (0.25, 0, 0))))
     row = measured_metres(depth, LENS, SIZE)[24]
     np.testing.assert_allclose(row[[10, 22, 32, 39, 44]], [8, 8, 1, 1, 8], rtol=1e-5)
     assert not row[26:32].any()
@@ -56,7 +54,9 @@ def test_depth_from_beside_lands_where_the_target_sees_it_and_its_shadow_stays_e
 
 def ranged(cameras, **settings):
     bench = Bench(cameras=cameras).join("rgb", cameras="/rgb/image")
-    ranging = Ranging(bench.engine.registrar.geometry, cameras[0].topic, FusionSettings(**settings))
+    ranging = DepthSource(
+        bench.engine.view_selector.geometry, cameras[0].topic, FusionSettings(**settings)
+    )
     ranging.start(0)
 
     def step(lag_s=None):
@@ -65,7 +65,7 @@ def ranged(cameras, **settings):
             stamp_ns = job.stamp_ns - round(lag_s * 1e9)
             metres = np.full((48, 64), 2 + bench.now_s / 1000, np.float32)
             view = View(DEPTH.topic, SIZE, "camera")
-            ranging.depths.add(DepthShot(view, stamp_ns, stamp_ns, metres))
+            ranging.depths.add(DepthImage(view, stamp_ns, stamp_ns, metres))
         work = ranging.distances(job, source, bench.now_s)
         return source, work and round(float(work()[-1, 0]), 1)
 
@@ -94,7 +94,7 @@ def test_without_fitting_depth_or_a_lens_there_is_no_cloud_but_a_cause(cameras, 
 
 
 @pytest.mark.parametrize(("every", "remark"), [(5, False), (10, True)])
-def test_each_picture_of_a_slow_depth_camera_gives_a_cloud(every, remark):
+def test_each_image_of_a_slow_depth_camera_gives_a_cloud(every, remark):
     ranging, step = ranged([RGB, DEPTH], ground_plane={"height_m": 1, "pitch_deg": 0})
     made = [step(None if frame % every else 0) for frame in range(5 * every)]
     assert made[-2 * every :] == [("depth", 2), *[("depth", None)] * (every - 1)] * 2
@@ -105,12 +105,12 @@ def test_each_picture_of_a_slow_depth_camera_gives_a_cloud(every, remark):
 def test_still_depth_serves_only_while_its_expert_sends_tensors():
     bench = Bench(cameras=[RGB, DEPTH]).join("rgb", cameras=RGB.topic)
     bench.join("depth", cameras=DEPTH.topic)
-    ranging = Ranging(bench.engine.registrar.geometry, RGB.topic, FusionSettings())
+    ranging = DepthSource(bench.engine.view_selector.geometry, RGB.topic, FusionSettings())
 
     def serves():
         job, metres = bench.frame(ticks=1).job, np.ones(SIZE[::-1], np.float32)
         view = View(DEPTH.topic, SIZE, "camera")
-        ranging.depths.add(DepthShot(view, job.stamp_ns, job.stamp_ns, metres))
+        ranging.depths.add(DepthImage(view, job.stamp_ns, job.stamp_ns, metres))
         return bool(ranging.distances(job, "depth", bench.now_s))
 
     assert all(serves() for _ in range(5))
@@ -144,10 +144,10 @@ def test_slow_early_or_late_depth_keeps_meeting_its_labels(depth_every, late_ms,
 
 
 def test_depth_is_not_hoarded_while_no_labels_come():
-    queue, pictures = CloudQueue(FusionSettings()), weakref.WeakValueDictionary()
+    queue, images = CloudQueue(FusionSettings()), weakref.WeakValueDictionary()
     for tenth in range(30):
-        queue.add_depth(pictures.setdefault(tenth, np.ones(1)), tenth * 10**8, tenth / 10)
-    assert list(pictures) == [27, 28, 29]
+        queue.add_depth(images.setdefault(tenth, np.ones(1)), tenth * 10**8, tenth / 10)
+    assert list(images) == [27, 28, 29]
 
 
 def test_a_frame_waits_for_its_own_depth_but_not_for_a_silent_camera():

@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.lib.recfunctions import structured_to_unstructured
 
-from seg_fusion_ros.fusion.costmap import MAX_POINTS, CostmapSampler, ground_plane
-from seg_fusion_ros.sensors.lens import rays
-from seg_fusion_ros.sensors.picture import Intrinsics
+from seg_fusion_ros.fusion.cloud import MAX_POINTS, CostmapSampler, ground_plane
+from seg_fusion_ros.sensors.camera_model import rays
+from seg_fusion_ros.sensors.image import Intrinsics
 from support.builders import CLASSES
 
 FLOOR, WALL, CHAIR = range(3)

@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from seg_fusion_ros.experts.calibration import Calibration
-from seg_fusion_ros.experts.card import Provenance, card_to_json
+from seg_fusion_ros.experts.card import Calibration, Provenance, card_to_json
 from seg_fusion_ros.experts.heartbeat import Level
 from seg_fusion_ros.fusion.roster import MAX_KNOWN
 from support.bench import WALL, Bench, joint_for

@@ -11,16 +11,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from seg_fusion_ros.data.simulator import SimulatedSplit
-from seg_fusion_ros.devices import has_cuda_driver
-from seg_fusion_ros.experts.pipeline import Expert
+from seg_fusion_ros.datasets.simulator import SimulatedSplit
+from seg_fusion_ros.experts.model import Model
 from seg_fusion_ros.experts.tensor import from_probabilities, has_evidence
 from seg_fusion_ros.fusion.kernels import open_kernel, reference
 from seg_fusion_ros.fusion.methods import METHODS
+from seg_fusion_ros.fusion.methods.rule import Statistics
 from seg_fusion_ros.fusion.methods.variance import certainties
-from seg_fusion_ros.fusion.rulebook import Rulebook, Voter
+from seg_fusion_ros.fusion.rules import ExpertParams, RuleCache
 from seg_fusion_ros.fusion.sampling import resample
-from seg_fusion_ros.fusion.statistics import Statistics
+from seg_fusion_ros.host import has_cuda_driver
 from seg_fusion_ros.rig import load_rig
 from support.builders import uniform_tensor
 
@@ -166,16 +166,17 @@ def test_a_resampled_tensor_says_what_the_reference_would_upsample(seed, size):
 
 @cache
 def real_tensors():
-    rig, pictures = load_rig("sim"), SimulatedSplit("val").read(1).pictures
+    rig, images = load_rig("sim"), SimulatedSplit("val").read(1).images
     names, cards = rig.expert_names, [rig.card_of(name) for name in rig.expert_names]
     voters = [
-        Voter.of(n, card, rig.scope_of(n), (n,)) for n, card in zip(names, cards, strict=True)
+        ExpertParams.of(n, card, rig.mapping_of(n), (n,))
+        for n, card in zip(names, cards, strict=True)
     ]
     tensors = [
-        Expert(rig.folder_of(name), card).infer([pictures[name]]).tensor[16:32, 16:48]
+        Model(rig.folder_of(name), card).infer([images[name]]).tensor[16:32, 16:48]
         for name, card in zip(names, cards, strict=True)
     ]
-    return Rulebook(rig.class_names(), rig.joint_calibration()), tuple(voters), tensors
+    return RuleCache(rig.class_names(), rig.joint_calibration()), tuple(voters), tensors
 
 
 @pytest.mark.parametrize("experts", [1, 3])

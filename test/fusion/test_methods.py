@@ -8,7 +8,7 @@ from scipy import special, stats
 
 from seg_fusion_ros.fusion.kernels.reference import fuse_cells
 from seg_fusion_ros.fusion.methods import METHODS
-from seg_fusion_ros.fusion.statistics import Statistics, smoothed
+from seg_fusion_ros.fusion.methods.rule import Statistics, smoothed
 from support.builders import uniform_tensor
 
 CASES = given(st.integers(0, 999), st.integers(1, 4))

@@ -9,12 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from seg_fusion_ros.api import Fuser
-from seg_fusion_ros.experts.scope import Scope
+from seg_fusion_ros.experts.class_mapping import ClassMapping
 from seg_fusion_ros.experts.tensor import from_probabilities
 from seg_fusion_ros.fusion.guesses import fuse_without_guesses, own_answer
 from seg_fusion_ros.fusion.kernels import open_kernel
 from seg_fusion_ros.fusion.methods import METHOD_NAMES
-from seg_fusion_ros.fusion.rulebook import Rulebook, Voter
+from seg_fusion_ros.fusion.rules import ExpertParams, RuleCache
 from seg_fusion_ros.fusion.sampling import on_one_grid
 from seg_fusion_ros.rig import load_rig
 from support.bench import Bench
@@ -34,13 +34,13 @@ RIG = ("road", "car", "pole", "person", "cone")
 
 def voter(name, classes=RIG, calibrated=True, camera=None):
     made = card(classes=classes, calibrated=calibrated)
-    return Voter.of(name, made, Scope.of(classes, RIG), (camera or name,))
+    return ExpertParams.of(name, made, ClassMapping.of(classes, RIG), (camera or name,))
 
 
 def fused(*opinions):
     voters = tuple(voter(f"e{i}", names, False) for i, (names, _) in enumerate(opinions))
-    tensors = [Scope.of(names, RIG).spread(uniform_tensor(p)) for names, p in opinions]
-    recipe = Rulebook(RIG, None).recipe("auto", voters)
+    tensors = [ClassMapping.of(names, RIG).spread(uniform_tensor(p)) for names, p in opinions]
+    recipe = RuleCache(RIG, None).recipe("auto", voters)
     labels, confidence = fuse_without_guesses(open_kernel("cpu"), tensors, recipe, (8, 6))
     return (RIG[labels[0, 0]] if labels[0, 0] != 255 else None), confidence[0, 0] / 255
 
@@ -55,14 +55,18 @@ def fused(*opinions):
 def test_it_informs_its_classes_and_leaves_the_odds_among_the_rest(
     method, seed, full, calibrated, knows
 ):
-    random, book, scope = np.random.default_rng(seed), Rulebook(RIG, None), Scope.of(knows, RIG)
+    random, book, mapping = (
+        np.random.default_rng(seed),
+        RuleCache(RIG, None),
+        ClassMapping.of(knows, RIG),
+    )
     others = tuple(voter(f"full{i}", calibrated=calibrated[0]) for i in range(full))
     outputs = [from_probabilities(random.dirichlet(np.ones(5), 20)) for _ in others]
     before = probabilities_of(book.recipe(method, others).rules(range(full)), outputs)
     rule = book.recipe(method, (voter("hot", knows, calibrated[1]), *others)).rules(range(1 + full))
 
     def after(own):
-        return probabilities_of(rule, [scope.spread(from_probabilities(own)), *outputs])
+        return probabilities_of(rule, [mapping.spread(from_probabilities(own)), *outputs])
 
     own = random.dirichlet(np.ones(len(knows)), 20)
     rest = [k for k, name in enumerate(RIG) if name not in knows]
@@ -86,13 +90,16 @@ def test_two_that_each_lack_something_name_it_between_them():
 
 
 def test_where_only_it_sees_the_rest_is_unknown_and_elsewhere_not():
-    scope = Scope.of(("other", "person"), RIG)
-    full, hot = uniform_tensor([0.1, 0.6, 0.1, 0.1, 0.1]), scope.spread(uniform_tensor([0.9, 0.1]))
+    mapping = ClassMapping.of(("other", "person"), RIG)
+    full, hot = (
+        uniform_tensor([0.1, 0.6, 0.1, 0.1, 0.1]),
+        mapping.spread(uniform_tensor([0.9, 0.1])),
+    )
     full[:, 4:] = 0
-    recipe = Rulebook(RIG, None).recipe("auto", (voter("rgb"), voter("hot", ("other", "person"))))
+    recipe = RuleCache(RIG, None).recipe("auto", (voter("rgb"), voter("hot", ("other", "person"))))
     labels, _ = fuse_without_guesses(open_kernel("cpu"), [full, hot], recipe, (16, 12))
     assert labels[5].tolist() == [1] * 8 + [255] * 8
-    assert (own_answer(open_kernel("cpu"), hot, scope, (4, 3))[0] == 255).all()
+    assert (own_answer(open_kernel("cpu"), hot, mapping, (4, 3))[0] == 255).all()
 
 
 @given(
@@ -101,9 +108,9 @@ def test_where_only_it_sees_the_rest_is_unknown_and_elsewhere_not():
 def test_gathering_undoes_spreading(seed, knows):
     p = np.random.default_rng(seed).dirichlet(np.full(len(knows), 2), (3, 4))
     p[0, 0] = 0
-    tensor, scope = from_probabilities(p), Scope.of(knows, RIG)
-    assert np.abs(scope.gathered(scope.spread(tensor)) - tensor.astype(int)).max() <= 1
-    assert not scope.spread(tensor)[0, 0].any()
+    tensor, mapping = from_probabilities(p), ClassMapping.of(knows, RIG)
+    assert np.abs(mapping.gathered(mapping.spread(tensor)) - tensor.astype(int)).max() <= 1
+    assert not mapping.spread(tensor)[0, 0].any()
 
 
 @pytest.mark.parametrize("camera", ["/own", "/rgb"])
@@ -139,7 +146,7 @@ def test_on_one_camera_specialists_add_up_but_near_copies_stand_by():
         ((most, rgb), [0, 1]),
         ((rgb, person, twin), [1, 1, 0]),
     ):
-        rule = Rulebook(RIG, None).recipe("auto", voters).rules(range(len(voters)))
+        rule = RuleCache(RIG, None).recipe("auto", voters).rules(range(len(voters)))
         assert rule.weights.any(axis=(1, 2)).tolist() == counted
 
 
@@ -156,11 +163,11 @@ def test_listing_a_class_that_no_expert_knows_changes_no_label_or_confidence(
     tensors[0][0] = 0
 
     def outputs(classes):
-        scope = Scope.of(own, classes)
-        voters = tuple(Voter.of(expert, made, scope, ()) for expert, made in cards.items())
+        mapping = ClassMapping.of(own, classes)
+        voters = tuple(ExpertParams.of(expert, made, mapping, ()) for expert, made in cards.items())
         joint = rig.joint_calibration().in_order(classes) if fitted else None
-        recipe = Rulebook(classes, joint).recipe(method, voters)
-        cells = on_one_grid([scope.spread(tensor) for tensor in tensors])
+        recipe = RuleCache(classes, joint).recipe(method, voters)
+        cells = on_one_grid([mapping.spread(tensor) for tensor in tensors])
         labels, confidence = fuse_without_guesses(kernel, cells, recipe, (8, 6))
         return np.array([*classes, *["unknown"] * 255])[labels], confidence.astype(int)
 

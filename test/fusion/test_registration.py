@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from seg_fusion_ros.data.messages import header_message
 from seg_fusion_ros.experts.heartbeat import Level
-from seg_fusion_ros.fusion.depths import depth_shot
+from seg_fusion_ros.fusion.registration import read_depth
+from seg_fusion_ros.recording.messages import header_message
 from seg_fusion_ros.sensors.camera import Camera
 from support.bench import Bench
 from support.builders import bands, card, image_fields, uniform_tensor
@@ -70,8 +70,8 @@ def test_depth_serves_while_it_is_live_and_sound_and_the_stated_plane_otherwise(
                 message = image_fields(
                     np.uint16(millimetres()), "16UC1", header=header_message(stamp_ns, "d")
                 )
-                if shot := depth_shot(DEPTH, message, 0):
-                    bench.engine.registrar.depths.add(shot)
+                if shot := read_depth(DEPTH, message, 0):
+                    bench.engine.view_selector.depths.add(shot)
             frame = bench.frame(1)
         return frame.job.registration.title, chair_columns(frame)[0]
 
@@ -81,7 +81,7 @@ def test_depth_serves_while_it_is_live_and_sound_and_the_stated_plane_otherwise(
         ("plane at 1000 m", pytest.approx(16, abs=2)),
     )
     assert frame_with(lambda: random.integers(2000, 2003, shape)) == measured
-    assert bench.engine.registrar.depth_topics() == [DEPTH.topic]
+    assert bench.engine.view_selector.depth_topics() == [DEPTH.topic]
     assert frame_with(None) == assumed
     assert frame_with(lambda: random.integers(500, 9000, shape)) == assumed
     assert frame_with(lambda: np.full(shape, 2000), 1) == measured
@@ -91,7 +91,7 @@ def test_depth_serves_while_it_is_live_and_sound_and_the_stated_plane_otherwise(
 def test_cameras_at_one_point_need_no_depth():
     bench = bench_of(narrow(), DEPTH)
     bench.frame()
-    assert bench.engine.registrar.depth_topics() == []
+    assert bench.engine.view_selector.depth_topics() == []
 
 
 def test_a_camera_of_unknown_place_is_left_out_and_serves_in_its_own_frame_only_when_alone():

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from seg_fusion_ros.experts.heartbeat import Level
 from seg_fusion_ros.fusion.job import Job
 from seg_fusion_ros.fusion.methods import METHOD_NAMES
-from seg_fusion_ros.fusion.rulebook import Rulebook, Voter
+from seg_fusion_ros.fusion.rules import ExpertParams, RuleCache
 from support.bench import Bench, joint_for
 from support.builders import CLASSES, NO_WEIGHTS, calibration, card
 
@@ -102,8 +102,10 @@ def test_only_a_pool_that_was_fitted_on_all_three_takes_all_three():
 )
 def test_no_rule_counts_a_camera_twice_without_a_fitted_pool(cameras, method, auto):
     """Even where a pixel or a frame lacks one of the experts, or a file asks for it."""
-    voters = [Voter(n, NO_WEIGHTS, None, tuple(c)) for n, c in zip(NAMES, cameras, strict=True)]
-    rules = Rulebook(CLASSES, joint_for(NAMES, auto)).recipe(method, tuple(voters)).rules
+    voters = [
+        ExpertParams(n, NO_WEIGHTS, None, tuple(c)) for n, c in zip(NAMES, cameras, strict=True)
+    ]
+    rules = RuleCache(CLASSES, joint_for(NAMES, auto)).recipe(method, tuple(voters)).rules
     for members in [*combinations(range(3), 2), *[(0, 1, 2)] * (method != "pooled")]:
         counted = np.array(members)[rules(members).weights.any(axis=(1, 2))]
         topics = [topic for index in counted for topic in cameras[index]]

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from seg_fusion_ros.fusion.settings import FusionSettings
-from seg_fusion_ros.fusion.stream import Answer
+from seg_fusion_ros.fusion.stream import StampedTensor
 from seg_fusion_ros.fusion.synchroniser import DeadlineSynchroniser, Match
 
 Sent = namedtuple("Sent", "at_s stamp_s lead skews_s")
@@ -21,7 +21,7 @@ SETTINGS = FusionSettings()
 def camera(name, hz=30, latency_s=0.01, jitter_s=0.0, span=(0, 4), offset_s=0.0, phase_s=0.0):
     random = np.random.default_rng(len(name))
     return [
-        Answer(
+        StampedTensor(
             name,
             round((100 + t + offset_s) * 1e9),
             t + latency_s + random.uniform(0, jitter_s),

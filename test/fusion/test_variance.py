@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from seg_fusion_ros.experts.heartbeat import Level
-from seg_fusion_ros.fusion.coupling import Coupler
-from seg_fusion_ros.fusion.stream import Answer
+from seg_fusion_ros.fusion.coupling import VarianceMatcher
+from seg_fusion_ros.fusion.stream import StampedTensor
 from support.bench import WALL, Bench
 from support.builders import card, uniform_tensor
 
@@ -61,10 +61,10 @@ def test_a_bad_variance_is_reported_and_stalls_nothing(bad):
 
 @given(st.lists(st.sampled_from(["first", "second", "lost"]), max_size=20))
 def test_every_tensor_goes_on_once_in_order_with_its_own_variance(fates):
-    coupler, passed = Coupler(0.2), []
+    coupler, passed = VarianceMatcher(0.2), []
     for stamp, fate in enumerate(fates):
         passed += coupler.add_variance("a", stamp, stamp) if fate == "first" else []
-        passed += coupler.add_tensor(Answer("a", stamp, stamp / 100, WALL))
+        passed += coupler.add_tensor(StampedTensor("a", stamp, stamp / 100, WALL))
         passed += coupler.add_variance("a", stamp, stamp) if fate == "second" else []
     passed += coupler.overdue(coupler.wake_s)
     expected = [(stamp, None if fate == "lost" else stamp) for stamp, fate in enumerate(fates)]

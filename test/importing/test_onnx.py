@@ -12,7 +12,7 @@ from PIL import Image
 
 from seg_fusion_ros.errors import FileError, SegFusionError, SetupError
 from seg_fusion_ros.experts.card import read_card
-from seg_fusion_ros.experts.pipeline import Expert
+from seg_fusion_ros.experts.model import Model
 from seg_fusion_ros.experts.tensor import PROBABILITY
 from seg_fusion_ros.importing.facts import Facts
 from seg_fusion_ros.importing.flags import typed_facts
@@ -166,7 +166,7 @@ def test_one_channel_in_and_one_score_out(tmp_path, imported, modality, flags, c
         ({"body": "y = mine.Python(x)"}, (), "mine.Python needs code from outside"),
         ({"body": "y = Nonsense(x)"}, (), "cannot be loaded"),
         ({"gives": "int64[1,3,24,32] y", "body": "y = Cast <to = 7> (x)"}, (), "with its logits"),
-        ({"takes": "float[1,3,24,32] x, float[1] z"}, (), "one batch of pictures"),
+        ({"takes": "float[1,3,24,32] x, float[1] z"}, (), "one batch of images"),
         ({"takes": "float[1,4,24,32] x", "gives": "float[1,4,24,32] y"}, (), "neither 1 nor 3"),
         ({"takes": "float[1,1,24,32] x", "gives": "float[1,1,24,32] y"}, (), "--modality thermal"),
     ],
@@ -201,7 +201,7 @@ def test_weights_beside_the_file_are_taken_in_and_a_node_reads_none(
     onnx.save(model, path, save_as_external_data=True, location="w.data", size_threshold=0)
     monkeypatch.chdir(path.parent)
     with pytest.raises(FileError, match="cannot be loaded"):
-        Expert(path.parent, card(sha256=hashlib.sha256(path.read_bytes()).hexdigest()))
+        Model(path.parent, card(sha256=hashlib.sha256(path.read_bytes()).hexdigest()))
     out = imported(path, *TOLD)
     (path.parent / "w.data").rename(tmp_path / "w.data")
     assert answers(out) == [0, 0, 2]

@@ -11,7 +11,7 @@ from launch import LaunchDescription
 from launch.actions import IncludeLaunchDescription
 from launch.launch_description_sources import PythonLaunchDescriptionSource
 
-from seg_fusion_ros.resources import share_folder
+from seg_fusion_ros.files.folders import share_folder
 
 sys.path.append(str(Path(__file__).parents[1]))
 from support.graph import running_graph

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 import yaml
 
-from seg_fusion_ros.devices import has_cuda_driver
 from seg_fusion_ros.errors import FileError, SetupError
-from seg_fusion_ros.launching import ARGUMENTS, Parent, plan_launch
-from seg_fusion_ros.resources import share_folder
+from seg_fusion_ros.files.folders import share_folder
+from seg_fusion_ros.host import has_cuda_driver
+from seg_fusion_ros.launching.arguments import ARGUMENTS, Parent, plan_launch
 from support.builders import write_rig
 
 

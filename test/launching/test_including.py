@@ -9,8 +9,8 @@ from contextlib import suppress
 import pytest
 from diagnostic_msgs.msg import DiagnosticArray
 
+from seg_fusion_ros.files.folders import share_folder
 from seg_fusion_ros.nodes import messages
-from seg_fusion_ros.resources import share_folder
 from support.builders import edit_rig, write_rig
 from support.graph import Camera
 

@@ -7,15 +7,15 @@ from hypothesis import strategies as st
 from rclpy.node import Node
 
 from seg_fusion_ros.errors import FileError
+from seg_fusion_ros.launching.parameter_files import parameters_for
 from seg_fusion_ros.nodes.context import own_context
-from seg_fusion_ros.parameter_files import parameters_for
 
 NODE = "/robot/seg/fusion"
 PATTERNS = st.lists(st.sampled_from(["robot", "seg", "fusion", "*", "**"]), min_size=1, max_size=4)
 
 
 def test_a_section_applies_to_the_nodes_that_ros_applies_it_to(tmp_path):
-    path, verdicts = tmp_path / "p.yaml", set()
+    path, healths = tmp_path / "p.yaml", set()
 
     @given(PATTERNS, st.booleans(), st.sampled_from(["", "/"]))
     def agrees(names, nested, root):
@@ -29,11 +29,11 @@ def test_a_section_applies_to_the_nodes_that_ros_applies_it_to(tmp_path):
         theirs = node.declare_parameter("rig", "").value
         node.destroy_node()
         assert parameters_for(NODE, [path]).get("rig", "") == theirs
-        verdicts.add(theirs)
+        healths.add(theirs)
 
     with own_context() as context:
         agrees()
-    assert verdicts == {"", "street"}
+    assert healths == {"", "street"}
 
 
 @pytest.mark.parametrize(

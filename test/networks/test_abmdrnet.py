@@ -60,11 +60,11 @@ def small_network(**settings):
 class Powers(nn.Module):
     """A judge whose five levels are easy to work out."""
 
-    def forward(self, picture):
-        return [picture**power for power in range(1, 6)]
+    def forward(self, image):
+        return [image**power for power in range(1, 6)]
 
 
-def test_equation_1_sums_the_l1_distance_of_five_levels_of_the_translated_picture():
+def test_equation_1_sums_the_l1_distance_of_five_levels_of_the_translated_image():
     bridge, real = Bridge([2, 3, 4, 5], 1, Powers()), torch.rand(1, 1, 5, 7)
     values = [torch.rand(width) for width in (2, 3, 4, 5)]
     levels = [one[None, :, None, None].expand(1, -1, 2, 2) for one in values]

@@ -29,9 +29,9 @@ def test_its_blocks_have_the_published_dilations_and_an_output_stride_of_16():
 @pytest.mark.parametrize("channels", [1, 3])
 def test_the_added_first_layer_keeps_what_a_pretrained_stem_computes(channels):
     torch.manual_seed(0)
-    stem, picture = (
+    stem, image = (
         torch.nn.Conv2d(channels, 64, 7, 2, 3, bias=False),
         torch.randn(1, channels, 33, 40),
     )
-    expected = stem(picture)
-    assert (_with_a_layer_before(stem).eval()(picture) - expected).std() < 0.02 * expected.std()
+    expected = stem(image)
+    assert (_with_a_layer_before(stem).eval()(image) - expected).std() < 0.02 * expected.std()

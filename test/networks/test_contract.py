@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from seg_fusion_ros.experts.card import read_card
-from seg_fusion_ros.experts.pipeline import Expert
+from seg_fusion_ros.experts.model import Model
 from seg_fusion_ros.experts.preprocessing import channels
 from support.builders import bands, in_process, write_dataset
 
@@ -83,7 +83,7 @@ def test_it_takes_odd_sizes_and_sees_the_last_pixel(trained, height, width):
 
 def test_its_export_agrees_with_torch_and_holds_nothing_that_only_training_needs(trained):
     features = trained.noise(1, 49, 67)
-    expert = Expert(trained.folder / "expert", trained.card)
+    expert = Model(trained.folder / "expert", trained.card)
     exported, _ = expert.network.run([one[0].numpy() for one in features])
     expected = trained.network(*features)[0].detach().numpy()
     assert np.abs(exported - expected).max() < 1e-3 * expected.std()
@@ -114,7 +114,7 @@ def test_it_runs_in_the_expert_node(trained, graph):
 
 def test_its_variance_is_that_of_the_softmax_under_dropout(trained):
     expert, (features, *_) = (
-        Expert(trained.folder / "expert", trained.card),
+        Model(trained.folder / "expert", trained.card),
         trained.noise(1, 49, 67),
     )
     if trained.card.dropout is None:

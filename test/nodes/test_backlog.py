@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 from diagnostic_msgs.msg import DiagnosticStatus
 
+from seg_fusion_ros.launching.plan import Plan
 from seg_fusion_ros.nodes import messages
-from seg_fusion_ros.plan import Plan
 from seg_fusion_ros.rig import load_rig
 from seg_fusion_ros.sensors.camera import header_stamp_ns
 from support.builders import write_rig

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from seg_fusion_ros.plan import Process
-from seg_fusion_ros.transport import transport_environment
+from seg_fusion_ros.launching.dds import transport_environment
+from seg_fusion_ros.launching.plan import Process
 from support.builders import bands, write_rig
 from support.graph import pixels_of
 

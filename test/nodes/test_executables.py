@@ -11,11 +11,11 @@ import yaml
 from diagnostic_msgs.msg import DiagnosticArray
 from sensor_msgs.msg import CameraInfo
 
-from seg_fusion_ros.environment import NODE_VARIABLES
+from seg_fusion_ros.launching.dds import transport_environment
+from seg_fusion_ros.launching.environment import NODE_VARIABLES
+from seg_fusion_ros.launching.plan import Process
 from seg_fusion_ros.nodes import messages, qos
-from seg_fusion_ros.plan import Process
 from seg_fusion_ros.rig import load_rig
-from seg_fusion_ros.transport import transport_environment
 from support.builders import edit_rig, seg_fusion, write_rig
 from support.graph import Camera, camera_info
 

@@ -12,8 +12,8 @@ from sensor_msgs.msg import CameraInfo
 from std_msgs.msg import String
 
 from seg_fusion_ros.experts.card import card_hash
+from seg_fusion_ros.launching.plan import Plan
 from seg_fusion_ros.nodes import qos
-from seg_fusion_ros.plan import Plan
 from seg_fusion_ros.rig import load_rig
 from seg_fusion_ros.sensors.camera import header_stamp_ns
 from support.builders import CLASSES, bands, write_rig
@@ -133,7 +133,7 @@ def test_changed_weights_end_the_node_with_the_cause_and_no_traceback(tmp_path):
 
 
 @pytest.mark.parametrize(("node", "library"), [(1, "onnxruntime"), (0, "numba")])
-def test_a_library_that_does_not_import_is_named_with_the_python_and_the_cure(
+def test_a_library_that_does_not_import_is_named_with_the_python_and_the_fix(
     tmp_path, monkeypatch, node, library
 ):
     (tmp_path / f"{library}.py").write_text(f"raise ImportError('no libcuda', name='{library}')")

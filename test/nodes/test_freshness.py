@@ -7,8 +7,8 @@ from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import PointCloud2
 from std_msgs.msg import Bool
 
+from seg_fusion_ros.launching.plan import Plan
 from seg_fusion_ros.nodes import messages
-from seg_fusion_ros.plan import Plan
 from seg_fusion_ros.rig import load_rig
 from support.builders import bands, edit_rig, write_rig
 
@@ -32,7 +32,7 @@ def locks_are(graph, closed, count=3):
 
 
 def drive(graph, *names):
-    """Each call shifts these cameras' pictures, until the returned function is called."""
+    """Each call shifts these cameras' images, until the returned function is called."""
 
     def shift(_):
         for name in names:
@@ -69,7 +69,7 @@ def test_a_slow_camera_leaves_the_other_its_pace_and_its_share_is_reported(graph
     locks_are(graph, False, count=15)
 
 
-def test_depth_at_2_hz_gives_a_cloud_for_each_picture(graph, tmp_path):
+def test_depth_at_2_hz_gives_a_cloud_for_each_image(graph, tmp_path):
     graph.add_cameras("rgb")
     graph.add_cameras("depth", every=10)
     start(graph, tmp_path, ["rgb"])

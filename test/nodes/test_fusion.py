@@ -12,13 +12,13 @@ from scipy.spatial.transform import Rotation
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image, PointCloud2
 from std_msgs.msg import String
 
-from seg_fusion_ros.devices import has_cuda_driver
 from seg_fusion_ros.errors import SetupError
 from seg_fusion_ros.experts.card import card_hash, card_to_json
+from seg_fusion_ros.host import has_cuda_driver
+from seg_fusion_ros.launching.plan import Plan
+from seg_fusion_ros.launching.rviz import config_for
 from seg_fusion_ros.nodes import messages, qos
-from seg_fusion_ros.plan import Plan
 from seg_fusion_ros.rig import load_rig
-from seg_fusion_ros.rviz import config_for
 from seg_fusion_ros.sensors.camera import header_stamp_ns
 from seg_fusion_ros.sensors.drawing import notice
 from support.builders import card, edit_rig, heartbeat_of, write_rig
@@ -143,14 +143,14 @@ def test_the_overlay_shows_a_notice_while_there_are_no_labels(fusing):
     chair = 0.55 * np.array(card().classes[2].color) + 0.45 * 230
     fusing.listen("overlay")
     fusing.next("overlay", shows_a_chair)
-    pictures = {name: camera.pixels for name, camera in fusing.cameras.items()}
+    images = {name: camera.pixels for name, camera in fusing.cameras.items()}
     for camera in fusing.cameras.values():
         camera.pixels = np.zeros_like(camera.pixels)
     report = fusing.diagnosis("fusion", "no live expert", "depth: blind", "rgb: blind")
     outage, *causes = report.message.split(" | ")
     wanted = notice((320, 240), "No labels", [outage, *causes])
     fusing.next("overlay", lambda overlay: np.array_equal(pixels_of(overlay), wanted))
-    fusing.cameras["rgb"].pixels = pictures["rgb"]
+    fusing.cameras["rgb"].pixels = images["rgb"]
     fusing.next("overlay", shows_a_chair)
 
 
@@ -202,7 +202,7 @@ def test_cuda_without_a_gpu_fails_at_start(tmp_path):
 
 
 @pytest.mark.skipif(bool(importlib.util.find_spec("message_filters")), reason="it is installed")
-def test_approximate_sync_without_message_filters_names_the_cure(tmp_path):
+def test_approximate_sync_without_message_filters_names_the_fix(tmp_path):
     result = start_alone(write_rig(tmp_path, fusion={"sync": "approximate"}))
     assert result.returncode == 2
     assert "set fusion.sync to deadline" in result.stderr

@@ -49,12 +49,12 @@ def test_the_overlay_and_the_cloud_share_one_subscription_to_depth(graph, tmp_pa
 def test_a_closed_subscription_rests_and_then_serves_again(graph):
     graph.add_cameras("rgb")
     frames = []
-    follower = qos.follow_pictures(graph.node, "/rgb/image", frames.append)
+    follower = qos.follow_images(graph.node, "/rgb/image", frames.append)
     graph.until(lambda: frames, "a frame")
     closed_s = time.monotonic()
     follower.close()
     frames.clear()
-    follower = qos.follow_pictures(graph.node, "/rgb/image", frames.append)
+    follower = qos.follow_images(graph.node, "/rgb/image", frames.append)
     graph.until(lambda: follower.follow() or frames, "a frame of the new subscription")
     assert time.monotonic() - closed_s >= 0.5
 

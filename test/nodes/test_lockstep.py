@@ -6,17 +6,17 @@ import numpy as np
 import yaml
 from sensor_msgs.msg import CameraInfo, Image
 
-from seg_fusion_ros.data.bags.writing import write_bag
-from seg_fusion_ros.data.faults import Injector, parse_faults
-from seg_fusion_ros.data.recording import SampleRecording, camera_kinds, sample_messages
-from seg_fusion_ros.data.simulator import SimulatedSplit
-from seg_fusion_ros.evaluation.calibration import stored_calibration
+from seg_fusion_ros.calibration.calibrator import stored_calibration
+from seg_fusion_ros.datasets.simulator import SimulatedSplit
 from seg_fusion_ros.evaluation.replay import Replay, Setup
-from seg_fusion_ros.evaluation.run import open_run
 from seg_fusion_ros.fusion.kernels import open_kernel
 from seg_fusion_ros.names import IMAGE
 from seg_fusion_ros.nodes import messages
 from seg_fusion_ros.nodes.player import serialised
+from seg_fusion_ros.recording.bags.writing import write_bag
+from seg_fusion_ros.recording.faults import Injector, parse_faults
+from seg_fusion_ros.recording.messages import SampleRecording, camera_kinds, sample_messages
+from seg_fusion_ros.recording.run import open_run
 from seg_fusion_ros.rig import load_rig
 from support.graph import pixels_of
 

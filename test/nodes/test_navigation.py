@@ -8,8 +8,8 @@ from sensor_msgs.msg import Image, PointCloud2, PointField
 from std_msgs.msg import Bool
 
 from seg_fusion_ros.errors import SetupError
+from seg_fusion_ros.files.folders import share_folder
 from seg_fusion_ros.nodes import messages
-from seg_fusion_ros.resources import share_folder
 from seg_fusion_ros.rig import load_rig
 from seg_fusion_ros.sensors.camera import header_stamp_ns
 from support.builders import CLASSES, bands, edit_rig, write_rig

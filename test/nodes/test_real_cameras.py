@@ -12,13 +12,13 @@ from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import CameraInfo, CompressedImage
 from std_msgs.msg import String
 
-from seg_fusion_ros.data.messages import ROS2, make
+from seg_fusion_ros.launching.plan import Plan
+from seg_fusion_ros.launching.supervisor import Supervisor
 from seg_fusion_ros.names import TF_MESSAGE
 from seg_fusion_ros.nodes import messages, qos
-from seg_fusion_ros.plan import Plan
+from seg_fusion_ros.recording.messages import ROS2, make
 from seg_fusion_ros.rig import load_rig
 from seg_fusion_ros.sensors.camera import header_stamp_ns
-from seg_fusion_ros.supervisor import Supervisor
 from support import forms
 from support.builders import bands, edit_rig, transform, write_rig
 from support.graph import camera_info, pixels_of
@@ -65,7 +65,7 @@ def test_each_cameras_type_is_found_from_its_topic_even_when_it_changes(graph, t
 
     graph.start(write_rig(tmp_path))
     graph.listen("overlay")
-    publishing("/rgb/image", *as_compressed(lambda at: forms.picture_file("png", noisy("rgb", at))))
+    publishing("/rgb/image", *as_compressed(lambda at: forms.image_file("png", noisy("rgb", at))))
     wrong = graph.node.create_publisher(String, "/depth/image", 1)
     graph.diagnosis("expert_depth", "no input", "/depth/image is a std_msgs/msg/String")
     graph.node.destroy_publisher(wrong)
@@ -83,7 +83,7 @@ def test_each_cameras_type_is_found_from_its_topic_even_when_it_changes(graph, t
 
 
 def mount_thermal_apart(graph):
-    """At 3 m, its picture lies eight pixels to the left of the others'."""
+    """At 3 m, its image lies eight pixels to the left of the others'."""
     graph.add_cameras("rgb", "depth", "thermal")
     graph.cameras["thermal"].frame_id, graph.cameras["thermal"].pixels = "ir", bands(-8)["thermal"]
     graph.cameras["depth"].pixels = np.full((48, 64), 3000, np.uint16)

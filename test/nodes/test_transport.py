@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from seg_fusion_ros.launching.dds import PROFILE_VARIABLES, transport_environment
 from seg_fusion_ros.nodes.remapping import foreseen_topic
-from seg_fusion_ros.transport import PROFILE_VARIABLES, transport_environment
 
 PRIVATE = ["unshare", "-n"] if os.geteuid() == 0 else ["unshare", "-rn"]
 

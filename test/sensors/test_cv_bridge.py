@@ -59,8 +59,8 @@ def test_colour_agrees(cv_bridge):
         *(image_fields(forms.mosaic(RGB, pattern), f"bayer_{pattern}8") for pattern in patterns),
         *(image_fields(COUNTS, f"bayer_{pattern}16") for pattern in patterns),
         forms.yuv(RGB, "yuv422"),
-        forms.picture_file("jpg", RGB, "JPEG"),
-        forms.picture_file("rgb8; png compressed bgr8", RGB),
+        forms.image_file("jpg", RGB, "JPEG"),
+        forms.image_file("rgb8; png compressed bgr8", RGB),
     ]
     for message, expected in zip(messages, cv_bridge(messages, "rgb8"), strict=True):
         # It divides 16 bits by 257, where we keep the upper 8.

@@ -7,14 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from seg_fusion_ros.data.bags.reading import open_bag
-from seg_fusion_ros.data.simulator import SimulatedSplit
+from seg_fusion_ros.datasets.simulator import SimulatedSplit
 from seg_fusion_ros.errors import MessageError
-from seg_fusion_ros.experts.pipeline import Expert
+from seg_fusion_ros.experts.model import Model
+from seg_fusion_ros.recording.bags.reading import open_bag
 from seg_fusion_ros.rig import load_rig
 from seg_fusion_ros.sensors.camera import Camera
 from seg_fusion_ros.sensors.decoding import Reading, decode, encode, form_of
-from seg_fusion_ros.sensors.picture import Picture, resize_nearest
+from seg_fusion_ros.sensors.image import CameraImage, resize_nearest
 from support import forms
 from support.builders import image_fields
 
@@ -28,7 +28,7 @@ LOSSLESS = {
 
 
 @given(arrays(np.uint8, st.tuples(st.integers(1, 5), st.integers(1, 5), st.just(3))))
-def test_every_lossless_form_of_colour_gives_the_same_picture(rgb):
+def test_every_lossless_form_of_colour_gives_the_same_image(rgb):
     for message in forms.lossless_rgb(rgb):
         assert np.array_equal(decode(message, "rgb").pixels, rgb), form_of(message)
 
@@ -41,19 +41,19 @@ def test_every_lossless_form_of_depth_gives_the_same_metres(millimetres):
 
 
 @given(arrays(np.uint16, SHAPES, elements=st.integers(23000, 38000)))
-def test_counts_kelvin_and_celsius_give_the_same_picture(centikelvin):
+def test_counts_kelvin_and_celsius_give_the_same_image(centikelvin):
     for message in forms.lossless_thermal(centikelvin):
         assert np.array_equal(decode(message, "thermal").pixels, centikelvin), form_of(message)
 
 
 @pytest.mark.parametrize("modality", LOSSLESS)
 def test_a_scene_gives_one_tensor_in_all_of_them(modality):
-    rig, scene = load_rig("sim"), SimulatedSplit("val").read(0).pictures[modality]
-    expert = Expert(rig.folder_of(modality), rig.card_of(modality))
+    rig, scene = load_rig("sim"), SimulatedSplit("val").read(0).images[modality]
+    expert = Model(rig.folder_of(modality), rig.card_of(modality))
     pixels = resize_nearest(encode(scene)[0], (128, 96))
-    pictures = (decode(message, modality) for message in LOSSLESS[modality](pixels))
+    images = (decode(message, modality) for message in LOSSLESS[modality](pixels))
     tensors = [
-        expert.infer([Picture(modality, p.pixels, scene.intrinsics)]).tensor for p in pictures
+        expert.infer([CameraImage(modality, p.pixels, scene.intrinsics)]).tensor for p in images
     ]
     assert len(np.unique(tensors[0].argmin(axis=2))) > 3
     assert all(np.array_equal(tensor, tensors[0]) for tensor in tensors)
@@ -77,13 +77,13 @@ def test_red_stays_red_in_a_mosaic_raw_or_compressed(pattern):
 
 @pytest.mark.parametrize("form", ["rgb8; jpeg compressed bgr8", "jpeg", "jpg"])
 def test_a_jpeg_is_an_ordinary_file_whatever_it_was_made_from(form):
-    assert decode(forms.picture_file(form, RED, "JPEG"), "rgb").pixels == pytest.approx(RED, abs=2)
+    assert decode(forms.image_file(form, RED, "JPEG"), "rgb").pixels == pytest.approx(RED, abs=2)
 
 
 @pytest.mark.parametrize("original", ["yuv422_yuy2", "bayer_rggb8", "mono16"])
 def test_a_grey_payload_is_grey_whatever_encoding_the_format_names(original):
     grey = np.tile(np.arange(0, 240, 30, dtype=np.uint8), (8, 1))
-    message = forms.picture_file(f"{original}; jpeg compressed mono8", grey, "JPEG")
+    message = forms.image_file(f"{original}; jpeg compressed mono8", grey, "JPEG")
     assert decode(message, "thermal").pixels == pytest.approx(grey, abs=2)
     assert np.array_equal(decode(message, "rgb").pixels[:, :, 2], decode(message, "thermal").pixels)
 
@@ -158,9 +158,9 @@ def test_any_zstd_payload_is_read_or_refused(junk, at):
 def test_disparity_is_valid_inside_its_window_and_from_its_minimum_on():
     message = forms.disparity(np.float32([[2, 2, 2, 16, 0]] * 2), window=(1, 1, 4, 1), invalid=-3.5)
     message.min_disparity = 1.0
-    picture = decode(message, "depth")
-    assert picture.pixels.tolist() == [[0] * 5, [0, 2, 2, 0, 0]]
-    assert picture.intrinsics.fx == 64 / 5
+    image = decode(message, "depth")
+    assert image.pixels.tolist() == [[0] * 5, [0, 2, 2, 0, 0]]
+    assert image.intrinsics.fx == 64 / 5
 
 
 def test_the_rig_mends_what_a_message_says_wrongly():
@@ -179,14 +179,14 @@ def test_the_rig_mends_what_a_message_says_wrongly():
 
 @given(arrays(np.uint16, SHAPES), st.sampled_from([None, 0.001, 0.0001]), st.integers(0, 2))
 def test_what_we_encode_decodes_to_the_same(millimetres, unit_m, rows):
-    picture = Picture("depth", millimetres * np.float32(0.001))
+    image = CameraImage("depth", millimetres * np.float32(0.001))
     reading = Reading(depth_unit_m=unit_m, crop={"top": rows, "right": 1})
-    again = decode(image_fields(*encode(picture, reading)), "depth", reading)
-    assert np.array_equal(again.pixels, picture.pixels)
+    again = decode(image_fields(*encode(image, reading)), "depth", reading)
+    assert np.array_equal(again.pixels, image.pixels)
 
 
 def test_depth_beyond_16_bits_is_published_as_invalid_not_wrapped():
-    pixels, encoding = encode(Picture("depth", np.array([[1.5, 70]], np.float32)))
+    pixels, encoding = encode(CameraImage("depth", np.array([[1.5, 70]], np.float32)))
     assert (pixels.tolist(), encoding) == ([[1500, 0]], "16UC1")
 
 
@@ -241,7 +241,7 @@ def test_a_malformed_frame_is_named(message, modality, cause):
 
 
 def test_a_real_robots_frames_decode_alike_from_each_of_its_bags(real_data):
-    def pictures(name):
+    def images(name):
         with open_bag(real_data / "bags" / f"spot-{name}.bag") as bag:
             return {
                 r.topic.partition("/image")[0]: decode(
@@ -250,7 +250,7 @@ def test_a_real_robots_frames_decode_alike_from_each_of_its_bags(real_data):
                 for r in bag.messages(bag.kinds)
             }
 
-    raw, packed, depth = map(pictures, ("raw", "compressed", "compressed-depth"))
+    raw, packed, depth = map(images, ("raw", "compressed", "compressed-depth"))
     ((topic, metres),) = depth.items()
     assert 0.3 < np.median(metres[metres > 0]) < 10
     assert np.array_equal(raw.pop(topic), metres)

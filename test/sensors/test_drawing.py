@@ -6,7 +6,7 @@ import pytest
 
 from seg_fusion_ros.experts.classes import palette_of, with_colors
 from seg_fusion_ros.rig import load_rig
-from seg_fusion_ros.sensors.picture import Picture
+from seg_fusion_ros.sensors.image import CameraImage
 
 
 @pytest.mark.parametrize("size", [(1, 1), (8, 8), (64, 48), (640, 480)])
@@ -14,8 +14,8 @@ from seg_fusion_ros.sensors.picture import Picture
 def test_the_overlay_fits_any_size_and_class_count(size, count):
     palette = palette_of(with_colors([f"class {k}" for k in range(count)]))
     labels = np.random.default_rng(0).integers(0, count, size[::-1]).astype(np.uint8)
-    picture = Picture("depth", np.ones((10, 10), np.float32))
-    assert palette.overlay(labels, picture, "bayes: depth").shape == (*labels.shape, 3)
+    image = CameraImage("depth", np.ones((10, 10), np.float32))
+    assert palette.overlay(labels, image, "bayes: depth").shape == (*labels.shape, 3)
 
 
 def test_the_overlay_names_the_experts_and_shows_each_class_in_its_legend():
@@ -23,7 +23,7 @@ def test_the_overlay_names_the_experts_and_shows_each_class_in_its_legend():
     unknown = np.full((240, 320), 255, np.uint8)
     one, two = (palette_of(classes).overlay(unknown, None, title) for title in ("a", "a + b"))
     assert (one[:20] != two[:20]).any()
-    assert not one[40:].any()  # The floor in front of the robot stays in sight.
+    assert not one[40:].any()  # The floor in front of the robot stays in pair.
     assert all((one[20:40] == entry.color).all(axis=2).any() for entry in classes)
 
 

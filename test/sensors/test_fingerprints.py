@@ -4,14 +4,14 @@ import cv2
 import numpy as np
 import pytest
 
-from seg_fusion_ros.data.simulator import SimulatedSplit
-from seg_fusion_ros.sensors.fingerprints import fingerprint_of, recognised, unlike
+from seg_fusion_ros.datasets.simulator import SimulatedSplit
+from seg_fusion_ros.sensors.image import fingerprint_of, recognised, unlike
 
 
 @pytest.fixture(scope="module")
-def pictures():
+def images():
     split = SimulatedSplit("val")
-    return [split.read(index).pictures["rgb"].pixels for index in range(6)]
+    return [split.read(index).images["rgb"].pixels for index in range(6)]
 
 
 COPIES = {
@@ -22,18 +22,18 @@ COPIES = {
 
 
 @pytest.mark.parametrize("form", COPIES)
-def test_a_copy_is_known_and_another_picture_is_not(pictures, form):
-    seen = [fingerprint_of(COPIES[form](picture)) for picture in pictures]
-    assert recognised(seen, list(map(fingerprint_of, pictures[:3]))) == set(seen[:3])
+def test_a_copy_is_known_and_another_image_is_not(images, form):
+    seen = [fingerprint_of(COPIES[form](image)) for image in images]
+    assert recognised(seen, list(map(fingerprint_of, images[:3]))) == set(seen[:3])
 
 
-def test_a_fingerprint_of_release_0_1_still_knows_its_picture(pictures):
-    seen = list(map(fingerprint_of, pictures))
-    assert recognised(seen, [hashlib.sha256(pictures[1].tobytes()).hexdigest()[:12]]) == {seen[1]}
+def test_a_fingerprint_of_release_0_1_still_knows_its_image(images):
+    seen = list(map(fingerprint_of, images))
+    assert recognised(seen, [hashlib.sha256(images[1].tobytes()).hexdigest()[:12]]) == {seen[1]}
 
 
-def test_frames_that_only_look_like_a_stored_one_stay_new(pictures):
-    still = [fingerprint_of(np.minimum(pictures[0], 250) + np.uint8(k)) for k in range(5)]
+def test_frames_that_only_look_like_a_stored_one_stay_new(images):
+    still = [fingerprint_of(np.minimum(images[0], 250) + np.uint8(k)) for k in range(5)]
     assert recognised(still, still[:1]) == {still[0]}
     assert not recognised(still[3:], still[:3])
     assert recognised(still, unlike(still[:1], still[1:])) == recognised(still[:1], still[:1])

@@ -8,12 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
-from seg_fusion_ros.data.messages import header_message, info_message
+from seg_fusion_ros.recording.messages import header_message, info_message
 from seg_fusion_ros.sensors.camera import Camera
-from seg_fusion_ros.sensors.camera_info import matrix_of, optics_of
+from seg_fusion_ros.sensors.camera_model import centres, matrix_of, optics_of, project, rays
 from seg_fusion_ros.sensors.geometry import Geometry, GeometryError, View
-from seg_fusion_ros.sensors.lens import centres, project, rays
-from seg_fusion_ros.sensors.picture import Intrinsics
+from seg_fusion_ros.sensors.image import Intrinsics
 from seg_fusion_ros.sensors.poses import FrameTree, Pose
 from support.builders import transform
 
@@ -39,7 +38,7 @@ def geometry_of(lenses=(PINHOLE, PINHOLE), **second):
     ]
     geometry = Geometry(cameras)
     for camera, lens in zip(cameras, lenses, strict=True):
-        geometry.hear_info(camera.info_topic, lens if hasattr(lens, "k") else info(lens))
+        geometry.on_info(camera.info_topic, lens if hasattr(lens, "k") else info(lens))
     return geometry
 
 
@@ -98,7 +97,7 @@ def test_other_frames_are_never_taken_as_aligned_until_something_says_how_they_r
         GeometryError, match=r"'b' is in 'a'.*tf_static.*cameras.ir a mount.*aligned_with: rgb"
     ):
         relate(geometry)
-    geometry.hear_transforms(SimpleNamespace(transforms=[transform("a", "b", (0.1, 0, 0))]))
+    geometry.on_transforms(SimpleNamespace(transforms=[transform("a", "b", (0.1, 0, 0))]))
     assert relate(geometry).pose.position_m.tolist() == [0.1, 0, 0]
     assert relate(geometry_of((None, None), aligned_with="/a/image")) is None
 
@@ -106,7 +105,7 @@ def test_other_frames_are_never_taken_as_aligned_until_something_says_how_they_r
 def test_a_mount_overrules_tf_and_a_shared_frame_and_needs_both_lenses():
     mount = {"parent": "/a/image", "xyz_m": (0, 0.2, 0)}
     geometry = geometry_of(mount=mount)
-    geometry.hear_transforms(SimpleNamespace(transforms=[transform("a", "b", (0.1, 0, 0))]))
+    geometry.on_transforms(SimpleNamespace(transforms=[transform("a", "b", (0.1, 0, 0))]))
     assert relate(geometry).pose == relate(geometry, "a").pose == Pose.of(np.eye(3), (0, 0.2, 0))
     back = geometry.relate(View("/a/image", SIZE, "a"), View("/b/image", SIZE, "b"))
     assert back.pose.position_m.tolist() == [0, -0.2, 0]
@@ -121,15 +120,15 @@ def test_one_frame_is_one_view_unless_the_lenses_or_the_shapes_differ():
     assert relate(geometry_of((PINHOLE, None)), "/a") is None
     narrow = relate(geometry_of((PINHOLE, replace(PINHOLE, fx=1.2, fy=1.6))), "a")
     assert (narrow.lens.fx, narrow.has_parallax) == (1.2, False)
-    with pytest.raises(GeometryError, match=r"another shape.*is for 640x480 pictures, not 640x360"):
+    with pytest.raises(GeometryError, match=r"another shape.*is for 640x480 images, not 640x360"):
         relate(geometry_of(), "a", (640, 360))
 
 
 def test_a_rectified_topic_goes_by_p_and_a_stereo_pairs_second_camera_by_its_shift():
     right = info(LENSES[1], p=np.array([400, 0, 319.5, -48, 0, 400, 239.5, 0, 0, 0, 1, 0.0]))
-    sight = relate(geometry_of((PINHOLE, right), topic="/right/image_rect_color/compressed"), "a")
-    assert sight.lens == Intrinsics(400 / 640, 400 / 480)
-    assert sight.pose.position_m == pytest.approx([0.12, 0, 0])
+    pair = relate(geometry_of((PINHOLE, right), topic="/right/image_rect_color/compressed"), "a")
+    assert pair.lens == Intrinsics(400 / 640, 400 / 480)
+    assert pair.pose.position_m == pytest.approx([0.12, 0, 0])
     assert relate(geometry_of((PINHOLE, right), topic="/direct/image"), "a").lens.distortion
 
 

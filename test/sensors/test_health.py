@@ -9,32 +9,33 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from seg_fusion_ros.data.simulator import Car
-from seg_fusion_ros.data.simulator.street import Street
-from seg_fusion_ros.data.sources import open_split
+from seg_fusion_ros.datasets.simulator import Car
+from seg_fusion_ros.datasets.simulator.street import Street
+from seg_fusion_ros.recording.sources import open_split
 from seg_fusion_ros.sensors.health import (
     LOOSEST,
     MIN_WEIGHT,
-    PictureLimits,
+    ImageLimits,
+    Measures,
     blindness,
     loosened,
+    measure,
     weight,
 )
-from seg_fusion_ros.sensors.measures import Measures, measure
-from seg_fusion_ros.sensors.picture import MODALITIES, Picture, resize, resize_nearest
+from seg_fusion_ros.sensors.image import MODALITIES, CameraImage, resize, resize_nearest
 
 
 @cache
 def scene(modality, darkness=0.0):
-    return Car().render(Street(7), 3.0, darkness).pictures[modality].pixels
+    return Car().render(Street(7), 3.0, darkness).images[modality].pixels
 
 
-def verdict(modality, pixels, limits=None):
-    return blindness(measure(Picture(modality, pixels)), modality, limits or PictureLimits())
+def health(modality, pixels, limits=None):
+    return blindness(measure(CameraImage(modality, pixels)), modality, limits or ImageLimits())
 
 
 def weight_of(modality, pixels):
-    return weight(measure(Picture(modality, pixels)), modality)
+    return weight(measure(CameraImage(modality, pixels)), modality)
 
 
 def with_noise(values, sigma, dtype=np.uint8):
@@ -51,17 +52,17 @@ def through_jpeg(pixels):
 @pytest.mark.parametrize("modality", MODALITIES)
 def test_a_scene_is_healthy_by_day_and_night_at_any_size(modality, darkness, size):
     scale = resize_nearest if modality == "depth" else resize
-    assert verdict(modality, scale(scene(modality, darkness), size)) is None
+    assert health(modality, scale(scene(modality, darkness), size)) is None
 
 
 @pytest.mark.parametrize("size", [(320, 240), (848, 480), (1280, 720)])
-def test_each_kind_of_blind_colour_picture_is_named(size):
+def test_each_kind_of_blind_colour_image_is_named(size):
     rgb = resize(scene("rgb"), size)
     glow = np.linspace(40, 90, size[0])[None, :, None] ** 1.1 * np.ones(rgb.shape)
     stamped = 0 * rgb
     cv2.putText(stamped, "12:00:00", (0, size[1] // 20), 0, size[1] / 900, (255,) * 3)
     defocused = cv2.blur(cv2.blur(rgb, (size[0] // 25,) * 2), (size[0] // 25,) * 2)
-    pictures = [
+    images = [
         ("black", with_noise(0 * rgb + 4, 3)),
         ("black", stamped),
         ("saturated", with_noise(40.0 * rgb, 1)),
@@ -72,21 +73,21 @@ def test_each_kind_of_blind_colour_picture_is_named(size):
         ("blurred", with_noise(defocused, 3)),
         ("blurred", through_jpeg(cv2.GaussianBlur(rgb, (0, 0), size[0] / 80))),
     ]
-    for number, (kinds, pixels) in enumerate(pictures):
-        assert verdict("rgb", pixels) in kinds.split(), number
+    for number, (kinds, pixels) in enumerate(images):
+        assert health("rgb", pixels) in kinds.split(), number
 
 
-def test_blind_thermal_and_depth_pictures_are_named():
+def test_blind_thermal_and_depth_images_are_named():
     counts, depth_m = scene("thermal"), scene("depth")
     solid_m = np.where(depth_m > 0, depth_m, np.float32(40))
     random = np.random.default_rng(0)
-    assert verdict("thermal", with_noise(0 * counts + 29000, 4, np.uint16)) == "covered"
-    assert verdict("thermal", 0 * counts + 65535) == "saturated"
-    assert verdict("thermal", cv2.GaussianBlur(counts, (0, 0), 7)) == "blurred"
-    assert verdict("depth", depth_m * (random.random(depth_m.shape) < 0.005)) == "no returns"
-    assert verdict("depth", 0 * depth_m + 10) == "saturated"
-    assert verdict("depth", random.uniform(0.3, 6, depth_m.shape).astype("f4")) == "noise"
-    assert verdict("depth", cv2.GaussianBlur(solid_m, (0, 0), 7)) == "blurred"
+    assert health("thermal", with_noise(0 * counts + 29000, 4, np.uint16)) == "covered"
+    assert health("thermal", 0 * counts + 65535) == "saturated"
+    assert health("thermal", cv2.GaussianBlur(counts, (0, 0), 7)) == "blurred"
+    assert health("depth", depth_m * (random.random(depth_m.shape) < 0.005)) == "no returns"
+    assert health("depth", 0 * depth_m + 10) == "saturated"
+    assert health("depth", random.uniform(0.3, 6, depth_m.shape).astype("f4")) == "noise"
+    assert health("depth", cv2.GaussianBlur(solid_m, (0, 0), 7)) == "blurred"
 
 
 def test_depth_with_holes_a_flat_wall_and_a_bare_corridor_are_healthy():
@@ -95,7 +96,7 @@ def test_depth_with_holes_a_flat_wall_and_a_bare_corridor_are_healthy():
     corridor_m = np.minimum(np.minimum(1 / x, 1.2 / y), 5).round(3)
     speckled_m = depth_m * (random.random(depth_m.shape) < 0.5)
     for pixels in (speckled_m, depth_m * (np.arange(480) < 100), 0 * depth_m + 2, corridor_m):
-        assert verdict("depth", pixels) is None
+        assert health("depth", pixels) is None
     assert weight_of("depth", speckled_m) == 1
 
 
@@ -103,9 +104,9 @@ def test_depth_with_holes_a_flat_wall_and_a_bare_corridor_are_healthy():
 def test_real_frames_are_healthy_and_keep_their_weight(real_data, name, other):
     split = open_split(str(real_data / name / "val"), ["rgb", other], labelled=True)
     for index in range(len(split)):
-        for modality, picture in split.read(index).pictures.items():
-            assert verdict(modality, picture.pixels) is None
-            assert weight_of(modality, picture.pixels).min() > 0.8
+        for modality, image in split.read(index).images.items():
+            assert health(modality, image.pixels) is None
+            assert weight_of(modality, image.pixels).min() > 0.8
 
 
 def test_the_weight_falls_with_milder_faults_and_only_under_a_cover():
@@ -136,14 +137,14 @@ def test_any_size_and_content_gives_a_weight_in_range(modality, width, height, t
 @given(st.lists(st.tuples(*[st.floats(0, 9)] * 4), min_size=1, max_size=30))
 def test_calibration_only_loosens_the_limits_and_only_so_far(rows):
     limits = loosened([Measures(0, *row) for row in rows])
-    for key, default in PictureLimits():
+    for key, default in ImageLimits():
         low, high = sorted((default, getattr(LOOSEST, key)))
         assert low <= getattr(limits, key) <= high
 
 
 def test_a_soft_camera_passes_once_calibrated_and_no_card_can_tighten_a_limit():
     soft = cv2.GaussianBlur(scene("rgb"), (0, 0), 4.5)
-    assert verdict("rgb", soft) == "blurred"
-    assert verdict("rgb", soft, loosened([measure(Picture("rgb", soft))])) is None
+    assert health("rgb", soft) == "blurred"
+    assert health("rgb", soft, loosened([measure(CameraImage("rgb", soft))])) is None
     with pytest.raises(ValidationError):
-        PictureLimits(min_sharpness=0.5)
+        ImageLimits(min_sharpness=0.5)

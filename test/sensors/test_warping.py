@@ -5,14 +5,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from seg_fusion_ros.data.simulator.eyes import expose, eyes_of
-from seg_fusion_ros.data.simulator.street import Street
+from seg_fusion_ros.datasets.simulator.eyes import cameras_of, expose
+from seg_fusion_ros.datasets.simulator.street import Street
 from seg_fusion_ros.experts.tensor import from_probabilities, has_evidence
 from seg_fusion_ros.fusion.sampling import resample, sample_at
 from seg_fusion_ros.rig import load_rig
-from seg_fusion_ros.sensors.geometry import Sight
-from seg_fusion_ros.sensors.lens import centres
-from seg_fusion_ros.sensors.picture import Intrinsics, resize_nearest
+from seg_fusion_ros.sensors.camera_model import centres
+from seg_fusion_ros.sensors.geometry import CameraPair
+from seg_fusion_ros.sensors.image import Intrinsics, resize_nearest
 from seg_fusion_ros.sensors.poses import Pose
 from seg_fusion_ros.sensors.warping import Depth, lookup, thinned
 
@@ -21,7 +21,7 @@ LENS = Intrinsics(1.0, 4 / 3)
 
 
 def beside(x_m):
-    return Sight(LENS, LENS, Pose.of(np.eye(3), (x_m, 0, 0)))
+    return CameraPair(LENS, LENS, Pose.of(np.eye(3), (x_m, 0, 0)))
 
 
 def wall_and_post(shift=0.0):
@@ -58,16 +58,16 @@ def test_a_floor_seen_at_a_grazing_angle_does_not_hide_itself():
     below = np.maximum(centres((160, 120))[1] - 0.5, 1e-3) / LENS.fy
     floor = Depth((0.3 / below * (below > 0.01)).astype(np.float32), None)
     for position_m in ((0.1, 0, 0), (0, -0.05, 0)):
-        places = lookup(Sight(LENS, LENS, Pose.of(np.eye(3), position_m)), GRID, floor, 5.0)
+        places = lookup(CameraPair(LENS, LENS, Pose.of(np.eye(3), position_m)), GRID, floor, 5.0)
         assert not np.isnan(places[:, 5:48, 16:-4]).any()
 
 
 def test_the_simulators_views_land_on_one_another():
-    eyes, street = eyes_of(load_rig("sim_unaligned")), Street(3)
+    eyes, street = cameras_of(load_rig("sim_unaligned")), Street(3)
     eyes["thermal"] = replace(eyes["thermal"], pose=Pose.of_angles((0.5, -0.2, 0), (2, -4, 3)))
     seen = {name: expose(eye, street, 1.0, 0) for name, eye in eyes.items()}
-    sights = {name: Sight(eye.lens, eyes["rgb"].lens, eye.pose) for name, eye in eyes.items()}
-    depth = Depth(thinned(seen["depth"].pictures["depth"].pixels), sights["depth"])
+    pairs = {name: CameraPair(eye.lens, eyes["rgb"].lens, eye.pose) for name, eye in eyes.items()}
+    depth = Depth(thinned(seen["depth"].images["depth"].pixels), pairs["depth"])
     truth = resize_nearest(seen["rgb"].labels, GRID)
     tensor = from_probabilities(np.eye(9)[seen["thermal"].labels])
 
@@ -75,7 +75,7 @@ def test_the_simulators_views_land_on_one_another():
         return (tensor.argmin(axis=2) != truth)[has_evidence(tensor)].mean()
 
     by_depth, by_plane = (
-        sample_at(tensor, lookup(sights["thermal"], GRID, d, 5.0)) for d in (depth, None)
+        sample_at(tensor, lookup(pairs["thermal"], GRID, d, 5.0)) for d in (depth, None)
     )
     assert 0.4 < has_evidence(by_depth).mean() < 0.6
     assert wrong(by_depth) < 0.04

@@ -4,11 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from seg_fusion_ros.data.bags.writing import write_bag
-from seg_fusion_ros.data.messages import header_message, image_message, info_message, make
-from seg_fusion_ros.data.recording import Recorded
 from seg_fusion_ros.names import COMPRESSED_IMAGE, DISPARITY_IMAGE, GROUND_TRUTH
-from seg_fusion_ros.sensors.picture import Intrinsics
+from seg_fusion_ros.recording.bags.writing import write_bag
+from seg_fusion_ros.recording.messages import (
+    Recorded,
+    header_message,
+    image_message,
+    info_message,
+    make,
+)
+from seg_fusion_ros.sensors.image import Intrinsics
 from support.builders import bands
 
 START_NS = 1_700_000_000 * 10**9
@@ -30,7 +35,7 @@ def stream(
     clock=lambda at: at,
     lens=LENS,
 ):
-    """At 10 Hz. `pixels` changes each picture, `form` packs it, and `clock` changes its stamp."""
+    """At 10 Hz. `pixels` changes each image, `form` packs it, and `clock` changes its stamp."""
     topic = topic or (GROUND_TRUTH if name == "labels" else f"/{name}/image")
     for index in range(frames):
         time_ns, values = START_NS + index * 10**8, bands()[name]
@@ -75,7 +80,7 @@ def drive(path, frames=20, cameras=("rgb", "depth"), change=lambda index, name, 
     """A bag of `scene`s at 10 Hz, without labels."""
 
     def changing(name):
-        pictures = (change(index, name, scene(index)[name]) for index in range(frames))
-        return stream(name, frames, lambda _: next(pictures))
+        images = (change(index, name, scene(index)[name]) for index in range(frames))
+        return stream(name, frames, lambda _: next(images))
 
     return bag_of(path, *map(changing, cameras))

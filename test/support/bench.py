@@ -3,7 +3,7 @@
 import numpy as np
 
 from seg_fusion_ros.experts.card import card_to_json
-from seg_fusion_ros.fusion.diagnosis import diagnose
+from seg_fusion_ros.fusion.diagnostics import diagnose
 from seg_fusion_ros.fusion.engine import Engine
 from seg_fusion_ros.fusion.job import Job
 from seg_fusion_ros.fusion.joint import JointCalibration

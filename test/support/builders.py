@@ -14,12 +14,11 @@ from scipy.spatial.transform import Rotation
 from scipy.special import softmax
 
 from seg_fusion_ros.cli.main import app
-from seg_fusion_ros.data.messages import header_message, make
-from seg_fusion_ros.experts.calibration import Calibration, Dirichlet
-from seg_fusion_ros.experts.card import Card, card_hash, card_to_json
+from seg_fusion_ros.experts.card import Calibration, Card, Dirichlet, card_hash, card_to_json
 from seg_fusion_ros.experts.classes import with_colors
 from seg_fusion_ros.experts.tensor import from_probabilities
-from seg_fusion_ros.files import write_yaml
+from seg_fusion_ros.files.yaml import write_yaml
+from seg_fusion_ros.recording.messages import header_message, make
 
 CLASSES = ("floor", "wall", "chair")
 NO_WEIGHTS = "0" * 64
@@ -70,12 +69,12 @@ def card(
 def tiny_network(modality, hangs=False, reads=-1, dropout=False):
     """Scores three classes from the feature `reads`: low is class 0, middling 1 and high 2.
 
-    With `hangs`, a bright picture sends it into a loop that outlasts any test. Of two cameras it
+    With `hangs`, a bright image sends it into a loop that outlasts any test. Of two cameras it
     reads the last. With `dropout` its variance is the features' scatter, scaled down.
     """
     *others, channels = (1 if name == "thermal" else 3 for name in modality.split(","))
     inputs = [f"float[1,{count},24,32] other" for count in others]
-    inputs += [f"float[1,{channels},24,32] picture"]
+    inputs += [f"float[1,{channels},24,32] image"]
     inputs += [f"float[S,{channels},6,8] factors"] * dropout
     kernel = np.zeros((3, channels))
     kernel[:, reads] = (-4, 0, 4)
@@ -89,7 +88,7 @@ def tiny_network(modality, hangs=False, reads=-1, dropout=False):
         variance = ReduceMean <axes = [0], keepdims = 0> (small)
     """
     loop = """
-        level = ReduceMean <keepdims = 0> (picture)
+        level = ReduceMean <keepdims = 0> (image)
         one = Constant <value = float {1}> ()
         bright = Greater(level, one)
         trips = Constant <value = int64 {1000000000000}> ()
@@ -104,7 +103,7 @@ def tiny_network(modality, hangs=False, reads=-1, dropout=False):
         tiny ({", ".join(inputs)}) => (float[1,3,6,8] logits{", float[1,6,8] variance" * dropout})
         <float[3,{channels},1,1] kernel = {{{", ".join(map(str, kernel.ravel()))}}},
          float[3] bias = {{0, 3, 0}}> {{
-            pooled = AveragePool <kernel_shape = [4, 4], strides = [4, 4]> (picture)
+            pooled = AveragePool <kernel_shape = [4, 4], strides = [4, 4]> (image)
             scores = Conv(pooled, kernel, bias)
             {loop if hangs else "logits = Identity(scores)"}
             {scatter * dropout}
@@ -145,7 +144,7 @@ def edit_rig(path, **cameras):
 
 
 def bands(shift=0, size=(64, 48)):
-    """Labels in three upright bands, and the pictures from which the tiny networks read them."""
+    """Labels in three upright bands, and the images from which the tiny networks read them."""
     columns = np.roll(np.digitize(np.arange(size[0]) / size[0], (0.25, 0.75)), shift)
     labels = np.tile(columns, (size[1], 1)).astype(np.uint8)
     return {

@@ -10,9 +10,9 @@ import psutil
 from rclpy.qos import qos_profile_sensor_data
 from sensor_msgs.msg import Image, PointCloud2
 
-from seg_fusion_ros.plan import Process
+from seg_fusion_ros.launching.plan import Process
+from seg_fusion_ros.launching.supervisor import Supervisor
 from seg_fusion_ros.sensors.camera import header_stamp_ns
-from seg_fusion_ros.supervisor import Supervisor
 from support.builders import edit_rig, seg_fusion, write_rig
 from support.graph import running_graph
 from support.hosts import use_default_discovery

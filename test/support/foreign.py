@@ -7,8 +7,8 @@ import onnx
 import onnx.parser
 
 from seg_fusion_ros.experts.card import read_card
-from seg_fusion_ros.experts.pipeline import Expert
-from seg_fusion_ros.sensors.picture import Picture
+from seg_fusion_ros.experts.model import Model
+from seg_fusion_ros.sensors.image import CameraImage
 
 IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
 PRIMARIES = np.repeat(np.repeat(255 * np.eye(3, dtype=np.uint8)[None], 48, 0), 16, 1)
@@ -32,7 +32,7 @@ def write_graph(
 
 
 def tensor_of(folder, pixels=PRIMARIES, modality="rgb"):
-    return Expert(folder, read_card(folder)).infer([Picture(modality, pixels)]).tensor
+    return Model(folder, read_card(folder)).infer([CameraImage(modality, pixels)]).tensor
 
 
 def write_pretrained(folder, kind, classes, size=64):

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from seg_fusion_ros.data.bags.reading import zstd
+from seg_fusion_ros.recording.bags.reading import zstd
 from support.builders import image_fields
 
 INVERSE_DEPTH = (10100.0, -1009.0)
@@ -20,7 +20,7 @@ def compressed(form, pixels, codec="png"):
     return SimpleNamespace(format=form, data=cv2.imencode(f".{codec}", pixels)[1].tobytes())
 
 
-def picture_file(form, rgb, codec="PNG"):
+def image_file(form, rgb, codec="PNG"):
     """An ordinary file, written by another library."""
     stream = io.BytesIO()
     Image.fromarray(rgb).save(stream, codec, quality=98, subsampling=0)
@@ -116,12 +116,12 @@ def lossless_rgb(rgb):
         padded(rgb, "rgb8"),
         padded(bgr, "bgr8", big=True),
         padded(rgb.astype(np.uint16) << 8, "rgb16", big=True),
-        picture_file("rgb8; png compressed bgr8", rgb),
-        picture_file("bgra8; png compressed bgr8", rgb),
-        picture_file("yuv422_yuy2; png compressed bgr8", rgb),
-        picture_file("png", rgb),
-        picture_file("", rgb),
-        picture_file("PNG", raw["rgba"]),
+        image_file("rgb8; png compressed bgr8", rgb),
+        image_file("bgra8; png compressed bgr8", rgb),
+        image_file("yuv422_yuy2; png compressed bgr8", rgb),
+        image_file("png", rgb),
+        image_file("", rgb),
+        image_file("PNG", raw["rgba"]),
         compressed("rgb16; png compressed bgr16", deep["bgr16"]),
         compressed("rgb8; png compressed rgb8", rgb),
         compressed("rgb8; tiff compressed ", rgb, "tiff"),

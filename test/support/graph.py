@@ -10,12 +10,12 @@ from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
 from rclpy.qos import QoSProfile, ReliabilityPolicy
 from sensor_msgs.msg import CameraInfo, Image
 
+from seg_fusion_ros.launching.plan import Plan
+from seg_fusion_ros.launching.supervisor import Supervisor
 from seg_fusion_ros.nodes import messages
 from seg_fusion_ros.nodes.monitor import monitoring
-from seg_fusion_ros.plan import Plan
 from seg_fusion_ros.rig import load_rig
 from seg_fusion_ros.sensors.camera import header_stamp_ns
-from seg_fusion_ros.supervisor import Supervisor
 from support.bags import ENCODINGS
 from support.builders import bands
 

@@ -17,9 +17,9 @@ from collections import deque
 from dataclasses import replace
 from pathlib import Path
 
-from seg_fusion_ros.plan import Plan
+from seg_fusion_ros.launching.dds import transport_environment
+from seg_fusion_ros.launching.plan import Plan
 from seg_fusion_ros.rig import load_rig
-from seg_fusion_ros.transport import transport_environment
 from support.builders import bands, write_rig
 
 TUNSETIFF, IFF_TUN_NO_PI = 0x400454CA, 0x1001

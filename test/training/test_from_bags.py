@@ -7,18 +7,18 @@ from PIL import Image
 
 from seg_fusion_ros.errors import FileError, SegFusionError
 from seg_fusion_ros.experts.card import read_card
-from seg_fusion_ros.labelling.course import Course
-from seg_fusion_ros.labelling.teaching import Standards
-from seg_fusion_ros.progress import silent
-from seg_fusion_ros.resources import models_folder
+from seg_fusion_ros.files.folders import models_folder
+from seg_fusion_ros.recording.progress import silent
 from seg_fusion_ros.rig import load_rig
+from seg_fusion_ros.training.bag_dataset import BagDataset
+from seg_fusion_ros.training.distillation import Standards
 from support.bags import START_NS, drive, scene
 from support.builders import edit_rig, in_process, write_rig
 from support.foreign import tensor_of
 
 torch = pytest.importorskip("torch", reason="needs the torch extra")
 
-from seg_fusion_ros.data.simulator import SimulatedSplit
+from seg_fusion_ros.datasets.simulator import SimulatedSplit
 from seg_fusion_ros.experts.preprocessing import preprocess
 from seg_fusion_ros.training.building import build
 from seg_fusion_ros.training.inheritance import Parent
@@ -52,14 +52,16 @@ def write_labels(folder, frames):
 
 def course_of(robot, hold_back=0.0):
     rig = load_rig(robot[0])
-    return Course(str(robot[1]), rig, [rig.cameras["thermal"]], (64, 48), hold_back, print, silent)
+    return BagDataset(
+        str(robot[1]), rig, [rig.cameras["thermal"]], (64, 48), hold_back, print, silent
+    )
 
 
 def accuracy(split):
-    """Of the labels, against what the thermal picture itself shows."""
+    """Of the labels, against what the thermal image itself shows."""
     samples = [split.read(index) for index in range(len(split))]
     labels = np.array([sample.labels for sample in samples])
-    shown = np.array([(s.pictures["thermal"].pixels - 29900) // 200 for s in samples])
+    shown = np.array([(s.images["thermal"].pixels - 29900) // 200 for s in samples])
     return (labels == shown)[labels != 255].mean(), (labels != 255).mean()
 
 
@@ -116,9 +118,9 @@ def test_a_student_is_marked_and_only_frames_that_it_never_saw_calibrate_it(
 
 
 def test_a_shipped_expert_hands_on_all_that_it_knows_of_the_classes_that_stay():
-    parent, picture = (
+    parent, image = (
         Parent.at(models_folder() / "sim_rgb"),
-        SimulatedSplit("val").read(0).pictures["rgb"],
+        SimulatedSplit("val").read(0).images["rgb"],
     )
     classes, recipe = (
         ["cone", *parent.card.class_names[::-1]],
@@ -126,9 +128,9 @@ def test_a_shipped_expert_hands_on_all_that_it_knows_of_the_classes_that_stay():
     )
     network = build(recipe, parent.card.inputs, len(classes), pretrained=False)
     parent.bequeath(network, classes)
-    features = torch.from_numpy(preprocess(picture, parent.card.inputs[0]).features)[None]
+    features = torch.from_numpy(preprocess(image, parent.card.inputs[0]).features)[None]
     answer = network.eval()(features)[0, 1:].flip(0).argmax(0).numpy()
-    assert (answer == tensor_of(parent.folder, picture.pixels).argmin(axis=2)).mean() > 0.995
+    assert (answer == tensor_of(parent.folder, image.pixels).argmin(axis=2)).mean() > 0.995
 
 
 @pytest.mark.parametrize("abstain", [True, False])

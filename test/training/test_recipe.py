@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from seg_fusion_ros.errors import SegFusionError
-from seg_fusion_ros.files import write_yaml
+from seg_fusion_ros.files.yaml import write_yaml
 
 pytest.importorskip("torch", reason="needs the torch extra")
 

@@ -12,8 +12,8 @@ import pytest
 
 from seg_fusion_ros.errors import FileError, SetupError
 from seg_fusion_ros.experts.card import read_card
-from seg_fusion_ros.experts.pipeline import Expert
-from seg_fusion_ros.sensors.picture import Picture
+from seg_fusion_ros.experts.model import Model
+from seg_fusion_ros.sensors.image import CameraImage
 from support.builders import SEG_FUSION, bands, in_process, write_dataset
 
 torch = pytest.importorskip("torch", reason="needs the torch extra")
@@ -38,7 +38,7 @@ def history(out):
 
 def labels_well(out):
     unseen = bands(shift=4)
-    tensor = Expert(out, read_card(out)).infer([Picture("rgb", unseen["rgb"])]).tensor
+    tensor = Model(out, read_card(out)).infer([CameraImage("rgb", unseen["rgb"])]).tensor
     return (tensor.argmin(axis=2) == unseen["labels"][2::4, 2::4]).mean() > 0.9
 
 

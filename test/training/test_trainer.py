@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from seg_fusion_ros.data.sources import open_split
 from seg_fusion_ros.errors import SetupError
 from seg_fusion_ros.experts.card import DepthInput, RgbInput, ThermalInput
 from seg_fusion_ros.experts.preprocessing import preprocess
-from seg_fusion_ros.sensors.picture import Picture
+from seg_fusion_ros.recording.sources import open_split
+from seg_fusion_ros.sensors.image import CameraImage
 from support.builders import bands, write_dataset
 
 torch = pytest.importorskip("torch", reason="needs the torch extra")
@@ -18,16 +18,16 @@ torch = pytest.importorskip("torch", reason="needs the torch extra")
 from seg_fusion_ros.networks.light import Light
 from seg_fusion_ros.networks.network import Blueprint, Network
 from seg_fusion_ros.training.augmentation import augment
-from seg_fusion_ros.training.checkpoint import Checkpoint, Ledger
+from seg_fusion_ros.training.checkpoint import Checkpoint, TrainState
 from seg_fusion_ros.training.examples import Examples
-from seg_fusion_ros.training.frames import Frames
+from seg_fusion_ros.training.frames import TrainingFrames
 from seg_fusion_ros.training.optimisation import rate_at
 from seg_fusion_ros.training.recipe import Augmentation, load_recipe
-from seg_fusion_ros.training.team import Team, with_shared_norms
+from seg_fusion_ros.training.team import Distributed, with_shared_norms
 from seg_fusion_ros.training.trainer import Trainer
 
 SPECS = [RgbInput(width=64, height=48)]
-CPU = Team(0, 1, torch.device("cpu"))
+CPU = Distributed(0, 1, torch.device("cpu"))
 
 
 class Tiny(Network):
@@ -53,7 +53,7 @@ def pool():
 @pytest.fixture(scope="module")
 def frames(tmp_path_factory, pool):
     split = open_split(str(write_dataset(tmp_path_factory.mktemp("data"), frames=6)), ["rgb"], True)
-    return Frames(split, ["rgb"], (64, 48), pool, lambda: None)
+    return TrainingFrames(split, ["rgb"], (64, 48), pool, lambda: None)
 
 
 def recipe_of(*changes):
@@ -70,8 +70,12 @@ def test_each_optimiser_and_precision_learns_and_resumes(
     if device == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
     recipe = recipe_of("steps=30", f"optimiser.kind={kind}", f"precision={precision}")
-    team, checkpoint, network = Team(0, 1, torch.device(device)), Checkpoint(tmp_path / "c"), Tiny()
-    whole = Trainer(network, recipe, SPECS, team, Ledger(run={}))
+    team, checkpoint, network = (
+        Distributed(0, 1, torch.device(device)),
+        Checkpoint(tmp_path / "c"),
+        Tiny(),
+    )
+    whole = Trainer(network, recipe, SPECS, team, TrainState(run={}))
     for entry in whole.fit(frames, frames, pool):
         if entry.step == 11:
             whole.save(checkpoint)
@@ -87,7 +91,9 @@ def test_each_optimiser_and_precision_learns_and_resumes(
 
 def test_the_weights_that_did_best_on_val_are_kept_not_the_last(frames, pool):
     network = Tiny()
-    trainer = Trainer(network, recipe_of("steps=24", "validations=3"), SPECS, CPU, Ledger(run={}))
+    trainer = Trainer(
+        network, recipe_of("steps=24", "validations=3"), SPECS, CPU, TrainState(run={})
+    )
     for entry in trainer.fit(frames, frames, pool):
         if entry.step == 16:
             good = network.layers[0].weight.clone()
@@ -137,12 +143,12 @@ def test_abmdrnets_rate_falls_by_5_percent_an_epoch():
 def test_augmentation_keeps_cameras_of_different_sizes_on_their_labels(seed):
     how = Augmentation(zoom=(0.8, 2), shift=0.2, roll_deg=30, holes=1)
     specs = [DepthInput(width=64, height=32), ThermalInput(width=64, height=32)]
-    pictures = [
-        Picture("depth", bands()["depth"] / np.float32(1000)),
-        Picture("thermal", bands(size=(160, 120))["thermal"]),
+    images = [
+        CameraImage("depth", bands()["depth"] / np.float32(1000)),
+        CameraImage("thermal", bands(size=(160, 120))["thermal"]),
     ]
     random = np.random.default_rng(seed)
-    (depth, thermal), labels = augment(pictures, bands()["labels"], specs, how, random)
+    (depth, thermal), labels = augment(images, bands()["labels"], specs, how, random)
     valid = preprocess(depth, specs[0]).valid
     assert 0.3 < valid.mean() < 1
     assert np.array_equal(np.digitize(depth.pixels, (2, 6))[valid], labels[valid])

@@ -27,7 +27,7 @@ def render(report: Report, comparison: Comparison) -> str:
         {
             "frame": frame,
             "images": [
-                (f"{name} camera", _uri(image, "jpeg")) for name, image in frame.pictures.items()
+                (f"{name} camera", _uri(image, "jpeg")) for name, image in frame.images.items()
             ]
             + [
                 (name, _uri(palette.colorize(image), "png")) for name, image in frame.labels.items()

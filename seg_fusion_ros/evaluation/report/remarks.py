@@ -5,7 +5,7 @@ from functools import cache, partial
 from seg_fusion_ros.evaluation.comparison import Comparison
 from seg_fusion_ros.evaluation.report.figures import Report
 from seg_fusion_ros.fusion.methods import AUTO, METHOD_NAMES
-from seg_fusion_ros.sensors.fingerprints import recognised
+from seg_fusion_ros.sensors.image import recognised
 
 
 def advice(report: Report) -> list[str]:
@@ -22,17 +22,17 @@ def advice(report: Report) -> list[str]:
         f"{report.best_expert}."
     ]
     ahead = {name: gain for name, gain in report.auto_over.items() if (gain.high or 0) < 0}
-    cure = "" if report.calibration_frames_tested or report.folds else "recalibrate, or "
+    fix = "" if report.calibration_frames_tested or report.folds else "recalibrate, or "
     if (auto.over_best_expert.high or 0) < 0:
         best = report.best_expert
         lines.append(
-            f"auto loses. Check the clocks and views; failing that, {cure}use {best} alone."
+            f"auto loses. Check the clocks and views; failing that, {fix}use {best} alone."
         )
     elif report.calibration_frames_tested:
         lines.append("Calibration frames cannot rank the methods. Keep auto.")
     elif ahead:
         name = min(ahead, key=lambda name: ahead[name].gain)
-        use = f": {cure}use it" if name in METHOD_NAMES else ""
+        use = f": {fix}use it" if name in METHOD_NAMES else ""
         lines.append(f"{name} beats auto beyond the interval (auto is at {ahead[name]}){use}.")
     elif auto.over_best_expert.low is None:
         lines.append("These are too few frames to rank the methods. Keep auto.")
@@ -52,7 +52,7 @@ def notes(comparison: Comparison, seen: int) -> list[str]:
         lines.append(
             f"Tested on calibration frames: at least {seen} of these {len(run.survey.labelled)} "
             "were used to calibrate, which flatters the methods. "
-            + ("Pictures recur between the folds." if folds else "Use other frames, or --folds.")
+            + ("Images recur between the folds." if folds else "Use other frames, or --folds.")
         )
     if missed := len(run.survey.moments) - comparison.available[AUTO]:
         lines.append(
@@ -102,7 +102,7 @@ def _calibration_notes(comparison: Comparison) -> list[str]:
             "Experts that share a camera are not independent, so while all are live, methods "
             "without a joint fit use only one of them. Compare the others with --experts."
         )
-    if not comparison.engine.rulebook.is_fitted(voters):
+    if not comparison.engine.rule_cache.is_fitted(voters):
         lines.append(
             "These experts were not calibrated together, so pooled and auto use their cards."
         )
@@ -122,7 +122,7 @@ def _fusion_notes(comparison: Comparison) -> list[str]:
                 "uncalibrated, or its stamps are off the others'."
             )
     survey, plane_m = comparison.run.survey, comparison.run.rig.file.fusion.plane_distance_m
-    if warped := [name for name, sight in survey.sights.items() if sight]:
+    if warped := [name for name, pair in survey.pairs.items() if pair]:
         plane = f"a plane at {plane_m:g} m"
         lines.append(
             f"Warped into the view of {survey.view.topic}: {', '.join(warped)}. Parallax comes "

@@ -5,7 +5,6 @@ from collections import Counter
 
 from seg_fusion_ros.evaluation.comparison import CONDITIONS, Comparison
 from seg_fusion_ros.evaluation.intervals import gain_interval
-from seg_fusion_ros.evaluation.journal import FUSED, FaultLog
 from seg_fusion_ros.evaluation.report.figures import (
     CameraFigures,
     FaultFigures,
@@ -16,6 +15,7 @@ from seg_fusion_ros.evaluation.report.figures import (
 )
 from seg_fusion_ros.evaluation.report.remarks import advice, calibration_frames_tested, notes
 from seg_fusion_ros.evaluation.scores import Scorecard
+from seg_fusion_ros.evaluation.timeline import FUSED, FaultLog
 from seg_fusion_ros.experts.classes import is_background
 from seg_fusion_ros.fusion.methods import AUTO
 from seg_fusion_ros.metrics import (
@@ -29,8 +29,8 @@ from seg_fusion_ros.metrics import (
 def summarise(comparison: Comparison) -> Report:
     run, cards, journal = comparison.run, comparison.cards, comparison.journal
     labelled, replayed = len(run.survey.labelled), len(run.survey.moments)
-    shown = [c for c in comparison.trial.contenders if c.kind != "subset"]
-    scored = comparison.trial.contenders if cards[AUTO].counts.any() else []
+    shown = [c for c in comparison.trial.variants if c.kind != "subset"]
+    scored = comparison.trial.variants if cards[AUTO].counts.any() else []
     best = max(run.networks, key=lambda name: mean_iou(cards[name].counts)) if scored else None
     classes = run.rig.class_names()
     results = {c: _result(cards[c.name], cards[best], classes) for c in scored if best}
@@ -127,7 +127,7 @@ def _camera(comparison: Comparison, name: str) -> CameraFigures:
 def _fault(comparison: Comparison, log: FaultLog) -> FaultFigures:
     mious = {
         c.name: miou
-        for c in comparison.trial.contenders
+        for c in comparison.trial.variants
         if c.kind != "subset"
         and (miou := _miou_in(comparison.cards[c.name], str(log.fault))) is not None
     }

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from seg_fusion_ros.evaluation.contenders import subset_name
 from seg_fusion_ros.evaluation.report.figures import FaultFigures, Report
+from seg_fusion_ros.evaluation.variants import subset_name
 from seg_fusion_ros.fusion.methods import AUTO
 
 Cell = str | int | float | None

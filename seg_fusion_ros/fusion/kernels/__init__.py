@@ -6,14 +6,14 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from seg_fusion_ros.devices import Device, GpuKernel, has_cuda_driver
 from seg_fusion_ros.errors import SetupError, brief
 from seg_fusion_ros.experts.tensor import Tensor
 from seg_fusion_ros.fusion.methods import average
+from seg_fusion_ros.fusion.methods.rule import Factors, Rules
 from seg_fusion_ros.fusion.reception import sums_to_one
-from seg_fusion_ros.fusion.rule import Factors, Rules
 from seg_fusion_ros.fusion.sampling import resample
-from seg_fusion_ros.sensors.picture import Size
+from seg_fusion_ros.host import Device, GpuKernel, has_cuda_driver
+from seg_fusion_ros.sensors.image import Size
 
 LabelsAndConfidence = tuple[NDArray[np.uint8], NDArray[np.uint8]]
 

@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 
 from seg_fusion_ros.experts.tensor import STEPS_PER_NAT, Tensor
 from seg_fusion_ros.fusion.kernels import LabelsAndConfidence
-from seg_fusion_ros.fusion.rule import Factors, Feature, Rule, Rules
+from seg_fusion_ros.fusion.methods.rule import Factors, Feature, Rule, Rules
 from seg_fusion_ros.metrics import UNKNOWN
-from seg_fusion_ros.sensors.picture import Size
+from seg_fusion_ros.sensors.image import Size
 
 
 def fuse(

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seg_fusion_ros.experts.tensor import STEPS_PER_NAT
-from seg_fusion_ros.fusion.rule import Feature, Rule
+from seg_fusion_ros.fusion.methods.rule import Feature, Rule
 from seg_fusion_ros.lanes import LANES
 
 UNUSED, DIAGONAL, DENSE = range(3)

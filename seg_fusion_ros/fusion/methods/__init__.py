@@ -4,8 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from seg_fusion_ros.fusion.methods import average, bayes, dirichlet
-from seg_fusion_ros.fusion.rule import Rule
-from seg_fusion_ros.fusion.statistics import Statistics
+from seg_fusion_ros.fusion.methods.rule import Rule, Statistics
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from seg_fusion_ros.fusion.rule import Feature, Rule
-from seg_fusion_ros.fusion.statistics import Statistics
+from seg_fusion_ros.fusion.methods.rule import Feature, Rule, Statistics
 
 
 def rule(experts: Sequence[Statistics | None], classes: int) -> Rule:

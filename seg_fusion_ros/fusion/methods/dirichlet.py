@@ -6,8 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from seg_fusion_ros.fusion.methods.independent import LogLikelihood, posterior_rule
-from seg_fusion_ros.fusion.rule import Feature, Rule
-from seg_fusion_ros.fusion.statistics import Statistics
+from seg_fusion_ros.fusion.methods.rule import Feature, Rule, Statistics
 
 
 def rule(experts: Sequence[Statistics | None], classes: int) -> Rule:

@@ -6,8 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from seg_fusion_ros.fusion.rule import Feature, Rule
-from seg_fusion_ros.fusion.statistics import Statistics, log_prior
+from seg_fusion_ros.fusion.methods.rule import Feature, Rule, Statistics, log_prior
 
 
 class LogLikelihood(NamedTuple):

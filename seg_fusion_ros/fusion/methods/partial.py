@@ -15,45 +15,46 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from seg_fusion_ros.experts.scope import Scope
+from seg_fusion_ros.experts.class_mapping import ClassMapping
 from seg_fusion_ros.fusion.methods import AVERAGE, average
-from seg_fusion_ros.fusion.rule import Feature, Rule
-from seg_fusion_ros.fusion.statistics import Statistics, log_prior
+from seg_fusion_ros.fusion.methods.rule import Feature, Rule, Statistics, log_prior
 
 Floats = NDArray[np.float64]
 _NEVER = -30.0
 
 
 class Knowledge(NamedTuple):
-    scope: Scope
+    mapping: ClassMapping
     statistics: Statistics | None
     """Over its own classes."""
 
 
 @lru_cache(64)
-def at_its_word(scope: Scope) -> Rule:
+def at_its_word(mapping: ClassMapping) -> Rule:
     """One expert's own answer and softmax, whether or not it knows every class."""
-    rule = average.rule([None], scope.own_classes)
-    return closed(lifted(rule, scope, [scope]), scope) if scope.partial else rule
+    rule = average.rule([None], mapping.own_classes)
+    return closed(lifted(rule, mapping, [mapping]), mapping) if mapping.partial else rule
 
 
-def lifted(rule: Rule, classes: Scope, experts: Sequence[Scope]) -> Rule:
+def lifted(rule: Rule, classes: ClassMapping, experts: Sequence[ClassMapping]) -> Rule:
     """From a rule in the own classes of `classes`, to one that reads and scores the rig's.
 
     Each class gets the score of its cover. An unseen one gets that of certainty.
     """
     count = len(classes.columns)
     weights = np.zeros((len(experts), count, count))
-    for new, old, feature, scope in zip(weights, rule.weights, rule.features, experts, strict=True):
+    for new, old, feature, mapping in zip(
+        weights, rule.weights, rule.features, experts, strict=True
+    ):
         certain = 1 / rule.features.count(feature) if feature == Feature.PROBABILITY else 0
-        rows = old[scope.among(classes).places]
-        new[scope.places] = np.where(classes.seen, rows[:, classes.columns], certain)
+        rows = old[mapping.among(classes).places]
+        new[mapping.places] = np.where(classes.seen, rows[:, classes.columns], certain)
     shift = 0 * rule.bias if rule.confidence_bias is None else rule.confidence_bias
     bias, shift = (np.take(terms, classes.columns) * classes.seen for terms in (rule.bias, shift))
     return replace(rule, weights=weights, bias=bias, confidence_bias=shift)
 
 
-def closed(rule: Rule, classes: Scope) -> Rule:
+def closed(rule: Rule, classes: ClassMapping) -> Rule:
     """A lifted rule to which nothing is added.
 
     Classes with one cover share its probability. Scores have no common floor, so an unseen class
@@ -71,9 +72,9 @@ def closed(rule: Rule, classes: Scope) -> Rule:
 
 def added_to(base: Rule, leaders: Sequence[Knowledge], specialists: Sequence[Knowledge]) -> Rule:
     """`base` is the rule of the `leaders`, whose tensors come first."""
-    prior, known = _prior(leaders, specialists), leaders[0].scope.named
+    prior, known = _prior(leaders, specialists), leaders[0].mapping.named
     share = 1 / math.sqrt(1 + len(leaders))  # Experts tend to err together.
-    new = Counter(k for one in specialists for k in one.scope.named - known)
+    new = Counter(k for one in specialists for k in one.mapping.named - known)
     weights, biases = zip(*(_terms(one, prior, share, new) for one in specialists), strict=True)
     return replace(
         base,
@@ -91,15 +92,15 @@ def _terms(
     `new` counts the specialists that name each class that the leaders do not. Such a class gets
     its whole odds against the catch-all, since the leaders have no evidence to repeat.
     """
-    scope, statistics = specialist
-    own = np.vstack([scope.levelling(), np.zeros(len(prior))])  # The last row is the bias.
+    mapping, statistics = specialist
+    own = np.vstack([mapping.levelling(), np.zeros(len(prior))])  # The last row is the bias.
     if confidence := statistics and statistics.confidence.get(AVERAGE):
         own /= confidence.temperature
-        own[-1] = np.take(confidence.bias, scope.columns) * scope.seen
+        own[-1] = np.take(confidence.bias, mapping.columns) * mapping.seen
     terms = share * own
-    terms[-1] -= share * scope.seen * np.log(_alike(scope) @ prior / prior[scope.seen].sum())
-    rest = [k for k in scope.places if k not in scope.named]
-    for k in scope.named & new.keys():
+    terms[-1] -= share * mapping.seen * np.log(_alike(mapping) @ prior / prior[mapping.seen].sum())
+    rest = [k for k in mapping.places if k not in mapping.named]
+    for k in mapping.named & new.keys():
         odds = own[:, k] - own[:, rest].sum(axis=1)
         terms[:, k] = terms[:, rest].sum(axis=1) + odds / math.sqrt(new[k])
     return terms[:-1], terms[-1]
@@ -107,20 +108,20 @@ def _terms(
 
 def _prior(leaders: Sequence[Knowledge], specialists: Sequence[Knowledge]) -> Floats:
     """(K,) from the calibrated experts that know each class best. Without any, uniform."""
-    classes = len(leaders[0].scope.columns)
-    full = [statistics for scope, statistics in leaders if not scope.partial]
+    classes = len(leaders[0].mapping.columns)
+    full = [statistics for mapping, statistics in leaders if not mapping.partial]
     prior, narrowest = np.exp(log_prior(full, classes)), np.full(classes, classes + 1)
-    for scope, statistics in (*leaders, *specialists):
+    for mapping, statistics in (*leaders, *specialists):
         if statistics and not any(full):
-            sharers = _alike(scope).sum(axis=1)
-            better = (sharers < narrowest) & scope.seen
-            own = np.exp(log_prior([statistics], scope.own_classes)).take(scope.columns)
+            sharers = _alike(mapping).sum(axis=1)
+            better = (sharers < narrowest) & mapping.seen
+            own = np.exp(log_prior([statistics], mapping.own_classes)).take(mapping.columns)
             prior[better], narrowest[better] = (own / sharers)[better], sharers[better]
     normalised: Floats = prior / prior.sum()
     return normalised
 
 
-def _alike(scope: Scope) -> NDArray[np.bool_]:
+def _alike(mapping: ClassMapping) -> NDArray[np.bool_]:
     """(K, K): the pairs of classes that the expert does not tell apart."""
-    same: NDArray[np.bool_] = np.equal.outer(scope.columns, scope.columns)
+    same: NDArray[np.bool_] = np.equal.outer(mapping.columns, mapping.columns)
     return same

@@ -7,9 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from seg_fusion_ros.experts.calibration import Confidence, Pool
-from seg_fusion_ros.fusion.rule import Feature, Rule
-from seg_fusion_ros.fusion.statistics import Statistics, log_prior
+from seg_fusion_ros.experts.card import Confidence, Pool
+from seg_fusion_ros.fusion.methods.rule import Feature, Rule, Statistics, log_prior
 
 CLASS_WEIGHT_EXPONENT = 0.3
 """The fit weights a class by count ** -0.3, since mIoU counts rare classes in full."""

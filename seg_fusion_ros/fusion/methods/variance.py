@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seg_fusion_ros.experts.tensor import Variance
-from seg_fusion_ros.sensors.picture import Size, resize_nearest, size_of
+from seg_fusion_ros.sensors.image import Size, resize_nearest, size_of
 
 _FLOOR = np.float32(1e-20)
 

@@ -67,13 +67,13 @@ class AbmdrNet(Network):
             difference = difference + bridge(own[1:], other)  # Equation 1.
         return logits, self._bridging * difference
 
-    def _segment(self, first: list[Tensor], second: list[Tensor], picture: Tensor) -> Tensor:
+    def _segment(self, first: list[Tensor], second: list[Tensor], image: Tensor) -> Tensor:
         level1, level2, level3, level4 = self.fusion(first[:_FUSED_LEVELS], second[:_FUSED_LEVELS])
         merged = self.channel_context(level4)
         skips = (self.spatial_context(level3), level2, level1)
         for double, skip in zip(self.decoder, skips, strict=True):
             merged = trimmed(double(merged), skip.shape[2:]) + skip
-        return trimmed(self.classify(merged), picture.shape[2:])
+        return trimmed(self.classify(merged), image.shape[2:])
 
 
 def _doubling(inputs: int, outputs: int) -> nn.Sequential:

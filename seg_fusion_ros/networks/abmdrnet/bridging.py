@@ -10,14 +10,14 @@ from seg_fusion_ros.networks.layers import enlarged
 
 
 class Bridge(nn.Module):
-    """Paints the other camera's picture from this one's features, and scores the likeness."""
+    """Paints the other camera's image from this one's features, and scores the likeness."""
 
     def __init__(self, widths: Sequence[int], channels: int, judge: nn.Module) -> None:
-        """`widths` are those of levels 2 to 5. `judge` gives a picture's five feature maps."""
+        """`widths` are those of levels 2 to 5. `judge` gives an image's five feature maps."""
         super().__init__()
         self.project = nn.ModuleList(nn.Conv2d(width, channels, 1) for width in widths)
         self.blend = nn.Conv2d(len(widths) * channels, channels, 1)
-        # A judge that learns could zero the loss by giving every picture the same features.
+        # A judge that learns could zero the loss by giving every image the same features.
         self.judge = judge.requires_grad_(False).eval()
 
     def train(self, mode: bool = True) -> "Bridge":

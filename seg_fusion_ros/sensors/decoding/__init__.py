@@ -1,6 +1,6 @@
-"""Between camera messages and pictures, with no ROS import.
+"""Between camera messages and images, with no ROS import.
 
-Every lossless form of a scene gives the same picture.
+Every lossless form of a scene gives the same image.
 """
 
 from contextlib import suppress
@@ -14,15 +14,19 @@ from pydantic import AfterValidator, Field
 
 from seg_fusion_ros.errors import MessageError
 from seg_fusion_ros.schema import AnyCase, Schema
-from seg_fusion_ros.sensors.decoding.compressed import compressed_values
+from seg_fusion_ros.sensors.decoding.compressed import (
+    compressed_values,
+    is_zstd,
+    packed_image,
+    unpacked_image,
+)
 from seg_fusion_ros.sensors.decoding.raw import ImageFields, known_encoding, raw_values, unpack
 from seg_fusion_ros.sensors.decoding.thermal import ThermalUnit, counts_of, without_colour
-from seg_fusion_ros.sensors.decoding.zstd_transport import is_zstd, packed_image, unpacked_image
-from seg_fusion_ros.sensors.picture import (
+from seg_fusion_ros.sensors.image import (
     MAX_SIDE,
+    CameraImage,
     Intrinsics,
     Modality,
-    Picture,
     Size,
     is_focal_ratio,
     size_of,
@@ -37,7 +41,7 @@ Pixels = Annotated[int, Field(ge=0, lt=MAX_SIDE)]
 
 
 class Margins(Schema):
-    """Rows and columns of a message that are not picture, such as telemetry."""
+    """Rows and columns of a message that are not image, such as telemetry."""
 
     left: Pixels = 0
     top: Pixels = 0
@@ -74,7 +78,7 @@ class Units:
 
 def decode(
     message: Any, modality: Modality, reading: Reading = AS_SENT, units: Units | None = None
-) -> Picture:
+) -> CameraImage:
     """From an Image, a CompressedImage or a DisparityImage. Only the last has intrinsics.
 
     Give all the frames of a camera the same `units`, which this updates.
@@ -92,13 +96,13 @@ def decode(
         values = _cropped(values, reading.crop)
         form = form_of(message)
         if modality == "rgb":
-            return Picture(modality, _as_rgb(values, form, reading.bits, units))
+            return CameraImage(modality, _as_rgb(values, form, reading.bits, units))
         if modality == "thermal":
-            return Picture(modality, _as_counts(values, reading.thermal_unit, units))
+            return CameraImage(modality, _as_counts(values, reading.thermal_unit, units))
         depth_m, size = _as_metres(values, form, reading.depth_unit_m), size_of(values)
     focal_ratio = getattr(message, "f", 0) / size[0]
     lens = Intrinsics.centred(focal_ratio, size) if is_focal_ratio(focal_ratio) else None
-    return Picture(modality, depth_m, lens)
+    return CameraImage(modality, depth_m, lens)
 
 
 def form_of(message: Any) -> str:
@@ -111,15 +115,15 @@ def form_of(message: Any) -> str:
     return str(message.format if hasattr(message, "format") else message.encoding)[:60].strip()
 
 
-def encode(picture: Picture, reading: Reading = AS_SENT) -> tuple[NDArray[Any], str]:
-    """The array and encoding of an Image that decodes to this picture."""
-    pixels, crop = picture.pixels, reading.crop
+def encode(image: CameraImage, reading: Reading = AS_SENT) -> tuple[NDArray[Any], str]:
+    """The array and encoding of an Image that decodes to this image."""
+    pixels, crop = image.pixels, reading.crop
     if crop != AS_SENT.crop:
         margins = [(crop.top, crop.bottom), (crop.left, crop.right), (0, 0)]
         pixels = np.pad(pixels, margins[: pixels.ndim])
-    if picture.modality == "rgb":
+    if image.modality == "rgb":
         return pixels, "rgb8"
-    if picture.modality == "thermal":
+    if image.modality == "thermal":
         return pixels, "mono16" if pixels.dtype == np.uint16 else "mono8"
     if reading.depth_unit_m:
         return pixels / np.float32(reading.depth_unit_m), "32FC1"
@@ -161,7 +165,7 @@ def _as_rgb(values: NDArray[Any], form: str, bits: int | None, units: Units) -> 
 
 
 def _bits_used(values: NDArray[np.uint16]) -> int:
-    """Sensors of 10 and 12 bits leave the upper ones empty. 0 for a black picture."""
+    """Sensors of 10 and 12 bits leave the upper ones empty. 0 for a black image."""
     if (top := int(values.max())) >= 2**12:
         return 16
     widened = not (values & 255).any() or not (values % 257).any()  # From 8 bits, and dark.

@@ -1,4 +1,4 @@
-"""sensor_msgs/CompressedImage, as the compressed and compressedDepth transports write it.
+"""sensor_msgs/CompressedImage, as image_transport's plug-ins fill it.
 
 The format reads `ORIGINAL; CODEC compressed ORDER`. The payload, not ORIGINAL, says how many
 channels and bits are left.
@@ -7,6 +7,10 @@ channels and bits are left.
 import io
 import re
 import struct
+import sys
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import cv2
@@ -14,13 +18,152 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, TiffImagePlugin
 
-from seg_fusion_ros.errors import MessageError
+from seg_fusion_ros.errors import MessageError, brief
+from seg_fusion_ros.names import without_transport
 from seg_fusion_ros.sensors.decoding.raw import converted
-from seg_fusion_ros.sensors.decoding.rvl import decode_rvl
-from seg_fusion_ros.sensors.decoding.video import format_problem
-from seg_fusion_ros.sensors.picture import MAX_SIDE, Size
+from seg_fusion_ros.sensors.image import MAX_SIDE, Size
 
 MAX_COMPRESSED_PIXELS, MAX_COMPRESSED_DEPTH_PIXELS = 2**25, 2**23
+
+_MAX_NIBBLES = 11  # Of three bits each, for a 32-bit number.
+_MAX_BYTES_PER_PIXEL = 4  # A lone pixel takes two counts of one nibble, and six for its step.
+
+
+def decode_rvl(stream: memoryview, size: Size) -> NDArray[np.uint16]:
+    """(H, W). The stream holds runs: zeros, non-zeros, and a zigzag step for each non-zero."""
+    pixels = size[0] * size[1]
+    numbers = _numbers(stream[: min(len(stream) // 4 * 4, _MAX_BYTES_PER_PIXEL * pixels + 8)])
+    counts, runs = numbers.data, []
+    at = filled = 0
+    while filled < pixels:
+        if at + 2 > len(counts) or at + 2 + counts[at + 1] > len(counts):
+            raise MessageError(f"the RVL data ends after {filled} of {pixels} pixels")
+        zeros, others = counts[at], counts[at + 1]
+        if not 0 < zeros + others <= pixels - filled:
+            raise MessageError(f"the RVL data does not fit {size[0]}x{size[1]} pixels")
+        runs += [zeros, others]
+        at, filled = at + 2 + others, filled + zeros + others
+
+    lengths = np.array(runs)
+    second = np.arange(len(lengths)) % 2 == 1
+    zigzag = numbers[:at][np.repeat(second, np.where(second, lengths, 2))]
+    values = np.zeros(pixels, np.uint16)
+    values[np.repeat(second, lengths)] = np.cumsum((zigzag >> 1) ^ -(zigzag & 1), dtype=np.uint16)
+    return values.reshape(size[::-1])
+
+
+def _numbers(stream: memoryview) -> NDArray[np.uint32]:
+    """Each nibble gives three bits, lowest first. Its top bit says that another follows."""
+    octets = np.frombuffer(stream, "<u4").byteswap().view(np.uint8)
+    nibbles = np.stack([octets >> 4, octets & 15], axis=1).ravel()
+    lasts = np.flatnonzero(nibbles < 8)
+    numbers = nibbles[lasts].astype(np.uint32)
+    longer = np.flatnonzero(np.diff(lasts, prepend=-1) > 1)
+    for back in range(1, _MAX_NIBBLES + 1):
+        if not longer.size:
+            return numbers
+        places = lasts[longer] - back
+        numbers[longer] = numbers[longer] << 3 | nibbles[places] & 7
+        longer = longer[(places > 0) & (nibbles[places - 1] >= 8)]
+    raise MessageError("the RVL data holds a number of over 32 bits")
+
+
+_VIDEO_CODECS = {
+    r"h\.?264|x264|\bavc": "H.264",
+    r"h\.?265|x265|hevc": "H.265",
+    r"\bav1|svtav1": "AV1",
+    "vp8": "VP8",
+    "vp9": "VP9",
+    "theora": "Theora",
+}
+_TRANSPORTS = {
+    "ffmpeg_image_transport_msgs/msg/FFMPEGPacket": "ffmpeg",
+    "foxglove_msgs/msg/CompressedVideo": "foxglove",
+    "theora_image_transport/msg/Packet": "theora",
+}
+
+
+def format_problem(form: str) -> str:
+    """Empty unless this is the format of a video stream."""
+    codec = next(
+        (name for sign, name in _VIDEO_CODECS.items() if re.search(sign, form.lower())), ""
+    )
+    return codec and (
+        f"it is {codec} video, which is not decoded here; use the driver's raw or compressed "
+        "topic, or republish it as an Image with the decoder that belongs to its encoder, such as "
+        "isaac_ros_h264_decoder or image_transport's republish"
+    )
+
+
+def video_beside(topic: str, kinds: Mapping[str, str]) -> str:
+    """The video stream that carries this topic's images, with the fix. Empty if none does."""
+    same = (other for other in kinds if without_transport(other) == without_transport(topic))
+    problems = ((other, type_problem(other, kinds[other])) for other in same)
+    return next((f"{other}: {problem}" for other, problem in problems if problem), "")
+
+
+def type_problem(topic: str, kind: str) -> str:
+    """Empty unless this is the message type of a video stream."""
+    transport = _TRANSPORTS.get(kind, "")
+    return transport and (
+        f"it is {transport} video, which is not decoded here; republish it with ros2 run "
+        f"image_transport republish --ros-args -p in_transport:={transport} -p out_transport:=raw "
+        f"-r in/{transport}:={topic} -r out:={without_transport(topic)}_decoded (on Humble, put "
+        f"'{transport} raw' after republish), and use that topic"
+    )
+
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+_HEADER = struct.Struct("<IIBII")
+_MAGIC = b"\x28\xb5\x2f\xfd"
+_MAX_BYTES, _MAX_ENCODING = 8 * MAX_COMPRESSED_PIXELS, 40
+
+
+@dataclass
+class PackedImage:
+    height: int
+    width: int
+    is_bigendian: int
+    step: int
+    encoding: str
+    data: Any
+
+
+def is_zstd(message: Any) -> bool:
+    return str(getattr(message, "format", "")).strip().lower() == "zstd"
+
+
+def packed_image(data: Any) -> PackedImage:
+    """With its data still compressed."""
+    payload = memoryview(data).cast("B")
+    if len(payload) >= _HEADER.size:
+        height, width, is_bigendian, step, length = _HEADER.unpack_from(payload)
+        if length <= _MAX_ENCODING:
+            encoding = bytes(payload[_HEADER.size :][:length]).decode("ascii", "replace")
+            body = payload[_HEADER.size + length :]
+            return PackedImage(height, width, is_bigendian, step, encoding, body)
+    raise MessageError("its zstd data lacks the header that image_transport writes")
+
+
+def unpacked_image(data: Any) -> PackedImage:
+    """Despite its name, the plug-in wrote gzip until it moved to Zstandard."""
+    image = packed_image(data)
+    checked_size((image.width, image.height), MAX_COMPRESSED_PIXELS)
+    limit = min(2 * image.step * image.height + 1, _MAX_BYTES)  # NV12 has rows beyond its height.
+    stream = zstd.ZstdDecompressor() if image.data[:4] == _MAGIC else zlib.decompressobj(32 + 15)
+    try:
+        pixels = stream.decompress(image.data, limit)
+    except (zlib.error, zstd.ZstdError) as error:
+        raise MessageError(f"its zstd data is damaged ({brief(error)})") from error
+    if not stream.eof:
+        raise MessageError("its zstd data is cut off, or larger than its header says")
+    return replace(image, data=pixels)
+
+
 _CODECS = ("JPEG", "PNG", "TIFF")
 _DEPTH_ENCODINGS = ("16uc1", "mono16", "32fc1")
 _DEPTH_HEADER = struct.Struct("<4xff")
@@ -36,7 +179,7 @@ def compressed_values(form: str, data: Any) -> NDArray[Any]:
     if transport.startswith("compresseddepth") or (headed and not transport):
         return _depth(original, transport.removeprefix("compresseddepth").strip(), payload)
 
-    values = _picture(payload, form, MAX_COMPRESSED_PIXELS)
+    values = _image(payload, form, MAX_COMPRESSED_PIXELS)
     if values.shape[2] == 1:
         mosaic = re.fullmatch("bayer_(rggb|bggr|gbrg|grbg)(8|16)", original)
         is_mosaic = mosaic and "mono" not in transport and values.dtype.kind == "u"
@@ -59,7 +202,7 @@ def _depth(original: str, codec: str, payload: memoryview) -> NDArray[Any]:
         size = checked_size(_RVL_HEADER.unpack_from(body), MAX_COMPRESSED_DEPTH_PIXELS)
         q = decode_rvl(body[_RVL_HEADER.size :], size)
     else:
-        planes = _picture(body, "compressedDepth", MAX_COMPRESSED_DEPTH_PIXELS)
+        planes = _image(body, "compressedDepth", MAX_COMPRESSED_DEPTH_PIXELS)
         if planes.dtype != np.uint16 or planes.shape[2] != 1:
             raise MessageError("compressedDepth does not hold one 16-bit channel")
         q = planes[:, :, 0]
@@ -71,7 +214,7 @@ def _depth(original: str, codec: str, payload: memoryview) -> NDArray[Any]:
     return np.where(q > 0, scale / (q - shift), np.float32(0))
 
 
-def _picture(payload: memoryview, form: str, limit: int) -> NDArray[Any]:
+def _image(payload: memoryview, form: str, limit: int) -> NDArray[Any]:
     """(H, W, C) in the file's number type. Pillow reads the size before any pixel is unpacked."""
     try:
         with Image.open(io.BytesIO(payload), formats=_CODECS) as header:
@@ -108,6 +251,6 @@ def checked_size(size: Size, limit: int) -> Size:
 
 def _too_large(what: str, limit: int) -> MessageError:
     return MessageError(
-        f"{what} is outside the limits of a compressed picture: "
+        f"{what} is outside the limits of a compressed image: "
         f"1 to {MAX_SIDE} pixels a side, and {limit} in all"
     )

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from seg_fusion_ros.errors import MessageError
-from seg_fusion_ros.sensors.decoding.video import format_problem
-from seg_fusion_ros.sensors.picture import MAX_SIDE
+from seg_fusion_ros.sensors.decoding.compressed import format_problem
+from seg_fusion_ros.sensors.image import MAX_SIDE
 
 
 class ImageFields(Protocol):
@@ -60,7 +60,7 @@ _LAYOUTS = {
 
 
 def known_encoding(encoding: str) -> str:
-    """Raises ValueError with the cure."""
+    """Raises ValueError with the fix."""
     if encoding.lower() in ("8uc3", "8uc4", "16uc3", "16uc4"):
         raise ValueError(
             f"the encoding '{encoding}' does not say whether red or blue comes first; "

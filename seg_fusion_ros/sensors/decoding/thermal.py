@@ -22,17 +22,17 @@ _MEDIANS: dict[ThermalUnit, tuple[float, float]] = {
     "counts": (0, _TOP + 1),
 }
 """Of the scenes that a robot meets."""
-_MAX_TINT = 0.02  # Of the range. JPEG and YUV leave less than this in a grey picture.
+_MAX_TINT = 0.02  # Of the range. JPEG and YUV leave less than this in a grey image.
 
 
 def without_colour(values: NDArray[Any]) -> NDArray[Any]:
-    """(H, W), also from a grey picture in RGB."""
+    """(H, W), also from a grey image in RGB."""
     if values.ndim == 2:
         return values
     sample = values[::4, ::4].astype(np.float32)
     if np.abs(np.diff(sample, axis=2)).mean() > _MAX_TINT * np.iinfo(values.dtype).max:
         raise MessageError(
-            "the picture is in colour, which hides the temperature; use the palette white hot or "
+            "the image is in colour, which hides the temperature; use the palette white hot or "
             "16-bit counts, or check that this is the thermal camera"
         )
     return cv2.cvtColor(values, cv2.COLOR_RGB2GRAY)

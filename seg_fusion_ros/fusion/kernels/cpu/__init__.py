@@ -15,12 +15,12 @@ from seg_fusion_ros.fusion.kernels import LabelsAndConfidence
 from seg_fusion_ros.fusion.kernels.cpu.cells import Book, fuse_row
 from seg_fusion_ros.fusion.kernels.cpu.pixels import Tiling, tiling, upsample_band
 from seg_fusion_ros.fusion.kernels.tables import Tables
-from seg_fusion_ros.fusion.rule import Factors, Rule, Rules, members_of
+from seg_fusion_ros.fusion.methods.rule import Factors, Rule, Rules, members_of
 from seg_fusion_ros.fusion.stacking import SPARE, pitch_of, stack_tensors
 from seg_fusion_ros.jit import compiled, needs_caching
 from seg_fusion_ros.lanes import LANES, registers
 from seg_fusion_ros.metrics import UNKNOWN
-from seg_fusion_ros.sensors.picture import Size, size_of
+from seg_fusion_ros.sensors.image import Size, size_of
 
 _tables: WeakKeyDictionary[Rule, Tables] = WeakKeyDictionary()
 _own = threading.local()

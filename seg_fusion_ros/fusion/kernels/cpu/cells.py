@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from seg_fusion_ros.experts.tensor import DOUBLINGS_PER_STEP
 from seg_fusion_ros.fusion.kernels.tables import DENSE, UNUSED
-from seg_fusion_ros.fusion.rule import Feature
+from seg_fusion_ros.fusion.methods.rule import Feature
 from seg_fusion_ros.jit import inlined
 from seg_fusion_ros.lanes import (
     LANES,

@@ -25,7 +25,7 @@ from seg_fusion_ros.lanes import (
     where,
 )
 from seg_fusion_ros.metrics import UNKNOWN
-from seg_fusion_ros.sensors.picture import Size
+from seg_fusion_ros.sensors.image import Size
 
 Leader = tuple[Lanes, Lanes, Lanes]
 """The best score so far, its class and its probability."""
@@ -96,7 +96,7 @@ def upsample_band(
         low = minimum(minimum(a, b), minimum(c, d))
         high = maximum(maximum(a, b), maximum(c, d))
 
-        # Where all the cells agree, any blend of them agrees too: most of a picture.
+        # Where all the cells agree, any blend of them agrees too: most of an image.
         label = best[np.uintp(kept[0]), np.uintp(cell)]
         if not anywhere(maximum(high - label, label - low) > 0):
             upper = lower = spread(0)

@@ -14,10 +14,10 @@ from seg_fusion_ros.experts.tensor import Tensor
 from seg_fusion_ros.fusion.kernels import LabelsAndConfidence
 from seg_fusion_ros.fusion.kernels.gpu import programs
 from seg_fusion_ros.fusion.kernels.tables import Tables
-from seg_fusion_ros.fusion.rule import Factors, Rule, Rules, members_of
+from seg_fusion_ros.fusion.methods.rule import Factors, Rule, Rules, members_of
 from seg_fusion_ros.fusion.sampling import taps
 from seg_fusion_ros.fusion.stacking import SPARE, pitch_of, stack_tensors
-from seg_fusion_ros.sensors.picture import Size
+from seg_fusion_ros.sensors.image import Size
 
 
 class TritonKernel:

@@ -8,10 +8,10 @@ from torch.nn import functional
 
 from seg_fusion_ros.experts.tensor import STEPS_PER_NAT, Tensor
 from seg_fusion_ros.fusion.kernels import LabelsAndConfidence
-from seg_fusion_ros.fusion.rule import Factors, Feature, Rule, Rules, members_of
+from seg_fusion_ros.fusion.methods.rule import Factors, Feature, Rule, Rules, members_of
 from seg_fusion_ros.fusion.sampling import nearest_cells
 from seg_fusion_ros.metrics import UNKNOWN
-from seg_fusion_ros.sensors.picture import Size
+from seg_fusion_ros.sensors.image import Size
 
 
 class TorchKernel:

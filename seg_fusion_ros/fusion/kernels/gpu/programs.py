@@ -5,7 +5,7 @@ import triton.language as tl
 
 from seg_fusion_ros.experts.tensor import STEPS_PER_NAT
 from seg_fusion_ros.fusion.kernels import tables
-from seg_fusion_ros.fusion.rule import Feature
+from seg_fusion_ros.fusion.methods.rule import Feature
 from seg_fusion_ros.lanes import LANES
 from seg_fusion_ros.metrics import UNKNOWN
 

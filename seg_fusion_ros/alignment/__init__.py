@@ -1,1 +1,0 @@
-"""Finds the lens and mount of an uncalibrated camera from points that both cameras see."""

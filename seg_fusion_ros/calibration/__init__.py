@@ -1,0 +1,1 @@
+"""Fits the statistics that fusion uses, and a camera's mount."""

@@ -1,1 +1,0 @@
-"""Sources of frames: data set folders, bags and the simulator."""

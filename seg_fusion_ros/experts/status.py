@@ -1,0 +1,164 @@
+"""An expert's judgement of its own camera and network, from events and the time."""
+
+import statistics
+import uuid
+from collections import deque
+from collections.abc import Sequence
+from itertools import pairwise
+
+from seg_fusion_ros.experts.card import card_hash
+from seg_fusion_ros.experts.health_check import ImageHealth
+from seg_fusion_ros.experts.heartbeat import Heartbeat, State
+from seg_fusion_ros.sensors.camera import Camera
+from seg_fusion_ros.sensors.image import Size
+
+SILENT_AFTER_S = 0.5
+STUCK_AFTER_S = 1.0
+FIRST_INFERENCE_S = 10.0
+_PATIENCE = 3  # A slow camera or network gets this many of its usual intervals instead.
+_REPORT_BAD_FRAME_S = 5.0
+_UNMATCHED_FRAMES = 4
+_CARD_LEAD_S = 1.0
+
+
+class ExpertStatus:
+    """Times are monotonic seconds."""
+
+    def __init__(self, name: str, card_json: str, cameras: Sequence[Camera]) -> None:
+        camera_topics = [camera.topic for camera in cameras]
+        self._heartbeat = Heartbeat(
+            name=name,
+            version=1,
+            instance=uuid.uuid4().hex,
+            card_hash=card_hash(card_json),
+            state="warming up",
+            cameras=tuple(camera_topics),
+            camera=None if cameras[0].is_plain else cameras[0],
+        )
+        self._announced = self._heartbeat
+        self._loaded = self._answered = False
+        self._arrivals_s: list[deque[float]] = [deque(maxlen=9) for _ in camera_topics]
+        self._unmatched = [0] * len(camera_topics)
+        self._durations_s: deque[float] = deque(maxlen=9)
+        self._busy_since_s: float | None = None
+        self._judged_at_s = -float("inf")
+        self._bad_frame_at_s = -float("inf")
+        self._blind_cause = ""
+        self._next_card: tuple[float, str] | None = None
+        self.enabled = True
+        self.obstacles: dict[str, str] = {}
+        """By camera topic, why no frame can come."""
+
+    def loaded(self, device: str) -> None:
+        self._loaded = True
+        self._update(device=device)
+
+    def switch(self, enabled: bool) -> None:
+        if enabled and not self.enabled:  # What it last saw no longer tells.
+            self._answered, self._blind_cause = False, ""
+        self.enabled = enabled
+
+    def card_published(self, card_json: str, now_s: float) -> None:
+        """A recalibrated card is named only once it has had time to arrive, so fusing goes on."""
+        self._next_card = (now_s + _CARD_LEAD_S, card_hash(card_json))
+
+    def frame_arrived(self, now_s: float, camera: int = 0, matched: bool = True) -> None:
+        """It is `matched` if it completes a set with one frame of each camera."""
+        self._arrivals_s[camera].append(now_s)
+        self._unmatched[camera] += 1
+        if matched:
+            self._unmatched = [0] * len(self._unmatched)
+
+    def frames_matched(self, frame_id: str, stamped: bool) -> None:
+        self._update(frame_id=frame_id, stamps="header" if stamped else "arrival")
+
+    def frame_skipped(self) -> None:
+        self._update(skipped_frames=self._heartbeat.skipped_frames + 1)
+
+    def work_changed(self) -> None:
+        """Inference will take another time than it has."""
+        self._durations_s.clear()
+
+    def work_started(self, now_s: float) -> None:
+        self._busy_since_s = now_s
+
+    def frame_judged(self, now_s: float, stamp_ns: int, source: Size, health: ImageHealth) -> None:
+        """Call it once the tensor, if the health allows one, is made."""
+        assert self._busy_since_s is not None
+        if health.votes:
+            sent = self._heartbeat.sent_tensors + 1
+            stamps = {
+                "last_stamp_ns": stamp_ns,
+                "still_since_ns": health.still_since_ns,
+                "moved_ns": health.moved_ns,
+            }
+            counts = {key: ns and min(max(ns, 0), 2**63 - 1) for key, ns in stamps.items()}
+            self._update(sent_tensors=sent, **counts)
+            self._answered = True
+        if health.votes and not health.repeat:
+            self._durations_s.append(now_s - self._busy_since_s)
+            self._update(inference_ms=round(1000 * statistics.median(self._durations_s), 2))
+        self._busy_since_s, self._judged_at_s, self._blind_cause = None, now_s, health.blind_cause
+        weight = 0.0 if health.blind_cause else round(float(health.weight.mean()), 2)
+        self._update(source_width=source[0], source_height=source[1], weight=weight)
+
+    def frame_dropped(self, now_s: float, cause: str) -> None:
+        self._busy_since_s, self._bad_frame_at_s = None, now_s
+        self._update(bad_frames=self._heartbeat.bad_frames + 1, bad_frame_cause=cause)
+
+    def heartbeat(self, now_s: float) -> Heartbeat:
+        if now_s - self._bad_frame_at_s > _REPORT_BAD_FRAME_S:
+            self._update(bad_frame_cause="")
+        if self._next_card and now_s >= self._next_card[0]:
+            self._update(card_hash=self._next_card[1])
+            self._next_card = None
+        state, cause = self._judge(now_s)
+        return self._heartbeat.model_copy(update={"state": state, "cause": cause})
+
+    def news(self, now_s: float, tick: bool) -> Heartbeat | None:
+        """The heartbeat to send. Between ticks only a change is, so that fusion acts at once."""
+        beat, last = self.heartbeat(now_s), self._announced
+        if not tick and _urgent_part(beat) == _urgent_part(last):
+            return None
+        self._announced = beat
+        return beat
+
+    def _judge(self, now_s: float) -> tuple[State, str]:
+        if not self.enabled:
+            return "off", "its parameter enabled is false"
+        if not self._loaded:
+            return "warming up", "loading the model; on a GPU, the first start builds an engine"
+        camera = ", ".join(self._heartbeat.cameras)
+        usual_s = statistics.median(self._durations_s or [FIRST_INFERENCE_S / _PATIENCE])
+        busy_s = 0.0 if self._busy_since_s is None else now_s - self._busy_since_s
+        if busy_s > max(STUCK_AFTER_S, _PATIENCE * usual_s):
+            return "stuck", f"one inference has run for {busy_s:.0f} s; restart this expert"
+
+        patience_s = SILENT_AFTER_S
+        for topic, arrivals_s in zip(self._heartbeat.cameras, self._arrivals_s, strict=True):
+            if obstacle := self.obstacles.get(topic):
+                return "no input", obstacle
+            if not arrivals_s:
+                return "no input", f"no frame on {topic} yet; run seg-fusion doctor"
+            gaps_s = [later - earlier for earlier, later in pairwise(arrivals_s)]
+            own_s = max(SILENT_AFTER_S, _PATIENCE * statistics.median_low(gaps_s or [0.0]))
+            if (silent_s := now_s - arrivals_s[-1]) > own_s + busy_s:
+                return "no input", f"no frame on {topic} for {silent_s:.0f} s; check the driver"
+            patience_s = max(patience_s, own_s)
+        if min(self._unmatched) >= _UNMATCHED_FRAMES:
+            return "no input", (
+                f"the frames on {camera} do not match in time; seg-fusion doctor measures their "
+                "time_offset_s; or raise fusion.max_skew_s or fusion.max_wait_s"
+            )
+        if self._bad_frame_at_s - self._judged_at_s > patience_s:
+            return "no input", f"no usable frame on {camera}: {self._heartbeat.bad_frame_cause}"
+        if self._blind_cause:
+            return "blind", self._blind_cause
+        return ("ok", "") if self._answered else ("warming up", "working on the first frame")
+
+    def _update(self, **fields: object) -> None:
+        self._heartbeat = self._heartbeat.model_copy(update=fields)
+
+
+def _urgent_part(beat: Heartbeat) -> object:
+    return beat.state, beat.source_size, beat.still_since_ns, beat.moved_ns is None

@@ -1,0 +1,1 @@
+"""From launch arguments or a rig to running processes."""

@@ -1,0 +1,1 @@
+"""Reads a bag or a split, as an index and then as frames."""
