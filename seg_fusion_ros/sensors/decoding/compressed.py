@@ -20,7 +20,7 @@ from PIL import Image, TiffImagePlugin
 
 from seg_fusion_ros.errors import MessageError, brief
 from seg_fusion_ros.names import without_transport
-from seg_fusion_ros.sensors.decoding.raw import converted
+from seg_fusion_ros.sensors.decoding.raw import converted, format_problem
 from seg_fusion_ros.sensors.image import MAX_SIDE, Size
 
 MAX_COMPRESSED_PIXELS, MAX_COMPRESSED_DEPTH_PIXELS = 2**25, 2**23
@@ -68,31 +68,11 @@ def _numbers(stream: memoryview) -> NDArray[np.uint32]:
     raise MessageError("the RVL data holds a number of over 32 bits")
 
 
-_VIDEO_CODECS = {
-    r"h\.?264|x264|\bavc": "H.264",
-    r"h\.?265|x265|hevc": "H.265",
-    r"\bav1|svtav1": "AV1",
-    "vp8": "VP8",
-    "vp9": "VP9",
-    "theora": "Theora",
-}
 _TRANSPORTS = {
     "ffmpeg_image_transport_msgs/msg/FFMPEGPacket": "ffmpeg",
     "foxglove_msgs/msg/CompressedVideo": "foxglove",
     "theora_image_transport/msg/Packet": "theora",
 }
-
-
-def format_problem(form: str) -> str:
-    """Empty unless this is the format of a video stream."""
-    codec = next(
-        (name for sign, name in _VIDEO_CODECS.items() if re.search(sign, form.lower())), ""
-    )
-    return codec and (
-        f"it is {codec} video, which is not decoded here; use the driver's raw or compressed "
-        "topic, or republish it as an Image with the decoder that belongs to its encoder, such as "
-        "isaac_ros_h264_decoder or image_transport's republish"
-    )
 
 
 def video_beside(topic: str, kinds: Mapping[str, str]) -> str:

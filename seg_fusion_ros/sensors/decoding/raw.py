@@ -1,5 +1,6 @@
 """The encodings of sensor_msgs/Image."""
 
+import re
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -8,7 +9,6 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from seg_fusion_ros.errors import MessageError
-from seg_fusion_ros.sensors.decoding.compressed import format_problem
 from seg_fusion_ros.sensors.image import MAX_SIDE
 
 
@@ -57,6 +57,26 @@ _LAYOUTS = {
     "32fc1": _Layout(np.float32),
     "64fc1": _Layout(np.float64),
 }
+_VIDEO_CODECS = {
+    r"h\.?264|x264|\bavc": "H.264",
+    r"h\.?265|x265|hevc": "H.265",
+    r"\bav1|svtav1": "AV1",
+    "vp8": "VP8",
+    "vp9": "VP9",
+    "theora": "Theora",
+}
+
+
+def format_problem(form: str) -> str:
+    """Empty unless this is the format of a video stream."""
+    codec = next(
+        (name for sign, name in _VIDEO_CODECS.items() if re.search(sign, form.lower())), ""
+    )
+    return codec and (
+        f"it is {codec} video, which is not decoded here; use the driver's raw or compressed "
+        "topic, or republish it as an Image with the decoder that belongs to its encoder, such as "
+        "isaac_ros_h264_decoder or image_transport's republish"
+    )
 
 
 def known_encoding(encoding: str) -> str:
