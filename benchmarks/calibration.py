@@ -13,13 +13,13 @@ from seg_fusion_ros.calibration.store import RIG_FILE, Destination
 from seg_fusion_ros.experts.card import CARD_FILE, WEIGHTS_FILE, read_card
 from seg_fusion_ros.files.folders import models_folder
 from seg_fusion_ros.files.yaml import write_yaml
-from seg_fusion_ros.fusion.methods import METHOD_NAMES, VARIANCE
+from seg_fusion_ros.fusion.methods import METHODS, VARIANCE
 from seg_fusion_ros.recording.run import open_run
 from seg_fusion_ros.rig import ExpertEntry, Rig, load_rig
 from seg_fusion_ros.sensors.camera import CameraEntry
 
 _DRAWS = 5
-_METHODS = [name for name in METHOD_NAMES if name != VARIANCE]
+_METHODS = [name for name in METHODS if name != VARIANCE]
 _FOREIGN = {"indoor": "indoor_rgb", "street": "sim_thermal"}
 """A network that never saw what it will be given: depth for the one, real streets for the other."""
 
@@ -28,7 +28,7 @@ def by_frames(rig_name: str, dataset: Path) -> dict[str, Any]:
     """Each small calibration is drawn at random, several times."""
     rig, figures, random = load_rig(rig_name), {}, np.random.default_rng(0)
     with open_run(rig, str(dataset / "val")) as run, TemporaryDirectory() as folder:
-        calibrator, labelled = Calibrator(run), run.survey.labelled
+        calibrator, labelled = Calibrator(run), run.index.labelled
         for count, draws in ((5, _DRAWS), (20, _DRAWS), (len(labelled), 1)):
             results = []
             for _ in range(draws):
@@ -71,7 +71,7 @@ def with_useless_expert(rig_name: str, dataset: Path) -> dict[str, Any]:
             wider = Rig(folder / RIG_FILE, rig.file.model_copy(update=changes))
             with open_run(wider, str(dataset / "val"), calibrating) as run:
                 Destination(wider, folder / "out").store(
-                    Calibrator(run).fit(run.survey.labelled).joint
+                    Calibrator(run).fit(run.index.labelled).joint
                 )
             report = evaluate(
                 load_rig(folder / "out" / RIG_FILE), str(dataset / "test"), (), _METHODS

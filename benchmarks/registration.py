@@ -84,7 +84,7 @@ def _times_ms(rig: Rig, bag: Path) -> dict[str, dict[str, float]]:
     depth = job.registration.depth
     assert depth is not None
     registrations: dict[str, Callable[[], Registration]] = {
-        "aligned": partial(replace, job.registration, pairs=(None,) * len(job.answers)),
+        "aligned": partial(replace, job.registration, pairs=(None,) * len(job.inputs)),
         "plane": partial(replace, job.registration, depth=None),
         "depth": lambda: replace(job.registration, depth=replace(depth)),
     }

@@ -13,12 +13,15 @@ from seg_fusion_ros.errors import FileError, SetupError
 from seg_fusion_ros.experts.card import CARD_FILE, MAX_INPUTS, Card, read_card
 from seg_fusion_ros.experts.class_mapping import ClassMap, ClassMapping, mapped
 from seg_fusion_ros.experts.classes import ClassNames, SemanticClass, with_colors
+from seg_fusion_ros.experts.pipeline import ExpertConfig
 from seg_fusion_ros.files.folders import models_folder, rigs_folder
 from seg_fusion_ros.files.yaml import read_yaml, typed_path
 from seg_fusion_ros.fusion.joint import JointCalibration
-from seg_fusion_ros.fusion.methods import METHOD_NAMES, SUPPLY_VARIANCE, VARIANCE
+from seg_fusion_ros.fusion.methods import METHODS
+from seg_fusion_ros.fusion.methods.params import ExpertParams
 from seg_fusion_ros.fusion.methods.rule import MAX_EXPERTS
 from seg_fusion_ros.fusion.settings import FusionSettings
+from seg_fusion_ros.fusion.variance import supply_problem
 from seg_fusion_ros.host import Device, Placement, Precision
 from seg_fusion_ros.names import Name, camera_info_beside, rooted
 from seg_fusion_ros.schema import AnyCase, Schema, Version, explain
@@ -26,6 +29,9 @@ from seg_fusion_ros.sensors.camera import Camera, CameraEntry
 from seg_fusion_ros.sensors.geometry import Geometry
 from seg_fusion_ros.sensors.health import Blindness
 from seg_fusion_ros.sensors.image import MODALITIES
+
+DEFAULT_RIG = "indoor"
+JOINT_SUFFIX = ".calibration.yaml"
 
 
 class ExpertEntry(Schema):
@@ -90,14 +96,10 @@ class RigFile(Schema):
             chain.append(parent)
 
 
-DEFAULT_RIG = "indoor"
-JOINT_SUFFIX = ".calibration.yaml"
-
-
 class Overrides(Schema):
     """What a launch argument or a node parameter changes in a rig. Empty text changes nothing."""
 
-    method: str = Field(default="", description=f"How to fuse: {', '.join(METHOD_NAMES)}.")
+    method: str = Field(default="", description=f"How to fuse: {', '.join(METHODS)}.")
     device: str = Field(default="", description="Where to compute: auto, cpu or cuda.")
     rgb_topic: str = Field(default="", description="The RGB camera's topic.")
     depth_topic: str = Field(default="", description="The depth camera's topic.")
@@ -190,6 +192,16 @@ class Rig:
     def cameras_for(self, experts: Iterable[str]) -> list[Camera]:
         return list(dict.fromkeys(c for expert in experts for c in self.cameras_of(expert)))
 
+    def config_of(self, expert: str) -> ExpertConfig:
+        cameras, tolerate = tuple(self.cameras_of(expert)), self._entry(expert).tolerate
+        folder, card = self.folder_of(expert), self.card_of(expert)
+        return ExpertConfig(expert, folder, card, cameras, self.placement_of(expert), tolerate)
+
+    def params_of(self, expert: str, card: Card | None = None) -> ExpertParams:
+        """`card` takes the place of the expert's own."""
+        topics = (camera.topic for camera in self.cameras_of(expert))
+        return ExpertParams.of(expert, card or self.card_of(expert), self.class_names(), topics)
+
     def placement_of(self, expert: str) -> Placement:
         entry = self._entry(expert)
         return Placement(entry.device or self.file.fusion.device, entry.precision, entry.threads)
@@ -249,15 +261,12 @@ class Rig:
         return tuple(entry.name for entry in self.classes())
 
     def check_method(self) -> None:
-        """Refuse `variance` if no expert could supply it. Cards on other hosts may."""
-        if self.file.fusion.method != VARIANCE:
-            return
-        try:
-            cards = [self.card_of(name) for name in self.expert_names]
-        except FileError:
-            return
-        if not any(card.dropout for card in cards):
-            raise SetupError(f"{self.path}: no expert of this rig {SUPPLY_VARIANCE}")
+        """Refuses a method that needs more than the experts give. Cards on other hosts may do."""
+        with suppress(FileError):
+            if problem := supply_problem(
+                self.file.fusion.method, map(self.card_of, self.expert_names)
+            ):
+                raise SetupError(f"{self.path}: no expert of this rig {problem}")
 
     @property
     def joint_path(self) -> Path:

@@ -16,10 +16,10 @@ import numpy as np
 import pytest
 
 from seg_fusion_ros.errors import FileError, MessageError
+from seg_fusion_ros.experts.camera_input import CameraFrame
 from seg_fusion_ros.experts.card import card_to_json
 from seg_fusion_ros.experts.health_check import HealthCheck
 from seg_fusion_ros.experts.preprocessing import preprocess
-from seg_fusion_ros.fusion.job import Job
 from seg_fusion_ros.fusion.registration import read_depth
 from seg_fusion_ros.recording.messages import header_message, info_message
 from seg_fusion_ros.rig import load_rig
@@ -114,7 +114,7 @@ def test_a_damaged_frame_gives_finite_features_or_our_error(modality):
     for _ in range(3000):
         with contextlib.suppress(MessageError):
             image = decode(damaged(dice.choice(originals), dice), modality)
-            assert np.isfinite(HealthCheck(made).judge([image], 0).weight).all()
+            assert np.isfinite(HealthCheck(made).check([image], 0).weight).all()
             assert np.isfinite(preprocess(image, made.inputs[0]).features).all()
             decoded += 1
     assert 100 < decoded < 2900
@@ -130,7 +130,7 @@ def test_the_engine_goes_on_through_damaged_cards_heartbeats_tensors_and_geometr
         mount={"parent": "/a/image", "xyz_m": (0.1, 0, 0)},
     )
     bench = Bench(cameras=[depth]).join("rgb", cameras="/a/image")
-    engine, geometry = bench.engine, bench.engine.view_selector.geometry
+    engine, geometry = bench.engine, bench.engine.geometry
     lens = Intrinsics(0.8, 1.07, distortion=(-0.1, 0.01))
     info = info_message(lens, (64, 48), header_message(0, ""))
     tensors = [
@@ -155,17 +155,17 @@ def test_the_engine_goes_on_through_damaged_cards_heartbeats_tensors_and_geometr
         image = image_fields(
             bands(dice.randrange(9))["depth"], "16UC1", header=header_message(stamp_ns, "")
         )
-        if shot := read_depth(depth, sometimes(damaged, image), stamp_ns):
-            engine.view_selector.depths.add(shot)
+        if shot := read_depth(CameraFrame(depth, sometimes(damaged, image), stamp_ns)):
+            engine.depths.add(shot)
         wild_ns = dice.choice([stamp_ns] * 9 + [0, -(2**61), 2**61])
         engine.on_tensor("x", sometimes(damaged, dice.choice(tensors)), wild_ns, "camera", now_s)
         frame = bench.frame(1)
-        while frame is None and (wake_s := engine.poll(bench.now_s)) < bench.now_s + 0.25:
-            frame = engine.fuse(job) if isinstance(job := engine.poll(wake_s), Job) else None
-            bench.now_s = max(bench.now_s, wake_s)
+        while frame is None and engine.wake_s < bench.now_s + 0.25:
+            bench.now_s = max(bench.now_s, engine.wake_s)
+            frame = engine.fuse(job) if (job := engine.poll(bench.now_s)) else None
         assert bench.says().message
         assert (frame.labels == 1).all()
-        fused += "x" in frame.experts
+        fused += "x" in frame.job.experts
     assert fused > 50
 
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from benchmarks.papers.study import Table
 from seg_fusion_ros.experts.backends import open_model
-from seg_fusion_ros.experts.class_mapping import ClassMapping
 from seg_fusion_ros.fusion.kernels import open_kernel
 from seg_fusion_ros.fusion.methods import AVERAGE, VARIANCE
-from seg_fusion_ros.fusion.methods.variance import certainties
-from seg_fusion_ros.fusion.rules import ExpertParams, RuleCache
+from seg_fusion_ros.fusion.methods.params import ExpertParams
+from seg_fusion_ros.fusion.rules import RuleCache
+from seg_fusion_ros.fusion.variance import certainties
 from seg_fusion_ros.host import Placement
 from seg_fusion_ros.recording.sources import open_split
 from seg_fusion_ros.rig import Rig
@@ -29,10 +29,7 @@ def times(rig: Rig, source: str, rows: Mapping[str, Sequence[str]]) -> Table:
         n: open_model(rig.folder_of(n), rig.card_of(n), Placement("auto")) for n in rig.expert_names
     }
     classes, kernel = rig.class_names(), open_kernel("auto")
-    voters = {
-        n: ExpertParams.of(n, e.card, ClassMapping.of(classes, classes), ())
-        for n, e in experts.items()
-    }
+    params = {n: ExpertParams.of(n, e.card, classes, ()) for n, e in experts.items()}
     rule_cache = RuleCache(classes, None)
 
     def label(method: str, names: Sequence[str]) -> None:
@@ -44,7 +41,7 @@ def times(rig: Rig, source: str, rows: Mapping[str, Sequence[str]]) -> Table:
         variances = [answer.variance for answer in answers if answer.variance is not None]
         size, rules = (
             size_of(tensors[0]),
-            rule_cache.recipe(method, tuple(map(voters.__getitem__, names))).rules,
+            rule_cache.rule_set(method, tuple(map(params.__getitem__, names))).rules,
         )
         kernel.fuse(tensors, rules, size, certainties(variances, size) if variances else None)
 

@@ -10,7 +10,7 @@ from rclpy.node import Node
 
 from seg_fusion_ros.names import IMAGE
 from seg_fusion_ros.nodes import qos
-from seg_fusion_ros.nodes.kinds import message_class
+from seg_fusion_ros.nodes.messages import message_class
 from seg_fusion_ros.nodes.player import serialised
 from seg_fusion_ros.recording.messages import camera_kinds, sample_messages
 from seg_fusion_ros.recording.sources import SIMULATOR, open_playlist

@@ -7,8 +7,9 @@ from sensor_msgs.msg import Image
 from benchmarks.frames import camera_messages, flicker
 from benchmarks.speed.plain_expert import PlainExpert
 from benchmarks.speed.timing import Work, take_turns
-from seg_fusion_ros.experts.health_check import HealthCheck
+from seg_fusion_ros.experts.camera_input import CameraFrame
 from seg_fusion_ros.experts.model import Model
+from seg_fusion_ros.experts.pipeline import ExpertPipeline
 from seg_fusion_ros.experts.preprocessing import preprocess
 from seg_fusion_ros.experts.tensor import tensor_encoding
 from seg_fusion_ros.nodes import messages
@@ -32,14 +33,15 @@ def measure(rounds: int) -> dict[str, Any]:
 
 def _works(rig: Rig, name: str, frame: Image) -> dict[str, Work]:
     expert, plain = Model(rig.folder_of(name), rig.card_of(name)), PlainExpert(rig.folder_of(name))
-    spec, health_check = expert.card.inputs[0], HealthCheck(expert.card)
+    config, spec = rig.config_of(name), expert.card.inputs[0]
+    pipeline = ExpertPipeline(config, expert, rig.geometry())
     features = preprocess(decode(frame, spec.modality), spec).features
 
     def ours(_: int) -> Image:
         flicker(frame)
-        _health, answer = health_check.answer([decode(frame, spec.modality)], 0, expert.infer)
-        assert answer is not None
-        return messages.image(answer.tensor, tensor_encoding(answer.tensor), frame.header)
+        tensor = pipeline.process([CameraFrame(config.cameras[0], frame, 0)]).tensor
+        assert tensor is not None
+        return messages.image(tensor, tensor_encoding(tensor), frame.header)
 
     return {
         "ours": ours,

@@ -13,7 +13,7 @@ from benchmarks.speed.workload import METHOD_NAMES, Frame, frame_of, rules_of
 from seg_fusion_ros.fusion.kernels.gpu.fused import TritonKernel
 from seg_fusion_ros.fusion.kernels.gpu.plain_torch import TorchKernel
 from seg_fusion_ros.fusion.methods import VARIANCE
-from seg_fusion_ros.fusion.methods.variance import certainties
+from seg_fusion_ros.fusion.variance import certainties
 from seg_fusion_ros.sensors.image import Size
 
 

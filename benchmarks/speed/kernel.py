@@ -15,7 +15,7 @@ from seg_fusion_ros.experts.tensor import LOG_PROBABILITY
 from seg_fusion_ros.fusion.kernels import Kernel, open_kernel, reference
 from seg_fusion_ros.fusion.methods import VARIANCE
 from seg_fusion_ros.fusion.methods.rule import Rules
-from seg_fusion_ros.fusion.methods.variance import certainties
+from seg_fusion_ros.fusion.variance import certainties
 from seg_fusion_ros.sensors.image import Size
 
 EXPERTS, CLASSES, SIZE = 3, 12, (768, 384)

@@ -20,15 +20,15 @@ from seg_fusion_ros.experts.tensor import (
     tensor_encoding,
 )
 from seg_fusion_ros.fusion.kernels import Kernel, LabelsAndConfidence
-from seg_fusion_ros.fusion.methods import AVERAGE, METHODS, POOLED, VARIANCE, pooled
+from seg_fusion_ros.fusion.methods import AVERAGE, CARD_RULES, POOLED, VARIANCE, pooled
 from seg_fusion_ros.fusion.methods.rule import Rule, Rules, Statistics
-from seg_fusion_ros.fusion.methods.variance import certainties
 from seg_fusion_ros.fusion.reception import read_tensor, read_variance
+from seg_fusion_ros.fusion.variance import certainties
 from seg_fusion_ros.recording.messages import image_message
 from seg_fusion_ros.rig import load_rig
 from seg_fusion_ros.sensors.image import Size
 
-METHOD_NAMES = (*METHODS, VARIANCE, POOLED)
+METHOD_NAMES = (*CARD_RULES, VARIANCE, POOLED)
 STRIDE = 4
 _STREETS = 24
 
@@ -95,7 +95,7 @@ def rules_of(method: str, experts: int, classes: int) -> Rules:
         if method == POOLED:
             return pooled.rule(weights[list(members)], bias)
         own = [statistics[member] for member in members]
-        return METHODS[AVERAGE if method == VARIANCE else method].rule(own, classes)
+        return CARD_RULES[AVERAGE if method == VARIANCE else method](own, classes)
 
     return lambda members: rules(tuple(members))
 

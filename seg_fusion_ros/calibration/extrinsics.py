@@ -16,7 +16,7 @@ from scipy.optimize import least_squares
 from scipy.spatial.transform import Rotation
 
 from seg_fusion_ros.errors import SetupError
-from seg_fusion_ros.recording.still import Still
+from seg_fusion_ros.recording.frames import Still
 from seg_fusion_ros.rig import Rig
 from seg_fusion_ros.sensors.camera import CameraEntry, Lens, Mount
 from seg_fusion_ros.sensors.camera_model import fov_deg, project, rays_through

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from seg_fusion_ros.calibration.select import LabelledTensors
+from seg_fusion_ros.calibration.collect import LabelledTensors
 from seg_fusion_ros.experts.class_mapping import ClassMapping
 from seg_fusion_ros.experts.classes import some_of
 from seg_fusion_ros.experts.tensor import has_evidence

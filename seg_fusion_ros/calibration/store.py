@@ -18,6 +18,9 @@ from seg_fusion_ros.files.yaml import read_yaml, typed_path, write_yaml
 from seg_fusion_ros.fusion.joint import JointCalibration
 from seg_fusion_ros.rig import JOINT_SUFFIX, Rig
 
+RIG_FILE = "rig.yaml"
+_JOINT_FILE = f"rig{JOINT_SUFFIX}"
+
 
 @dataclass(frozen=True)
 class History:
@@ -76,10 +79,6 @@ class History:
             ) from error
         finally:
             os.close(folder)
-
-
-RIG_FILE = "rig.yaml"
-_JOINT_FILE = f"rig{JOINT_SUFFIX}"
 
 
 def is_shipped(path: Path) -> bool:

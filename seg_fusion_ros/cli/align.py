@@ -13,9 +13,9 @@ from seg_fusion_ros.cli.options import RIG_HELP, Force
 from seg_fusion_ros.cli.terminal import console
 from seg_fusion_ros.errors import SetupError
 from seg_fusion_ros.files.writing import claim_outputs, replacing
+from seg_fusion_ros.recording.frames import Still
 from seg_fusion_ros.recording.messages import loss_notes
 from seg_fusion_ros.recording.sources import open_recording, refuse_writing_into_a_bag
-from seg_fusion_ros.recording.still import Still
 from seg_fusion_ros.rig import JOINT_SUFFIX, Rig, load_rig
 from seg_fusion_ros.sensors.drawing import Rgb, displayable
 from seg_fusion_ros.sensors.geometry import GeometryError

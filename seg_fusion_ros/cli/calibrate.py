@@ -20,8 +20,8 @@ from seg_fusion_ros.cli.terminal import console, progress_bar
 from seg_fusion_ros.errors import FileError
 from seg_fusion_ros.experts.card import Card
 from seg_fusion_ros.files.writing import claim_outputs
-from seg_fusion_ros.fusion.joint import JointCalibration, SubsetFit
-from seg_fusion_ros.recording.messages import loss_notes
+from seg_fusion_ros.fusion.joint import JointCalibration
+from seg_fusion_ros.fusion.methods.params import SubsetFit
 from seg_fusion_ros.recording.sources import is_bag, modalities_in, refuse_writing_into_a_bag
 from seg_fusion_ros.rig import Rig, load_rig
 from seg_fusion_ros.sensors.health import ImageLimits
@@ -68,16 +68,16 @@ def calibrate(
     origin = labels_origin(labels, labels_topic)
     with open_run(loaded, source, names, origin, progress_bar, labelled_only=True) as run:
         run.require_fresh_labels()
-        calibrator, moments = Calibrator(run), run.survey.labelled
-        for line in (*loss_notes(run.recording), *run.survey.notes):
+        calibrator, moments = Calibrator(run), run.index.labelled
+        for line in run.notes:
             console.print(line)
         refuse(calibrator.doubt(moments))
         calibrated = calibrator.fit(moments)
-        before = Calibrated({n: one.card for n, one in run.networks.items()}, _usable_joint(loaded))
+        before = Calibrated({n: one.card for n, one in run.experts.items()}, _usable_joint(loaded))
         figures = calibrator.figures(moments, before, calibrated)
     for name, card in calibrated.cards.items():
         _describe(name, card, len(moments))
-    fits = {fit.experts: fit for fit in calibrated.joint.subsets} if calibrated.joint else {}
+    fits = {fit.experts: fit for fit in calibrated.joint.subsets}
     for subset, (title, miou, miou_before) in figures.items():
         console.print(
             f"auto with {'+'.join(subset)}: {title}, {miou:.1f} mIoU on these frames, and "
@@ -86,11 +86,10 @@ def calibrate(
     if (everyone := figures[tuple(names)]).miou < everyone.miou_before - _WORSE_MIOU:
         refuse(
             f"even on its own frames, the new fit scores {everyone.miou:.1f} mIoU and the present "
-            f"one {everyone.miou_before:.1f}: {len(moments)} frames are too few to replace it; "
-            "label more, with every class in them"
+            f"one {everyone.miou_before:.1f}: {len(moments)} frames are too few to replace it, or "
+            "their masks are still the model's own; label more, and correct every class in them"
         )
     replaces = target.history.path.exists()
-    assert calibrated.joint is not None
     target.store(calibrated.joint)
     if others := [name for name in loaded.expert_names if name not in names]:
         console.print(

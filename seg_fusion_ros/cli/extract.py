@@ -23,14 +23,8 @@ def extract(
     experts: Annotated[str, typer.Option(help="Only these, separated by commas.")] = "",
 ) -> None:
     """Pick varied frames on which the experts disagree, with masks to correct in CVAT."""
-    from seg_fusion_ros.recording.frames import open_footage
-    from seg_fusion_ros.training.extraction import (
-        ARCHIVE,
-        Extraction,  # Imports SciPy and ONNX Runtime.
-        labelmap_for,
-        write_task,
-    )
-    from seg_fusion_ros.training.opinions import witness_of
+    from seg_fusion_ros.recording.reader import open_cameras  # Imports SciPy and ONNX Runtime.
+    from seg_fusion_ros.training.extraction import ARCHIVE, Extraction, labelmap_for, write_task
 
     if not is_bag(bag):
         raise FileError(f"{bag}: is not a bag; seg-fusion pack makes one from a data set or sim")
@@ -38,12 +32,11 @@ def extract(
     names, labelmap = loaded.in_order(names_in(experts)), labelmap_for(loaded.classes())
     refuse_writing_into_a_bag(out, bag)
     with new_folder(out) as draft:
-        witnesses = {name: witness_of(loaded, name) for name in names}
         cameras = [loaded.reference_camera, *loaded.cameras_for(names)]
-        with open_footage(bag, loaded, cameras, loaded.classes(), None, progress_bar) as footage:
-            extraction = Extraction(footage, witnesses, loaded.joint_calibration())
+        with open_cameras(loaded, bag, cameras, loaded.classes(), None, progress_bar) as reader:
+            extraction = Extraction(reader, loaded, names)
             written = write_task(draft, labelmap, extraction.frames(frames))
-    for line in footage.remarks:
+    for line in reader.notes:
         console.print(line)
     for camera in extraction.unregistered:
         console.print(f"{camera} has no view, since it is not registered; see seg-fusion align.")

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from seg_fusion_ros.datasets.split import Sample
 from seg_fusion_ros.errors import SetupError
-from seg_fusion_ros.fusion.guesses import own_answer
+from seg_fusion_ros.fusion.job import fuse_alone
 from seg_fusion_ros.fusion.kernels import open_kernel
 from seg_fusion_ros.fusion.reception import read_tensor
 from seg_fusion_ros.fusion.registration import Registration
@@ -79,7 +79,7 @@ class Scorer:
             if (image := seen.images.get(expert_topic(name, "probabilities"))) is not None:
                 tensor = mapping.spread(read_tensor(image, mapping.own_classes))
                 tensors = self._registrations[name].tensors([tensor])
-                predictions[name], _ = own_answer(self._kernel, tensors[0], mapping, size)
+                predictions[name], _ = fuse_alone(self._kernel, tensors[0], mapping, size)
         for name, labels in predictions.items():
             counts = confusion(truth, labels, self._classes)
             score.counts[name] = score.counts.get(name, 0) + counts

@@ -1,7 +1,7 @@
 """Each expert's device, model and calibration, and the fusion node's."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from seg_fusion_ros.doctor.cameras import Cameras
 from seg_fusion_ros.doctor.observation import Observation
@@ -13,9 +13,9 @@ from seg_fusion_ros.experts.card import Card
 from seg_fusion_ros.experts.class_mapping import joined
 from seg_fusion_ros.experts.classes import some_of
 from seg_fusion_ros.fusion.kernels import open_kernel
-from seg_fusion_ros.fusion.relief import Rhythm
-from seg_fusion_ros.fusion.roster import ExpertState, Profile, Roster
-from seg_fusion_ros.fusion.rules import ExpertParams, RuleCache
+from seg_fusion_ros.fusion.methods.params import ExpertParams
+from seg_fusion_ros.fusion.rules import RuleCache
+from seg_fusion_ros.fusion.selection import ExpertState, select_experts
 from seg_fusion_ros.rig import Rig
 
 _CALIBRATE = "run seg-fusion calibrate"
@@ -30,7 +30,7 @@ def examine_expert(name: str, rig: Rig, cameras: Cameras, seen: Observation) -> 
         section.facts["model"] = f"{entry.model}: reads {reads}, {len(card.classes)} classes"
         _calibration(section, card)
         expert = open_model(rig.folder_of(name), card, rig.placement_of(name))
-        section.facts["device"] = "; ".join([expert.network.device, *expert.passed_over])
+        section.facts["device"] = "; ".join([expert.network.device, *expert.skipped_backends])
         if rig.mapping_of(name).partial:
             section.facts["knows only"] = ", ".join(card.class_names)
         own = rig.cameras_of(name)
@@ -100,26 +100,24 @@ def _joint_calibration(section: Section, rig: Rig) -> None:
 
 def _serving(section: Section, rig: Rig) -> None:
     """Asks the fusion node's rules: with every camera working, then with only an expert's own."""
-    classes, settings, profiles = rig.class_names(), rig.file.fusion, {}
-    for name in rig.expert_names:
-        card, mapping = rig.card_of(name), rig.mapping_of(name)
-        voter = ExpertParams.of(name, card, mapping, tuple(c.topic for c in rig.cameras_of(name)))
-        profiles[name] = Profile(card, (), mapping, voter, card)
-    roster, book = Roster(classes, [], settings), RuleCache(classes, rig.joint_calibration())
+    classes, settings = rig.class_names(), rig.file.fusion
+    experts = [rig.params_of(name) for name in rig.expert_names]
+    rule_cache = RuleCache(classes, rig.joint_calibration())
 
-    def standings(names: Iterable[str]) -> dict[str, ExpertState]:
-        healthy, rhythms = {n: profiles[n] for n in names}, dict.fromkeys(profiles, Rhythm.STEADY)
-        return roster.standings_among(healthy, settings.method, book.is_fitted, rhythms)
+    def state_of(name: str, working: Sequence[ExpertParams]) -> ExpertState:
+        return select_experts(working, settings.method, rule_cache, settings.trust_uncalibrated)[
+            name
+        ]
 
-    for name, usual in standings(profiles).items():
-        own = set(profiles[name].voter.cameras)
-        last = standings(n for n, p in profiles.items() if own.issuperset(p.voter.cameras))[name]
-        if usual.state != "ok" and last.state != "ok":
-            fix = f"; {_CALIBRATE} to fuse both, or remove one" if last.stands_by else ""
+    for expert in experts:
+        name, own = expert.name, set(expert.cameras)
+        last = state_of(name, [other for other in experts if own.issuperset(other.cameras)])
+        if state_of(name, experts).state != "ok" and last.state != "ok":
+            fix = f"; {_CALIBRATE} to fuse both, or remove one" if last.stands_by_for else ""
             section.errors.append(
                 f"{name} can never serve, whichever cameras work: {last.cause}{fix}"
             )
-    named = joined(tuple(profile.mapping for profile in profiles.values())).named
+    named = joined(tuple(expert.mapping for expert in experts)).named
     if unnamed := [name for k, name in enumerate(classes) if k not in named]:
         section.warnings.append(
             f"no expert can name {some_of(unnamed)}, so the labels never will; "

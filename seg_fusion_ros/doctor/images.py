@@ -8,7 +8,7 @@ from seg_fusion_ros.doctor.drivers import with_driver_fix
 from seg_fusion_ros.doctor.sections import Section
 from seg_fusion_ros.errors import FileError, MessageError
 from seg_fusion_ros.experts.card import DepthInput, RgbInput, ThermalInput
-from seg_fusion_ros.experts.health_check import CameraWatch, Clock, watches_of
+from seg_fusion_ros.experts.health_check import CameraCheck, Clock, camera_checks
 from seg_fusion_ros.recording.messages import Recorded
 from seg_fusion_ros.rig import Rig
 from seg_fusion_ros.sensors.camera import Camera
@@ -34,7 +34,7 @@ def examine_images(
     for sample in samples:
         try:
             image = camera.decode(sample.message)
-            healths.append(watch.judge(image, sample.time_ns))
+            healths.append(watch.check(image, sample.time_ns))
         except MessageError as error:
             failures.append(str(error))
     if failures:
@@ -97,16 +97,16 @@ def _oddities(camera: Camera, form: str, image: CameraImage) -> list[str]:
     return found
 
 
-def _watch_of(camera: Camera, rig: Rig, clock: Clock | None) -> CameraWatch:
+def _watch_of(camera: Camera, rig: Rig, clock: Clock | None) -> CameraCheck:
     """As the first expert that reads it would judge, or by the default limits."""
     for name in rig.expert_names:
         if camera in (cameras := rig.cameras_of(name)):
             try:
-                watches = watches_of(
+                watches = camera_checks(
                     rig.card_of(name), rig.file.experts[name].tolerate, clock=clock
                 )
             except FileError:
                 continue  # The expert's own section says so.
             return watches[cameras.index(camera)]
     spec = {"rgb": RgbInput, "depth": DepthInput, "thermal": ThermalInput}[camera.modality]
-    return CameraWatch(spec(width=1, height=1), (), ImageLimits(), clock)
+    return CameraCheck(spec(width=1, height=1), (), ImageLimits(), clock)

@@ -78,7 +78,7 @@ class Observation:
             or (topic, kind) == (TF_STATIC, TF_MESSAGE)
         }
 
-    def hear(self, recorded: Recorded) -> None:
+    def on_message(self, recorded: Recorded) -> None:
         if recorded.kind == TF_MESSAGE:
             self.transforms.append(recorded.message)
             return
@@ -111,11 +111,11 @@ def observe_bag(bag: Bag, choose: Choose, seconds: float) -> Observation:
     wanted = seen.wanted(choose)
     for topic in [topic for topic, kind in wanted.items() if kind == TF_MESSAGE]:
         for recorded in bag.messages({topic: wanted.pop(topic)}):
-            seen.hear(recorded)
+            seen.on_message(recorded)
     unfinished = {topic for topic, kind in wanted.items() if kind in IMAGE_KINDS}
     for recorded in bag.messages(wanted):
         if seen.traces[recorded.topic].span_s < seconds:
-            seen.hear(recorded)
+            seen.on_message(recorded)
         else:
             unfinished.discard(recorded.topic)
         if not unfinished:

@@ -9,7 +9,7 @@ from seg_fusion_ros.doctor.observation import Observation
 from seg_fusion_ros.doctor.sections import Section
 from seg_fusion_ros.fusion.settings import FusionSettings
 from seg_fusion_ros.sensors.camera import Camera
-from seg_fusion_ros.sensors.clocks import compare_clocks
+from seg_fusion_ros.sensors.timing import compare_clocks
 
 _LOSSY, _ENOUGH_INFOS = 0.7, 10
 

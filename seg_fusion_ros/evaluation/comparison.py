@@ -17,15 +17,15 @@ from numpy.typing import NDArray
 from seg_fusion_ros.calibration.calibrator import Calibrated, Calibrator, stored_calibration
 from seg_fusion_ros.errors import SetupError
 from seg_fusion_ros.evaluation.intervals import block_of, blocks_for
-from seg_fusion_ros.evaluation.replay import Replay, Scene, Setup
+from seg_fusion_ros.evaluation.replay import THUMBNAIL_WIDTH, MomentResult, Replay, Setup
 from seg_fusion_ros.evaluation.scores import Scorecard, score_frame
 from seg_fusion_ros.evaluation.timeline import Timeline
 from seg_fusion_ros.evaluation.variants import Variant
-from seg_fusion_ros.evaluation.viewing import THUMBNAIL_WIDTH
 from seg_fusion_ros.fusion.job import FusedFrame
 from seg_fusion_ros.fusion.kernels import open_kernel
 from seg_fusion_ros.fusion.methods import AUTO
-from seg_fusion_ros.fusion.rules import ExpertParams, RuleCache
+from seg_fusion_ros.fusion.methods.params import ExpertParams
+from seg_fusion_ros.fusion.rules import RuleCache
 from seg_fusion_ros.metrics import UNKNOWN, mean_iou
 from seg_fusion_ros.recording.faults import Fault
 from seg_fusion_ros.recording.index import Moment
@@ -66,22 +66,22 @@ class _Fold:
     start_s: float
     calibrated: Calibrated
     rule_cache: RuleCache
-    voters: dict[str, ExpertParams]
+    params: dict[str, ExpertParams]
 
 
 class Comparison:
-    """`journal` and `engine` are of `auto` with every expert."""
+    """`timeline` and `engine` are of `auto` with every expert."""
 
     def __init__(self, run: Run, trial: Trial, table: IO[str]) -> None:
         """Does all the work, and writes one CSV row per moment to `table`."""
         self.run, self.trial = run, trial
-        self._classes, self._frames = len(run.rig.classes()), len(run.survey.labelled)
+        self._classes, self._frames = len(run.rig.classes()), len(run.index.labelled)
         self._folds = _cross_calibrate(run, trial.folds) if trial.folds else []
         self.calibrated = self._folds[0].calibrated if self._folds else stored_calibration(run)
-        default = Setup(AUTO, tuple(run.networks))
-        self.journal = Timeline(
+        default = Setup(AUTO, tuple(run.experts))
+        self.timeline = Timeline(
             default,
-            {name: run.survey.cameras_of(name) for name in run.networks},
+            {name: run.cameras_of(name) for name in run.experts},
             trial.faults,
             table,
         )
@@ -97,9 +97,9 @@ class Comparison:
         kernel = open_kernel(run.rig.file.fusion.device, run.rig.file.fusion.gpu_kernel)
         self.replay = Replay(run, self.calibrated, setups, kernel, trial.latency_s, trial.faults)
         self.engine = self.replay.engines[default]
-        with closing(self.replay.scenes()) as scenes:
-            for scene in scenes:
-                self._add(scene)
+        with closing(self.replay.results()) as results:
+            for result in results:
+                self._add(result)
 
     def calibration_at(self, moment: Moment) -> Calibrated:
         return self._fold_at(moment).calibrated if self._folds else self.calibrated
@@ -108,27 +108,27 @@ class Comparison:
         after = bisect.bisect_right(self._folds, moment.time_s, key=lambda fold: fold.start_s)
         return self._folds[max(after - 1, 0)]
 
-    def _add(self, scene: Scene) -> None:
-        labels, everyone = scene.moment.labels, self.trial.variants
-        self.available.update(c.name for c in everyone if scene.outputs[c.setup])
+    def _add(self, result: MomentResult) -> None:
+        labels, everyone = result.moment.labels, self.trial.variants
+        self.available.update(c.name for c in everyone if result.jobs[c.setup])
         shown = [c for c in everyone if c.kind != "subset"]
         if labels:
-            frames, mious = self._score(scene)
+            frames, mious = self._score(result)
         else:
-            frames, mious = {c.name: self._fuse(c, scene, _AGREEMENT_SIZE) for c in shown}, {}
+            frames, mious = {c.name: self._fuse(c, result, _AGREEMENT_SIZE) for c in shown}, {}
         self._compare({c.name: frame.labels for c in shown if (frame := frames[c.name])})
-        self.journal.add(scene, {c.name: mious.get(c.name) for c in shown})
+        self.timeline.add(result, {c.name: mious.get(c.name) for c in shown})
 
-    def _fuse(self, variant: Variant, scene: Scene, size: Size) -> FusedFrame | None:
-        if (output := scene.outputs[variant.setup]) is None:
+    def _fuse(self, variant: Variant, result: MomentResult, size: Size) -> FusedFrame | None:
+        if (timed := result.jobs[variant.setup]) is None:
             return None
-        job = replace(output.job, view=replace(output.job.view, size=size))
+        job = replace(timed.job, view=replace(timed.job.view, size=size))
         if variant.adapt:
             job = variant.adapt(job)
         elif self._folds:
-            fold = self._fold_at(scene.moment)
-            voters = tuple(fold.voters[answer.expert] for answer in job.answers)
-            job = replace(job, recipe=fold.rule_cache.recipe(job.recipe.method, voters))
+            fold = self._fold_at(result.moment)
+            experts = tuple(fold.params[name] for name in job.experts)
+            job = replace(job, rule_set=fold.rule_cache.rule_set(job.rule_set.method, experts))
         return self.replay.engines[variant.setup].fuse(job)
 
     def _compare(self, labels: dict[str, NDArray[np.uint8]]) -> None:
@@ -138,17 +138,17 @@ class Comparison:
             self.comparable[one, other] += int(np.count_nonzero(known))
             self.agreeing[one, other] += int(np.count_nonzero(known & (small[one] == small[other])))
 
-    def _score(self, scene: Scene) -> tuple[dict[str, FusedFrame | None], dict[str, float]]:
-        moment = scene.moment
+    def _score(self, result: MomentResult) -> tuple[dict[str, FusedFrame | None], dict[str, float]]:
+        moment = result.moment
         assert moment.labels is not None
-        truth = self.run.survey.truth.read(moment.labels)
+        truth = self.run.index.labels.read(moment.labels)
         groups = {str(fault) for fault in self.trial.faults if fault.is_on(moment.time_s)}
         groups.update(filter(None, [condition_of(moment.labels.name)]))
         block, self._scored = block_of(self._scored, self._frames), self._scored + 1
         frames, mious, wrong_share = {}, {}, None
         for variant in self.trial.variants:
             name = variant.name
-            frames[name] = frame = self._fuse(variant, scene, moment.labels.size)
+            frames[name] = frame = self._fuse(variant, result, moment.labels.size)
             score = score_frame(frame, truth, self._classes)
             self.cards[name].add(score, block, groups)
             if not math.isnan(miou := mean_iou(score.counts)):
@@ -156,37 +156,36 @@ class Comparison:
                 if name == AUTO:
                     wrong_share = float(1 - np.trace(score.counts) / score.counts.sum())
         if wrong_share is not None:
-            self._keep_if_worst(wrong_share, scene, truth, frames)
+            self._keep_if_worst(wrong_share, result, truth, frames)
         return frames, mious
 
     def _keep_if_worst(
         self,
         wrong_share: float,
-        scene: Scene,
+        result: MomentResult,
         truth: NDArray[np.uint8],
         frames: dict[str, FusedFrame | None],
     ) -> None:
         if len(self.worst) == _WORST_FRAMES and wrong_share <= self.worst[0].wrong_share:
             return
         size, nothing = width_of(size_of(truth), THUMBNAIL_WIDTH), np.full_like(truth, UNKNOWN)
-        images = {n: f.labels if (f := frames[n]) else nothing for n in (*scene.looks, AUTO)}
-        entry = WorstFrame(
-            wrong_share,
-            scene.moment.time_s,
-            scene.moment.labels.name if scene.moment.labels else "",
-            {
-                n: displayable(seen.image, width_of(seen.size, THUMBNAIL_WIDTH))
-                for n, seen in scene.looks.items()
-                if seen and seen.image
-            },
-            {
-                n: resize_nearest(image, size)
-                for n, image in (images | {"ground truth": truth}).items()
-            },
+        shown = {name: frames[name] for name in (*result.experts, AUTO)}
+        labels = {name: frame.labels if frame else nothing for name, frame in shown.items()}
+        outputs = {name: one.output for name, one in result.experts.items() if one and one.output}
+        images = {
+            name: displayable(output.image, width_of(output.view.size, THUMBNAIL_WIDTH))
+            for name, output in outputs.items()
+            if output.image
+        }
+        small = {
+            n: resize_nearest(one, size) for n, one in (labels | {"ground truth": truth}).items()
+        }
+        name = result.moment.labels.name if result.moment.labels else ""
+        heapq.heappush(
+            self.worst, WorstFrame(wrong_share, result.moment.time_s, name, images, small)
         )
-        (heapq.heappushpop if len(self.worst) == _WORST_FRAMES else heapq.heappush)(
-            self.worst, entry
-        )
+        if len(self.worst) > _WORST_FRAMES:
+            heapq.heappop(self.worst)
 
 
 def condition_of(name: str) -> str | None:
@@ -199,10 +198,10 @@ def condition_of(name: str) -> str | None:
 def _cross_calibrate(run: Run, count: int) -> list[_Fold]:
     """Each run of frames is tested under a calibration made from all the others."""
     run.require_labels(f"--folds {count}", count)
-    calibrator, labelled, folds = Calibrator(run), run.survey.labelled, []
+    calibrator, labelled, folds = Calibrator(run), run.index.labelled, []
     for number in range(count):
         start, end = (len(labelled) * edge // count for edge in (number, number + 1))
         made = calibrator.fit(labelled[:start] + labelled[end:], f"fold {number + 1} of {count}")
         rule_cache = RuleCache(run.rig.class_names(), made.joint)
-        folds.append(_Fold(labelled[start].time_s, made, rule_cache, run.voters(made.cards)))
+        folds.append(_Fold(labelled[start].time_s, made, rule_cache, run.params(made.cards)))
     return folds

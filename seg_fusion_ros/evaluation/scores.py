@@ -34,7 +34,7 @@ def score_frame(frame: FusedFrame | None, truth: NDArray[np.uint8], classes: int
         counts, log_loss = confusion(truth, np.full_like(truth, UNKNOWN), classes), 0.0
     else:
         tensors, factors = frame.job.cells()
-        p, best = fused_cells(tensors, frame.job.recipe.rules, factors)
+        p, best = fused_cells(tensors, frame.job.rule_set.rules, factors)
         counts = np.zeros((classes, classes + 1), np.int64)
         scored = np.empty(truth.size + LANES, np.uint8)
         labels, confidence = frame.labels.ravel(), frame.confidence.ravel()

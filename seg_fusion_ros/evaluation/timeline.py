@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import IO
 
-from seg_fusion_ros.evaluation.replay import Output, Scene, Setup
-from seg_fusion_ros.evaluation.viewing import Look
+from seg_fusion_ros.evaluation.replay import MomentResult, Setup, TimedJob
 from seg_fusion_ros.recording.faults import Fault
+from seg_fusion_ros.recording.run import Processed
 from seg_fusion_ros.sensors.camera import Camera
 
 FUSED, STANDING_BY = "fused", "standing by"
@@ -48,7 +48,7 @@ class Timeline:
         table: IO[str],
     ) -> None:
         """It follows the fusion node `setup`. `cameras` are by expert."""
-        self.timeline: dict[str, list[Interval]] = {name: [] for name in setup.experts}
+        self.intervals: dict[str, list[Interval]] = {name: [] for name in setup.experts}
         self.weight_sums: defaultdict[str, float] = defaultdict(float)
         self.faults: list[FaultLog] = []
         for fault in faults:
@@ -63,33 +63,33 @@ class Timeline:
 
     def states(self, expert: str) -> Counter[str]:
         frames: Counter[str] = Counter()
-        for spell in self.timeline[expert]:
-            frames[spell.state] += spell.frames
+        for interval in self.intervals[expert]:
+            frames[interval.state] += interval.frames
         return frames
 
-    def add(self, scene: Scene, mious: Mapping[str, float | None]) -> None:
-        moment, output = scene.moment, scene.outputs[self._setup]
-        states = {name: _state(name, scene.looks[name], output) for name in self.timeline}
+    def add(self, result: MomentResult, mious: Mapping[str, float | None]) -> None:
+        moment, timed = result.moment, result.jobs[self._setup]
+        states = {name: _state(name, result.experts[name], timed) for name in self.intervals}
         served = {c for name in states if states[name] == FUSED for c in self._cameras[name]}
         for name, cameras in self._cameras.items():
             if states[name] == "not fused" and served.intersection(cameras):
                 states[name] = STANDING_BY
-        latency_s = output.time_s - moment.time_s if output else None
+        latency_s = timed.time_s - moment.time_s if timed else None
         row = {
             "stamp_ns": moment.stamp_ns,
             "time_s": f"{moment.time_s:.3f}",
             "name": _as_text(moment.labels.name if moment.labels else ""),
-            "method": output.job.recipe.title if output else "",
+            "method": timed.job.rule_set.title if timed else "",
             "experts": ",".join(name for name in sorted(states) if states[name] == FUSED),
             "latency_ms": "" if latency_s is None else f"{1000 * latency_s:.0f}",
         }
-        if output:
-            self.methods[output.job.recipe.title] += 1
+        if timed:
+            self.methods[timed.job.rule_set.title] += 1
         for name, state in states.items():
-            self._extend(self.timeline[name], state, moment.time_s)
-            look, weight = scene.looks[name], 0.0
-            if state == FUSED:
-                weight = float(look.health.weight.mean()) if look and look.health else 1.0
+            self._extend(self.intervals[name], state, moment.time_s)
+            processed, weight = result.experts[name], float(state == FUSED)
+            if state == FUSED and processed and processed.output:
+                weight = float(processed.output.health.weight.mean())
             self.weight_sums[name] += weight
             row |= {f"state:{name}": state, f"weight:{name}": f"{weight:.2f}"}
         for log in self.faults:
@@ -101,27 +101,28 @@ class Timeline:
         self._writer.writerow(row)
 
     @staticmethod
-    def _extend(spells: list[Interval], state: str, time_s: float) -> None:
-        if spells:
-            spells[-1].end_s = time_s
-        if spells and spells[-1].state == state:
-            spells[-1].frames += 1
+    def _extend(intervals: list[Interval], state: str, time_s: float) -> None:
+        if intervals:
+            intervals[-1].end_s = time_s
+        if intervals and intervals[-1].state == state:
+            intervals[-1].frames += 1
         else:
-            spells.append(Interval(state, time_s, time_s))
+            intervals.append(Interval(state, time_s, time_s))
 
 
-def _state(name: str, look: Look | None, output: Output | None) -> str:
-    if output and any(answer.expert == name for answer in output.job.answers):
+def _state(name: str, processed: Processed | None, timed: TimedJob | None) -> str:
+    if timed and name in timed.job.experts:
         return FUSED
-    if look is None:
+    if processed is None:
         return "no frame"
-    if look.health is None:
+    if processed.output is None:
         return "bad frame"
-    if look.health.blind_cause:
-        return look.health.blind_cause.partition(":")[0]
-    if look.health.still_since_ns is not None:
+    health = processed.output.health
+    if health.blind_cause:
+        return health.blind_cause.partition(":")[0]
+    if health.still_since_ns is not None:
         return "frozen"
-    return "not fused" if look.health.votes else "repeat"
+    return "not fused" if health.usable else "repeat"
 
 
 def _follow(log: FaultLog, time_s: float, state: str, latency_s: float | None) -> None:

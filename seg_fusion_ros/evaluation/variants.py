@@ -14,18 +14,12 @@ import numpy as np
 from seg_fusion_ros.errors import SetupError
 from seg_fusion_ros.evaluation.replay import Setup
 from seg_fusion_ros.experts.class_mapping import ClassMapping
-from seg_fusion_ros.experts.tensor import PROBABILITY, Tensor, from_probabilities, has_evidence
+from seg_fusion_ros.experts.tensor import PROBABILITY, from_probabilities, has_evidence
 from seg_fusion_ros.fusion.job import Job
 from seg_fusion_ros.fusion.joint import subsets_of
-from seg_fusion_ros.fusion.methods import (
-    AUTO,
-    AVERAGE,
-    METHOD_NAMES,
-    SUPPLY_VARIANCE,
-    VARIANCE,
-)
-from seg_fusion_ros.fusion.methods.partial import at_its_word
-from seg_fusion_ros.fusion.rules import RuleSet
+from seg_fusion_ros.fusion.methods import AUTO, AVERAGE, METHODS
+from seg_fusion_ros.fusion.partial import as_distribution, own_softmax
+from seg_fusion_ros.fusion.variance import supply_problem
 from seg_fusion_ros.rig import Rig
 
 
@@ -40,19 +34,18 @@ class Variant:
 
 
 def variants(rig: Rig, experts: Sequence[str], own_methods: Sequence[str] = ()) -> list[Variant]:
-    """`variance` takes part if an expert can supply it."""
-    if clash := set(experts) & set(METHOD_NAMES):
+    """Each method takes part that these experts can serve."""
+    if clash := set(experts) & set(METHODS):
         raise SetupError(f"the expert '{clash.pop()}' has a method's name; rename it in the rig")
-    everyone = tuple(experts)
-    found = [Variant(name, "expert", Setup(AUTO, (name,)), _at_its_word) for name in experts]
-    sampled = any(rig.card_of(name).dropout for name in experts)
-    if not sampled and VARIANCE in (spec.strip().lower() for spec in own_methods):
-        raise SetupError(f"--method {VARIANCE}: none of these experts {SUPPLY_VARIANCE}")
-    methods = [name for name in METHOD_NAMES if sampled or name != VARIANCE]
+    everyone, cards = tuple(experts), [rig.card_of(name) for name in experts]
+    found = [Variant(name, "expert", Setup(AUTO, (name,)), _own_softmax) for name in experts]
+    methods = [name for name in METHODS if not supply_problem(name, cards)]
     found += [Variant(name, "method", Setup(name, everyone)) for name in methods]
     for spec in dict.fromkeys(own_methods):
-        if spec.strip().lower() not in METHOD_NAMES:
+        if (name := spec.strip().lower()) not in METHODS:
             found.append(Variant(spec, "method", Setup(AVERAGE, everyone), _OwnMethod(spec)))
+        elif problem := supply_problem(name, cards):
+            raise SetupError(f"--method {name}: none of these experts {problem}")
     for subset in subsets_of(len(experts))[:-1]:
         names = tuple(experts[index] for index in subset)
         found.append(Variant(subset_name(names), "subset", Setup(AUTO, names)))
@@ -63,11 +56,8 @@ def subset_name(experts: Sequence[str]) -> str:
     return f"{AUTO} with {'+'.join(experts)}"
 
 
-def _at_its_word(job: Job) -> Job:
-    """The one tensor's own labels and softmax."""
-    limits = job.recipe.limits[0]
-    rule = at_its_word(limits or ClassMapping.whole(job.answers[0].tensor.shape[2]))
-    return replace(job, recipe=RuleSet(AVERAGE, AVERAGE, "", lambda _: rule, (limits,)))
+def _own_softmax(job: Job) -> Job:
+    return replace(job, rule_set=own_softmax(job.rule_set.mappings[0]))
 
 
 class _OwnMethod:
@@ -91,14 +81,11 @@ class _OwnMethod:
         self._function: Callable[..., Any] = names[function]
 
     def __call__(self, job: Job) -> Job:
-        tensors = [
-            _in_proportion(tensor, mapping) if mapping else tensor
-            for tensor, mapping in zip(job.tensors(), job.recipe.limits, strict=True)
-        ]
+        tensors = list(map(as_distribution, job.tensors(), job.rule_set.mappings))
         evidence = [has_evidence(tensor)[:, :, None] for tensor in tensors]
         arguments = {
-            answer.expert: PROBABILITY.take(tensor) * valid
-            for answer, tensor, valid in zip(job.answers, tensors, evidence, strict=True)
+            name: PROBABILITY.take(tensor) * valid
+            for name, tensor, valid in zip(job.experts, tensors, evidence, strict=True)
         }
         try:
             fused = np.asarray(self._function(arguments), np.float64)
@@ -110,21 +97,15 @@ class _OwnMethod:
         if not (np.isfinite(fused).all() and fused.min() >= 0):
             raise self._error("returned NaN, infinity or a negative value; return probabilities")
         tensor = from_probabilities(fused / np.maximum(fused.sum(axis=2, keepdims=True), 1e-300))
-        answers, done = (
-            (replace(job.answers[0], tensor=tensor),),
-            replace(job.registration, pairs=(None,)),
+        return replace(
+            job,
+            inputs=(replace(job.inputs[0], tensor=tensor),),
+            registration=replace(job.registration, pairs=(None,)),
+            rule_set=own_softmax(ClassMapping.whole(tensor.shape[2])),
         )
-        recipe = replace(job.recipe, limits=(None,))
-        return _at_its_word(replace(job, answers=answers, registration=done, recipe=recipe))
 
     def _error(self, cause: str) -> SetupError:
         return SetupError(f"--method {self._spec}: {cause}")
-
-
-def _in_proportion(tensor: Tensor, mapping: ClassMapping) -> Tensor:
-    """A distribution in which the classes that the expert cannot tell apart are level."""
-    p = PROBABILITY[mapping.levelled(tensor)]
-    return from_probabilities(p * (has_evidence(tensor) / p.sum(axis=-1))[..., None])
 
 
 def _describe(error: Exception) -> str:

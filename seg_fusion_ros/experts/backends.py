@@ -1,4 +1,4 @@
-"""Opens an expert on the fastest backend that gives the CPU's answer.
+"""Opens a model on the fastest backend that gives the same result as the CPU.
 
 Each GPU backend is tried in a child process. A driver may crash there, and an engine may take
 minutes to build, while the node goes on sending its heartbeat.
@@ -19,9 +19,11 @@ import onnxruntime
 from seg_fusion_ros.errors import SegFusionError, SetupError
 from seg_fusion_ros.experts.card import Card, Input, ThermalInput
 from seg_fusion_ros.experts.model import Model
+from seg_fusion_ros.experts.pipeline import ExpertConfig, ExpertPipeline
 from seg_fusion_ros.experts.runtime import Backend, gpu_backends
 from seg_fusion_ros.experts.tensor import PROBABILITY
-from seg_fusion_ros.host import Placement, end_with_parent, has_cuda_driver
+from seg_fusion_ros.host import Placement, end_with_parent, has_cuda_driver, spare_threads
+from seg_fusion_ros.sensors.geometry import Geometry
 from seg_fusion_ros.sensors.image import CameraImage
 
 _MAX_MOVED = 0.01  # The share of the probability that may lie on other classes than on the CPU.
@@ -37,6 +39,13 @@ def open_model(folder: Path, card: Card, placement: Placement) -> Model:
     )
 
 
+def open_pipeline(config: ExpertConfig, geometry: Geometry, alone: bool = False) -> ExpertPipeline:
+    """One that runs `alone` on the machine takes several threads."""
+    placement = config.placement._replace(threads=spare_threads()) if alone else config.placement
+    model = open_model(config.folder, config.card, placement)
+    return ExpertPipeline(config, model, geometry)
+
+
 def open_on_first(
     backends: Sequence[Backend], folder: Path, card: Card, placement: Placement
 ) -> Model:
@@ -45,12 +54,12 @@ def open_on_first(
     # A variance of small probabilities lies below what 16 bits can hold.
     for backend in (one for one in backends if not (one.half and card.dropout)):
         if not (problem := _problem_in_child(folder, card, backend)):
-            expert = Model(folder, card, backend, placement.threads)
-            expert.passed_over = on_cpu.passed_over
-            return expert
-        on_cpu.passed_over.append(f"not using {backend.title}: {problem}")
+            model = Model(folder, card, backend, placement.threads)
+            model.skipped_backends = on_cpu.skipped_backends
+            return model
+        on_cpu.skipped_backends.append(f"not using {backend.title}: {problem}")
     if placement.device == "cuda":
-        cause = "".join(f" ({entry})" for entry in on_cpu.passed_over[-1:])
+        cause = "".join(f" ({entry})" for entry in on_cpu.skipped_backends[-1:])
         raise SetupError(
             f"device is cuda, but ONNX Runtime has no working CUDA provider{cause}; "
             "install onnxruntime-gpu on a machine with an NVIDIA GPU, or set device to auto"
@@ -92,15 +101,15 @@ def _run_child(folder: Path, card: Card, backend: Backend) -> tuple[int, str]:
         return 1, f"it gave no answer in {_TRIAL_S} s"
     if (status := child.returncode) <= 0:
         return status, f"it crashed (signal {-status})" if status else ""
-    last_words = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-    return status, last_words[:300] or f"it ended with status {status}"
+    last_line = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+    return status, last_line[:300] or f"it ended with status {status}"
 
 
 def _try(folder: Path, card: Card, backend: Backend) -> None:
     images = list(map(_test_image, card.inputs))
-    experts = Model(folder, card), Model(folder, card, backend)
+    models = Model(folder, card), Model(folder, card, backend)
     for sample in {False, bool(card.dropout)}:  # TensorRT builds again for another batch size.
-        expected, found = (PROBABILITY[one.infer(images, sample=sample).tensor] for one in experts)
+        expected, found = (PROBABILITY[one.infer(images, sample=sample).tensor] for one in models)
         if (moved := np.abs(found - expected).sum(axis=2).mean() / 2) > _MAX_MOVED:
             print(f"its probabilities differ from the CPU's by {moved:.1%}", file=sys.stderr)
             sys.exit(_EXIT_DIFFERS)

@@ -1,101 +1,80 @@
-"""From camera messages to the images that an expert reads, matched by their stamps."""
+"""What an expert takes from its cameras: their frames, matched by stamp, and their geometry."""
 
-import statistics
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import replace
-from itertools import pairwise
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from seg_fusion_ros.errors import MessageError
 from seg_fusion_ros.sensors.camera import Camera
 from seg_fusion_ros.sensors.geometry import Geometry, GeometryError, View
-from seg_fusion_ros.sensors.image import CameraImage
+from seg_fusion_ros.sensors.timing import period_of
 
 Item = TypeVar("Item")
 
-_WAITING = 16
+_MAX_WAITING, _STAMPS_KEPT = 16, 10
 _HALF_PERIOD = 0.55  # Just over half, since stamps jitter.
 
 
-class StampMatcher(Generic[Item]):
-    """Each frame is used at most once, so the sets come at the slowest camera's rate."""
+class CameraFrame(NamedTuple):
+    """One image message, not yet decoded."""
 
-    def __init__(self, cameras: int, max_skew_s: float, max_wait_s: float) -> None:
-        self._max_skew_s, self._max_wait_s = max_skew_s, max_wait_s
-        self._stamps_ns: list[deque[int]] = [deque(maxlen=9) for _ in range(cameras)]
-        self._waiting: list[deque[tuple[int, float, Item]]] = [
-            deque(maxlen=_WAITING) for _ in range(cameras)
-        ]
-
-    def add(self, camera: int, stamp_ns: int, frame: Item, now_s: float) -> list[Item] | None:
-        """One frame per camera, if this one completes a set."""
-        self._stamps_ns[camera].append(stamp_ns)
-        self._waiting[camera].append((stamp_ns, now_s, frame))
-        places, tolerance_ns = [], 1e9 * self._tolerance_s()
-        for own, waiting in enumerate(self._waiting):
-            # A camera that falls behind must not drag the labels along: others can take over.
-            while waiting and now_s - waiting[0][1] > self._max_wait_s:
-                waiting.popleft()
-            skews_ns = [abs(entry[0] - stamp_ns) for entry in waiting]
-            if not waiting or min(skews_ns) > tolerance_ns:
-                return None
-            places.append(len(waiting) - 1 if own == camera else skews_ns.index(min(skews_ns)))
-        return [
-            [waiting.popleft() for _ in range(place + 1)][-1][2]
-            for waiting, place in zip(self._waiting, places, strict=True)
-        ]
-
-    def _tolerance_s(self) -> float:
-        """Within half a period, or one lost frame would pair each later one with its neighbour."""
-        steps_ns = ([b - a for a, b in pairwise(own) if b > a] for own in self._stamps_ns)
-        periods_s = [statistics.median_low(steps) / 1e9 for steps in steps_ns if steps]
-        return min([self._max_skew_s, *(_HALF_PERIOD * period_s for period_s in periods_s)])
-
-
-class CameraMessage(NamedTuple):
+    camera: Camera
     message: Any
-    stamp_ns: int
-    """After the rig's corrections."""
+    arrival_ns: int
+
+    @property
+    def stamp_ns(self) -> int:
+        """After the rig's corrections."""
+        return self.camera.stamp_ns(self.message, self.arrival_ns)
 
     @property
     def frame_id(self) -> str:
         return str(self.message.header.frame_id)
 
 
-class CameraInput:
-    def __init__(
-        self, cameras: Sequence[Camera], geometry: Geometry, max_skew_s: float, max_wait_s: float
-    ) -> None:
-        self.cameras, self.geometry = cameras, geometry
-        self._intake: StampMatcher[CameraMessage] = StampMatcher(
-            len(cameras), max_skew_s, max_wait_s
-        )
+class _Waiting(NamedTuple):
+    stamp_ns: int
+    arrival_s: float
+    item: Any
 
-    def info_topics(self) -> set[str]:
-        """Depth needs its lens, and several cameras need theirs compared."""
-        needy = [c for c in self.cameras if c.modality == "depth" or len(self.cameras) > 1]
-        shown = (self.geometry.cameras.get(camera.aligned_with or "") for camera in needy)
-        return {camera.info_topic for camera in (*needy, *shown) if camera}
 
-    def add(
-        self, camera: int, message: Any, arrival_ns: int, now_s: float
-    ) -> list[CameraMessage] | None:
-        """One frame per camera, if this message completes a set."""
-        frame = CameraMessage(message, self.cameras[camera].stamp_ns(message, arrival_ns))
-        return self._intake.add(camera, frame.stamp_ns, frame, now_s)
+class StampMatcher(Generic[Item]):
+    """Groups one frame of each camera. Each is used once, so sets come at the slowest's rate."""
 
-    def images(self, frames: Sequence[CameraMessage]) -> list[CameraImage]:
-        images, views = [], []
-        for camera, frame in zip(self.cameras, frames, strict=True):
-            image = camera.decode(frame.message)
-            views.append(View(camera.topic, image.size, frame.frame_id))
-            self.geometry.see(views[-1])
-            if camera.modality == "depth" and (lens := self.geometry.known_lens(views[-1])):
-                image = replace(image, intrinsics=lens)
-            images.append(image)
-        require_one_view(views, self.geometry)
-        return images
+    def __init__(self, cameras: int, max_skew_s: float, max_wait_s: float) -> None:
+        self._max_skew_s, self._max_wait_s = max_skew_s, max_wait_s
+        self._stamps_ns = [deque[int](maxlen=_STAMPS_KEPT) for _ in range(cameras)]
+        self._queues = [deque[_Waiting](maxlen=_MAX_WAITING) for _ in range(cameras)]
+
+    def add(self, camera: int, stamp_ns: int, item: Item, now_s: float) -> list[Item] | None:
+        """One item per camera, if this one completes a set."""
+        self._stamps_ns[camera].append(stamp_ns)
+        self._queues[camera].append(_Waiting(stamp_ns, now_s, item))
+        positions, tolerance_ns = [], self._tolerance_ns()
+        for own, queue in enumerate(self._queues):
+            # A camera that falls behind must not delay the labels: other experts can take over.
+            while queue and now_s - queue[0].arrival_s > self._max_wait_s:
+                queue.popleft()
+            skews_ns = [abs(waiting.stamp_ns - stamp_ns) for waiting in queue]
+            if not queue or min(skews_ns) > tolerance_ns:
+                return None
+            positions.append(len(queue) - 1 if own == camera else skews_ns.index(min(skews_ns)))
+        for queue, position in zip(self._queues, positions, strict=True):
+            for _ in range(position):
+                queue.popleft()
+        return [queue.popleft().item for queue in self._queues]
+
+    def _tolerance_ns(self) -> float:
+        """Within half a period, or one lost frame would pair each later one with its neighbour."""
+        periods_ns = filter(None, map(period_of, self._stamps_ns))
+        return min([1e9 * self._max_skew_s, *(_HALF_PERIOD * period for period in periods_ns)])
+
+
+def needed_info_topics(cameras: Sequence[Camera], geometry: Geometry) -> set[str]:
+    """The CameraInfo that an expert reads: depth needs its lens, and several are compared."""
+    own = [camera for camera in cameras if camera.modality == "depth" or len(cameras) > 1]
+    aligned = (geometry.cameras.get(camera.aligned_with or "") for camera in own)
+    return {camera.info_topic for camera in (*own, *aligned) if camera}
 
 
 def require_one_view(views: Sequence[View], geometry: Geometry) -> None:

@@ -24,6 +24,16 @@ Number = TypeVar("Number", int, float)
 
 MAX_FINGERPRINTS = 2000
 RECALIBRATE = "delete the calibration and run seg-fusion calibrate"
+CARD_FILE = "card.yaml"
+WEIGHTS_FILE = "model.onnx"
+MAX_INPUTS = 4
+EVENLY = -1
+_FEW_PIXELS = 1000
+
+Positive = Annotated[float, Field(gt=0)]
+Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]
+Layout = Annotated[Literal["nchw", "nhwc"], AnyCase]
+Margin = Annotated[float, Field(ge=0, le=0.45)]
 
 
 class Dirichlet(Schema):
@@ -102,18 +112,6 @@ class Calibration(Schema):
 def fingerprint_sample(fingerprints: Iterable[str]) -> tuple[str, ...]:
     """The lowest are an even sample of the frames."""
     return tuple(sorted(set(fingerprints))[:MAX_FINGERPRINTS])
-
-
-CARD_FILE = "card.yaml"
-WEIGHTS_FILE = "model.onnx"
-MAX_INPUTS = 4
-EVENLY = -1
-_FEW_PIXELS = 1000
-
-Positive = Annotated[float, Field(gt=0)]
-Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]
-Layout = Annotated[Literal["nchw", "nhwc"], AnyCase]
-Margin = Annotated[float, Field(ge=0, le=0.45)]
 
 
 class Crop(Schema):

@@ -22,6 +22,8 @@ from seg_fusion_ros.experts.classes import (
 from seg_fusion_ros.experts.tensor import Tensor, has_evidence
 from seg_fusion_ros.metrics import UNKNOWN
 
+UNSEEN = -1
+
 _Sources = Annotated[
     tuple[ClassName, ...],
     Field(min_length=1, max_length=MAX_CLASSES),
@@ -99,11 +101,10 @@ def _hint(typed: str, names: list[str]) -> str:
     return f"did you mean '{near[0]}'?" if near else f"it has {some_of(names)}"
 
 
-UNSEEN = -1
-
-
 @dataclass(frozen=True)
 class ClassMapping:
+    """How the channels of an expert's tensor lie on the rig's classes."""
+
     columns: tuple[int, ...]
     """For each of the rig's classes, the expert's class that covers it, or UNSEEN."""
 

@@ -22,11 +22,21 @@ from seg_fusion_ros.schema import Schema
 TENSORRT, CUDA = "TensorrtExecutionProvider", "CUDAExecutionProvider"
 CPU = "CPUExecutionProvider"
 _NAMES = {TENSORRT: "tensorrt", CUDA: "cuda", CPU: "cpu"}
+MAX_WEIGHTS_BYTES = 2**31  # ONNX's own limit for a model in one file.
+BYTES = "tensor(uint8)"
+INPUT_TYPES: dict[str, type] = {
+    "tensor(float)": np.float32,
+    "tensor(float16)": np.float16,
+    "tensor(double)": np.float64,
+    BYTES: np.uint8,
+}
+_MAX_FACTORS = 2**28
 
 
 class Backend(Schema):
     provider: str = CPU
     half: bool = False
+    """On a GPU. The CPU runs float32: for `light`, int8 was no faster and lost 2 to 9 mIoU."""
     cache: Path | None = None
     """TensorRT's. It names an engine after the graph, not the weights, so each has its own."""
 
@@ -107,17 +117,6 @@ def _in_half_precision(weights: bytes) -> bytes:
         onnxruntime.InferenceSession(weights, options, [CPU])
         folded = onnx.load(options.optimized_model_filepath)
     return bytes(convert_float_to_float16(folded, keep_io_types=True).SerializeToString())
-
-
-MAX_WEIGHTS_BYTES = 2**31  # ONNX's own limit for a model in one file.
-BYTES = "tensor(uint8)"
-INPUT_TYPES: dict[str, type] = {
-    "tensor(float)": np.float32,
-    "tensor(float16)": np.float16,
-    "tensor(double)": np.float64,
-    BYTES: np.uint8,
-}
-_MAX_FACTORS = 2**28
 
 
 class OnnxNetwork:

@@ -19,6 +19,7 @@ from seg_fusion_ros.sensors.drawing import Palette
 from seg_fusion_ros.sensors.geometry import Geometry, GeometryError
 from seg_fusion_ros.sensors.image import Intrinsics, Size, size_of
 from seg_fusion_ros.sensors.poses import Pose
+from seg_fusion_ros.sensors.timing import Arrivals, longest_silence_s
 from seg_fusion_ros.sensors.warping import measured_metres
 
 POINT: Final = np.dtype(
@@ -30,6 +31,27 @@ POINT: Final = np.dtype(
 )
 """`rgb` holds the bytes blue, green, red and 0, as PCL and RViz expect."""
 
+_KEPT = 32  # The labels may come a second after their depth.
+_DEPTHS_KEPT = 8
+_SAME_MOMENT_NS = 10**7
+_LONGEST_PERIOD_S = 3.0
+
+MAX_POINTS = 10_000
+"""With their labels and confidence they take 140 kB, and a socket holds 208 KiB by default."""
+_GROUND_NAMES = ("floor", "ground", "road")
+_MAX_PIXELS, _INDEX_BITS = 320 * 240, 17
+_FINEST_M, _COARSER, _BIN_HEIGHT_M = 0.01, 1.3, 1.0
+_NEAR_M = 5.0
+"""Beyond it, bins grow with the distance."""
+_ON_GROUND_M, _UNDER_GROUND_M, _FOOT_WIDTHS = 0.04, 0.15, 1 / 50
+_DEPTH_JUMP, _OUTLINE_WIDTHS = 0.02, 1 / 160
+_TRIED_PLANES, _LEAST_GROUND_POINTS = 48, 20
+_XYZ = np.dtype([(axis, "<f4") for axis in "xyz"])
+_CAMERA_UP = np.array([0, -1, 0], np.float32)
+
+Frame = TypeVar("Frame")
+Depth = TypeVar("Depth")
+Source = Literal["depth", "ground plane", "none"]
 Metres = NDArray[np.float32]
 """(H, W) along the optical axis, and 0 where unknown."""
 
@@ -60,53 +82,51 @@ def ground_metres(ground: GroundPlane, mount: Pose, lens: Intrinsics, size: Size
     return np.asarray(metres, np.float32)
 
 
-Frame = TypeVar("Frame")
-Depth = TypeVar("Depth")
-
-_KEPT = 32  # The labels may come a second after their depth.
-_SAME_MOMENT_NS = 10**7
-_LONGEST_GAP_S = 2.0
-
-
 class _Times(NamedTuple):
     stamp_ns: int
     arrival_s: float
 
 
 class CloudQueue(Generic[Frame, Depth]):
-    """Depth may come later and less often than the labels, so the newest frame may have none."""
+    """Holds frames back until their depth has come, and chooses the one for the next cloud.
+
+    Depth may come later and less often than the labels, so the newest frame may have none.
+    """
 
     def __init__(self, settings: FusionSettings) -> None:
         self._settings, self._skew_ns = settings, 1e9 * settings.max_skew_s
         self._frames: deque[tuple[_Times, Frame]] = deque(maxlen=_KEPT)
         self._depths: deque[tuple[int, Depth]] = deque(maxlen=_KEPT)
-        self._newest_depth = _Times(0, -math.inf)
-        self._gap_s = 0.0
-        """Before the newest depth."""
+        self._depth_arrivals, self._depth_stamp_ns = Arrivals(), 0
         self._lag_ns = 0
         """How far the last frame came behind the depth. Depth is kept only for about that long."""
 
     def add_frame(self, frame: Frame, stamp_ns: int, now_s: float) -> None:
         self._frames.append((_Times(stamp_ns, now_s), frame))
-        self._lag_ns = max(self._newest_depth.stamp_ns - stamp_ns, 0)
+        self._lag_ns = max(self._depth_stamp_ns - stamp_ns, 0)
 
     def add_depth(self, depth: Depth, stamp_ns: int, now_s: float) -> None:
         self._depths.append((stamp_ns, depth))
-        self._gap_s = min(now_s - self._newest_depth.arrival_s, _LONGEST_GAP_S)
-        self._newest_depth = _Times(stamp_ns, now_s)
+        self._depth_arrivals.add(now_s)
+        self._depth_stamp_ns = stamp_ns
         oldest_ns = stamp_ns - self._lag_ns - 1e9 * self._settings.max_age_s
         while self._depths and self._depths[0][0] < oldest_ns:
             self._depths.popleft()
 
-    def poll(self, now_s: float) -> tuple[Frame, list[Depth]] | float:
-        """A frame and the new depth near it, or the time at which to ask again.
+    @property
+    def wake_s(self) -> float:
+        """When the next frame is due, unless its depth comes first."""
+        return min((self._due_s(times) for times, _ in self._frames), default=math.inf)
+
+    def poll(self, now_s: float) -> tuple[Frame, list[Depth]] | None:
+        """A frame, and the new depth near it.
 
         Of the frames that wait no longer, it is the newest that has depth, or else the newest.
         """
-        due_s = [self._due_s(times) for times, _ in self._frames]
-        if not (ready := [place for place, at_s in enumerate(due_s) if at_s <= now_s]):
-            return min(due_s, default=math.inf)
-        chosen = max(ready, key=lambda place: (bool(self._near(self._frames[place][0])), place))
+        due = [i for i, (times, _) in enumerate(self._frames) if self._due_s(times) <= now_s]
+        if not due:
+            return None
+        chosen = max(due, key=lambda i: (bool(self._near(self._frames[i][0])), i))
         *_, (times, frame) = [self._frames.popleft() for _ in range(chosen + 1)]
         near = self._near(times)
         ahead = (entry for entry in self._depths if entry[0] - times.stamp_ns > self._skew_ns)
@@ -115,24 +135,20 @@ class CloudQueue(Generic[Frame, Depth]):
 
     def _due_s(self, frame: _Times) -> float:
         """A silent camera is not awaited."""
-        depth, settings = self._newest_depth, self._settings
-        if depth.stamp_ns >= frame.stamp_ns - _SAME_MOMENT_NS:
+        if self._depth_stamp_ns >= frame.stamp_ns - _SAME_MOMENT_NS:
             return -math.inf
-        silent_s = depth.arrival_s + max(settings.max_age_s, 1.5 * self._gap_s)
-        return min(frame.arrival_s + settings.max_wait_s, silent_s)
+        arrivals, settings = self._depth_arrivals, self._settings
+        late_s = arrivals.last_s + _patience_s(arrivals.period_s or 0.0, settings)
+        return min(frame.arrival_s + settings.max_wait_s, late_s)
 
     def _near(self, frame: _Times) -> list[Depth]:
         return [one for at_ns, one in self._depths if abs(at_ns - frame.stamp_ns) <= self._skew_ns]
 
 
-Source = Literal["depth", "ground plane", "none"]
-_DEPTHS_KEPT = 8
-_GAPS_KEPT, _OUTAGE_S = 16, 3.0
-
-
 class DepthSource:
-    """`status` names a frame's source before its cloud is made, so the source is chosen ahead.
+    """Chooses where a cloud's distances come from.
 
+    `status` names a frame's source before its cloud is made, so the source is chosen ahead.
     A frame whose source then fails gets no cloud, rather than one of another kind.
     """
 
@@ -143,14 +159,15 @@ class DepthSource:
         """For the next frame."""
         self.problem = ""
         """Why the source is not depth, or depth does not suffice."""
-        self._measured_s = -math.inf
-        self._gaps_s: deque[float] = deque([0.0, 0.0], maxlen=_GAPS_KEPT)
-        """Between the recent frames that had depth."""
+        self._measured = Arrivals()
+        """When frames had depth."""
+        self._started_s = -math.inf
 
     def start(self, now_s: float) -> None:
         """A depth camera gets some time to be heard."""
-        self._measured_s, self.problem = now_s if self._geometry.depth_topics() else -math.inf, ""
-        self.source = "depth" if self._geometry.depth_topics() else "none"
+        has_depth = bool(self._geometry.depth_topics())
+        self._started_s = now_s if has_depth else -math.inf
+        self.source, self.problem = "depth" if has_depth else "none", ""
 
     def distances(self, job: Job, source: Source, now_s: float) -> Callable[[], Metres] | None:
         """The work that gives them, which needs no lock. Also chooses the next source."""
@@ -160,11 +177,9 @@ class DepthSource:
             self.source, self.problem = "none", str(error)
             return None
         ways: dict[Source, Callable[[], Metres]] = {}
-        if depth := self.depths.at(job.stamp_ns, job.view, job.vouched):
+        if depth := self.depths.at(job.stamp_ns, job.view, job.depth_validity):
             ways["depth"] = partial(measured_metres, depth, lens, job.view.size)
-            if (gap_s := now_s - self._measured_s) < _OUTAGE_S:
-                self._gaps_s.append(gap_s)
-            self._measured_s = now_s
+            self._measured.add(now_s)
         remark = ""
         if ground := self._settings.ground_plane:
             try:
@@ -172,8 +187,10 @@ class DepthSource:
                 ways["ground plane"] = partial(ground_metres, ground, mount, lens, job.view.size)
             except GeometryError as error:
                 remark = f"; the ground plane is the reference camera's, and {error}"
-        usual_s = sorted(self._gaps_s)[-2]  # One long gap is an outage, and two are a slow camera.
-        if now_s - self._measured_s <= max(self._settings.max_age_s, 1.5 * usual_s):
+        # Slow depth meets the labels irregularly, so its period would be too short a wait.
+        usual_s = self._measured.long_gap_s(_LONGEST_PERIOD_S)
+        silent_s = now_s - max(self._measured.last_s, self._started_s)
+        if silent_s <= _patience_s(usual_s, self._settings):
             self.source, self.problem = "depth", ""
             if usual_s > self._settings.silent_s:
                 self.problem = (
@@ -188,24 +205,16 @@ class DepthSource:
     def _why_no_depth(self, job: Job) -> str:
         if not (topics := self._geometry.depth_topics()):
             return "the rig has no depth camera; add one, or set fusion.ground_plane"
-        return self.depths.obstacle(job.view) or (
+        return self.depths.problem(job.view) or (
             f"no fresh, usable image on {' or '.join(topics)} lies within fusion.max_skew_s "
             "of the labels; check that camera"
         )
 
 
-MAX_POINTS = 10_000
-"""With their labels and confidence they take 140 kB, and a socket holds 208 KiB by default."""
-_GROUND_NAMES = ("floor", "ground", "road")
-_MAX_PIXELS, _INDEX_BITS = 320 * 240, 17
-_FINEST_M, _COARSER, _BIN_HEIGHT_M = 0.01, 1.3, 1.0
-_NEAR_M = 5.0
-"""Beyond it, bins grow with the distance."""
-_ON_GROUND_M, _UNDER_GROUND_M, _FOOT_WIDTHS = 0.04, 0.15, 1 / 50
-_DEPTH_JUMP, _OUTLINE_WIDTHS = 0.02, 1 / 160
-_TRIED_PLANES, _LEAST_GROUND_POINTS = 48, 20
-_XYZ = np.dtype([(axis, "<f4") for axis in "xyz"])
-_CAMERA_UP = np.array([0, -1, 0], np.float32)
+def _patience_s(period_s: float, settings: FusionSettings) -> float:
+    """How long depth with this period may be silent."""
+    silence_s = longest_silence_s(min(period_s, _LONGEST_PERIOD_S), settings.max_wait_s)
+    return max(silence_s, settings.max_age_s)
 
 
 class CostmapPoints(NamedTuple):

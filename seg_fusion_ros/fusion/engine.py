@@ -1,42 +1,41 @@
-"""The fusion state machine: events and the time go in, fused frames come out.
+"""The life of a frame in fusion: heartbeats, cards and tensors go in, and labels come out.
 
-Times are monotonic seconds. The engine starts no thread and reads no clock. Only `fuse` may run
+`on_tensor` checks a tensor and adds it to its expert's stream. `poll` chooses the experts and their
+tensors for the next frame, and `fuse` turns those into labels. The engine knows nothing of ROS. It
+starts no thread and reads no clock: times are arguments, in monotonic seconds. Only `fuse` may run
 beside the other methods.
 """
 
 import math
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
 from seg_fusion_ros.errors import MessageError
 from seg_fusion_ros.experts.heartbeat import Heartbeat, read_heartbeat
-from seg_fusion_ros.fusion.coupling import VarianceMatcher
-from seg_fusion_ros.fusion.guesses import fuse_without_guesses
-from seg_fusion_ros.fusion.job import FusedFrame, Job
+from seg_fusion_ros.fusion import variance
+from seg_fusion_ros.fusion.job import FusedFrame, Job, fuse_tensors
 from seg_fusion_ros.fusion.joint import JointCalibration
 from seg_fusion_ros.fusion.kernels import Kernel
-from seg_fusion_ros.fusion.methods import AVERAGE, SUPPLY_VARIANCE, VARIANCE, known_method
+from seg_fusion_ros.fusion.methods import AVERAGE, METHODS, known_method
+from seg_fusion_ros.fusion.methods.rule import RuleSet
 from seg_fusion_ros.fusion.reception import read_tensor, read_variance
-from seg_fusion_ros.fusion.record import Record
-from seg_fusion_ros.fusion.registration import DepthValidity, ViewSelector
-from seg_fusion_ros.fusion.relief import Relief
-from seg_fusion_ros.fusion.roster import ExpertState, Roster, TrackedExpert
-from seg_fusion_ros.fusion.rules import RuleCache, RuleSet
+from seg_fusion_ros.fusion.registration import (
+    DepthBuffer,
+    DepthValidity,
+    Registration,
+    ViewSelector,
+)
+from seg_fusion_ros.fusion.roster import Drops, Roster
+from seg_fusion_ros.fusion.rules import RuleCache
+from seg_fusion_ros.fusion.selection import ExpertState, Failover, select_experts
 from seg_fusion_ros.fusion.settings import FusionSettings
-from seg_fusion_ros.fusion.stream import StampedTensor
+from seg_fusion_ros.fusion.stream import StampedTensor, Streams
 from seg_fusion_ros.fusion.synchroniser import DeadlineSynchroniser, Match, Synchroniser
 from seg_fusion_ros.sensors.camera import Camera
-from seg_fusion_ros.sensors.clocks import ClockWatch
 from seg_fusion_ros.sensors.decoding import ImageFields
 from seg_fusion_ros.sensors.geometry import Geometry, View
-
-
-@lru_cache(16)
-def _parsed_heartbeat(name: str, pairs: tuple[tuple[str, str], ...]) -> Heartbeat:
-    """An idle expert repeats its heartbeat, and in a replay many engines hear the same one."""
-    return read_heartbeat(name, dict(pairs))
+from seg_fusion_ros.sensors.timing import Arrivals
 
 
 class Engine:
@@ -53,240 +52,247 @@ class Engine:
     ) -> None:
         """`expected` names the rig's experts, the reference first. `view` fixes the labels'."""
         self.settings, self.method, self._classes = settings, settings.method, classes
+        self.kernel, self.geometry = kernel, geometry or Geometry()
         self.roster = Roster(classes, expected, settings)
-        self.records: defaultdict[str, Record] = defaultdict(Record)
-        self.output = Record()
-        """Counts the fused frames, and the bad heartbeats that belong to no known expert."""
-        self.kernel = kernel
-        self.recalibrate(joint)
-        self.view_selector = ViewSelector(expected[0], geometry or Geometry(), settings, view)
+        self.streams = Streams(settings)
+        self.views = ViewSelector(expected[0], self.geometry, view)
+        self.depths = DepthBuffer(self.geometry, settings.max_age_s)
+        self.wake_s = math.inf
+        """After a poll without a job: when to poll again if no message comes first."""
         self.job: Job | None = None
         """The newest."""
-        self.age_s = 0.0
+        self.job_age_s = 0.0
         """Of that job's stamp, when it was made."""
+        self.job_times = Arrivals()
+        self.drops = Drops()
+        """The bad heartbeats that belong to no known expert."""
         self._synchroniser = synchroniser or DeadlineSynchroniser(settings)
-        self._coupler = VarianceMatcher(settings.max_wait_s)
-        self._fresh_until_s = -math.inf
-
-    def usable_method(self, name: str, now_s: float) -> str:
-        """As `method` takes it. Raises ValueError with the reason."""
-        method = known_method(name)
-        live = (n for n, s in self.standings(now_s).items() if s.state in ("ok", "left out"))
-        if method == VARIANCE and not any(self.roster.members[n].samples_dropout for n in live):
-            raise ValueError(f"no live expert {SUPPLY_VARIANCE}")
-        return method
-
-    def recalibrate(self, joint: JointCalibration | None) -> None:
-        self.rule_cache = RuleCache(self._classes, joint)
-        self.roster.recalibrate(joint)
-
-    def wants_variance(self, name: str) -> bool:
-        return self.method == VARIANCE and self.roster.members[name].samples_dropout
-
-    def on_heartbeat(self, name: str, values: Mapping[str, str], now_s: float) -> None:
-        try:
-            heartbeat = _parsed_heartbeat(name, tuple(values.items()))
-            if anew := self.roster.hear(heartbeat, now_s):
-                self._forget(name)
-            if self.roster.members[name].heartbeat is heartbeat:
-                self.records[name].count_losses(heartbeat.sent_tensors)
-                self._introduce(name, anew)
-        except MessageError as error:
-            if name in self.roster.members:
-                self.records[name].drop(str(error), now_s)
-            else:
-                self.output.drop(f"expert {name!r:.80}: {error}", now_s)
-
-    def on_card(self, name: str, text: str, now_s: float) -> None:
-        try:
-            if name in self.roster.members and self.roster.read_card(name, text):
-                self._forget(name)
-                self._introduce(name, anew=False)
-        except MessageError as error:
-            self.records[name].drop(str(error), now_s)
+        self._failover = Failover(self.streams, settings)
+        self._variances = variance.VarianceMatcher(settings.max_wait_s)
+        self._last_tensor_s = -math.inf
+        self.recalibrate(joint)
 
     def on_tensor(
         self,
         name: str,
-        image: ImageFields,
+        message: ImageFields,
         stamp_ns: int,
         frame_id: str,
         now_s: float,
         clock_ns: int | None = None,
     ) -> None:
         """`clock_ns` is now on the stamps' clock."""
-        member = self.roster.members.get(name) or TrackedExpert()
-        profile, heartbeat = member.profile, member.heartbeat
-        if not (profile and heartbeat and heartbeat.card_hash in profile.card_hashes):
+        expert = self.roster.experts.get(name)
+        if not (expert and expert.heartbeat and expert.params and expert.has_its_card):
             return  # Without its card, the tensor's channels have no names.
-        record = self.records[name]
-        record.received_tensors += 1
+        mapping, counters = expert.params.mapping, expert.counters
+        counters.received_tensors += 1
         try:
-            tensor = profile.mapping.spread(read_tensor(image, profile.mapping.own_classes))
+            tensor = mapping.spread(read_tensor(message, mapping.own_classes))
         except MessageError as error:
-            record.drop(f"malformed tensor: {error}", now_s)
+            counters.drops.add(f"malformed tensor: {error}", now_s)
             return
-        if heartbeat.source_size:
-            self.view_selector.see(name, View(member.topic, heartbeat.source_size, frame_id))
-        elif name not in self.view_selector.views:
+        if expert.heartbeat.source_size:
+            self.views.on_view(name, View(expert.topic, expert.heartbeat.source_size, frame_id))
+        elif name not in self.views.by_expert:
             return  # It overtook the heartbeat that gives its camera's size.
         stamp_ns = stamp_ns or clock_ns or 0
         age_s = 0.0 if clock_ns is None else (clock_ns - stamp_ns) / 1e9
         delay_s = camera.delay_s if (camera := self.camera_of(name)) else 0.0
-        answer = StampedTensor(name, stamp_ns, now_s, tensor, age_s, member.work_s, delay_s=delay_s)
-        record.arrivals_s.append(now_s)
-        self._fresh_until_s = now_s + self.settings.overdue_s
-        record.stamp_ns, record.untimed = stamp_ns, answer
-        self._pass_on(self._coupler.add_tensor(answer) if self.wants_variance(name) else [answer])
-
-    def on_variance(self, name: str, image: ImageFields, stamp_ns: int, now_s: float) -> None:
-        if name not in self.roster.members or not self.wants_variance(name):
-            return
-        try:
-            self._pass_on(self._coupler.add_variance(name, stamp_ns, read_variance(image)))
-        except MessageError as error:
-            self.records[name].drop(f"malformed variance: {error}", now_s)
-
-    def prune(self, now_s: float) -> None:
-        for name in self.roster.prune(now_s):
-            self._forget(name)
-            self.records.pop(name, None)
-            self.view_selector.views.pop(name, None)
-
-    def camera_of(self, name: str) -> Camera | None:
-        return self.view_selector.geometry.cameras.get(
-            self.roster.members.get(name, TrackedExpert()).topic
+        one = StampedTensor(name, stamp_ns, now_s, tensor, age_s, expert.work_s, delay_s=delay_s)
+        counters.uncompared, self._last_tensor_s = one, now_s
+        self._add_to_streams(
+            self._variances.add_tensor(one) if self.wants_variance(name) else [one]
         )
 
-    def standings(self, now_s: float) -> dict[str, ExpertState]:
-        return self._standings(self._relief(now_s), now_s)
-
-    def may_have_work(self, now_s: float) -> bool:
-        """False when no tensor is recent enough to be fused, so that polling can wait."""
-        return now_s <= self._fresh_until_s
-
-    def poll(self, now_s: float) -> Job | float:
-        """The next frame to fuse, or the time at which to ask again if no event comes first."""
-        self._pass_on(self._coupler.overdue(now_s))
-        relief = self._relief(now_s)
-        standings = self._standings(relief, now_s)
-        live = [name for name, standing in standings.items() if standing.state == "ok"]
-        match = self._synchroniser.poll(live, now_s)
-        standing_by = [name for name, standing in standings.items() if standing.stands_by]
-        relief.remember(standings if isinstance(match, Match) else standing_by)
-        if not isinstance(match, Match):
-            return min(match, self._coupler.wake_s, relief.wake_s if standing_by else math.inf)
-        self.job = self._job_for(match, live)
-        self._keep_records(match.lead, self.job.answers, live, now_s)
+    def poll(self, now_s: float) -> Job | None:
+        """The next frame to fuse, if one is ready."""
+        self._add_to_streams(self._variances.take_overdue(now_s))
+        view, states = self._select(now_s)
+        live = [name for name, own in states.items() if own.state == "ok"]
+        match = self._synchroniser.poll(self.streams.of(live), now_s)
+        if match is None or view is None:
+            self._wait(states, now_s)
+            return None
+        self.job = self._job_for(match, view, live)
+        self._record(match.lead, self.job, live, now_s)
         return self.job
 
     def fuse(self, job: Job) -> FusedFrame:
         tensors, factors = job.cells()
-        images = fuse_without_guesses(self.kernel, tensors, job.recipe, job.view.size, factors)
-        return FusedFrame(job, *images)
-
-    def _relief(self, now_s: float) -> Relief:
-        work_s = {name: member.work_s for name, member in self.roster.members.items()}
-        return Relief(self.records, work_s, self.settings.max_age_s, now_s)
-
-    def _standings(self, relief: Relief, now_s: float) -> dict[str, ExpertState]:
-        return self.roster.standings(
-            self.method,
-            self.rule_cache.is_fitted,
-            relief.rhythms,
-            self.view_selector.obstacles,
-            now_s,
+        labels, confidence = fuse_tensors(
+            self.kernel, tensors, job.rule_set, job.view.size, factors
         )
+        return FusedFrame(job, labels, confidence)
 
-    def _pass_on(self, answers: Sequence[StampedTensor]) -> None:
-        for answer in answers:
-            if not self._synchroniser.add(answer):
-                cause = "a frame's stamp was out of order; check the camera's clock"
-                self.records[answer.expert].drop(cause, answer.arrival_s)
-
-    def _forget(self, name: str) -> None:
-        self._synchroniser.forget(name)
-        self._coupler.forget(name)
-        self.records[name].restart()
-
-    def _introduce(self, name: str, anew: bool) -> None:
-        """Makes known the camera of an expert from another rig, and the view of a blind one."""
-        member, geometry = self.roster.members[name], self.view_selector.geometry
-        if (heartbeat := member.heartbeat) is None:
-            return
-        known = self.camera_of(name)
-        if heartbeat.camera and heartbeat.camera.topic == member.topic:
-            geometry.introduce(heartbeat.camera)
-        elif known and anew:  # Its rig may have lost the mount that its last process told of.
-            geometry.introduce(Camera(name=known.name, topic=known.topic, modality=known.modality))
-        elif member.profile and member.topic and not known:
-            modality = member.profile.card.inputs[0].modality
-            geometry.introduce(Camera(name=name, topic=member.topic, modality=modality))
-        if heartbeat.state == "blind" and heartbeat.frame_id and heartbeat.source_size:
-            self.view_selector.see(
-                name, View(member.topic, heartbeat.source_size, heartbeat.frame_id)
-            )
-
-    def _recipe_for(self, match: Match) -> tuple[tuple[StampedTensor, ...], RuleSet]:
-        """`variance` takes the answers that came with one. If none did, it averages them."""
-        answers = tuple(sorted(match.answers, key=lambda answer: answer.expert))
-        members = self.roster.members
-        voters = {a.expert: p.voter for a in answers if (p := members[a.expert].profile)}
-        full = {name for name, voter in voters.items() if not voter.limits}
-        weighted = tuple(answer for answer in answers if answer.variance is not None)
-        if full and full.isdisjoint(answer.expert for answer in weighted):
-            weighted = ()
-        answers = weighted if self.method == VARIANCE and weighted else answers
-        recipe = self.rule_cache.recipe(self.method, tuple(voters[a.expert] for a in answers))
-        if self.method == VARIANCE and not weighted:
-            recipe = replace(recipe, title=AVERAGE)
-        return answers, recipe
-
-    def _job_for(self, match: Match, live: Sequence[str]) -> Job:
-        answers, recipe = self._recipe_for(match)
-        names, stamp_ns = [answer.expert for answer in answers], match.lead.stamp_ns
-        view = self.view_selector.target
-        assert view is not None
-        vouched = DepthValidity(self._vouched_ns(live), self._still_since_ns(live))
-        registration = self.view_selector.register(names, view, stamp_ns, vouched)
-        lens = self.view_selector.geometry.known_lens(view)
-        lead = names.index(match.lead.expert) if match.lead.expert in names else 0
-        camera = self.camera_of(names[lead])
-        return Job(stamp_ns, view, lens, answers, recipe, registration, lead, camera, vouched)
-
-    def _vouched_ns(self, live: Sequence[str]) -> dict[str, int]:
-        """Up to its next tensor. One whose camera freezes sends none, but stays ok for a while."""
-        vouched_ns: dict[str, int] = {}
-        for name in live:
-            member, record = self.roster.members[name], self.records[name]
-            next_ns = record.stamp_ns + round(1e9 * ((record.interval_s or 0) + member.work_s))
-            vouched_ns |= {t: max(next_ns, vouched_ns.get(t, next_ns)) for t in member.cameras}
-        return vouched_ns
-
-    def _still_since_ns(self, live: Sequence[str]) -> float:
-        """A camera whose image last changed after this stamp may be showing a still scene."""
-        beats = (self.roster.members[name].heartbeat for name in live)
-        moves_ns = (math.inf if not b or b.moved_ns is None else b.moved_ns for b in beats)
-        return max(moves_ns) - 1e9 * self.settings.max_age_s
-
-    def _keep_records(
-        self, lead: StampedTensor, answers: Sequence[StampedTensor], live: list[str], now_s: float
-    ) -> None:
-        self.output.arrivals_s.append(now_s)
-        self.age_s = lead.age_s + now_s - lead.arrival_s
-        fused = {answer.expert: answer for answer in answers}
-        for name in self.roster.members:
-            record = self.records[name]
-            if name in fused:
-                record.skew_s = (fused[name].stamp_ns - lead.stamp_ns) / 1e9
-            if name in live and name != lead.expert and (own := record.untimed):
-                watch = record.clocks.get(lead.expert) or ClockWatch()
-                record.clocks[lead.expert] = watch
-                ages_s = (own.age_s - own.work_s, lead.age_s - lead.work_s)
-                watch.add(own.camera_lag_s - lead.camera_lag_s, ages_s, (own.work_s, lead.work_s))
-            record.untimed = None
-            if name in live:
-                record.frames.append((now_s, name in fused))
-                record.missed_frames += name not in fused
+    def on_heartbeat(self, name: str, values: Mapping[str, str], now_s: float) -> None:
+        try:
+            heartbeat = _parsed_heartbeat(name, tuple(values.items()))
+            restarted = self.roster.on_heartbeat(heartbeat, now_s)
+        except MessageError as error:
+            if name in self.roster.experts:
+                self.roster.experts[name].counters.drops.add(str(error), now_s)
             else:
-                record.frames.clear()
+                self.drops.add(f"expert {name!r:.80}: {error}", now_s)
+            return
+        if restarted:
+            self._restart(name)
+        if (expert := self.roster.experts[name]).heartbeat is heartbeat:  # Not a duplicate's.
+            expert.counters.count_losses(heartbeat.sent_tensors)
+            self._learn_camera(name, restarted)
+
+    def on_card(self, name: str, text: str, now_s: float) -> None:
+        try:
+            if name in self.roster.experts and self.roster.on_card(name, text):
+                self._restart(name)
+                self._learn_camera(name, restarted=False)
+        except MessageError as error:
+            self.roster.experts[name].counters.drops.add(str(error), now_s)
+
+    def on_variance(self, name: str, message: ImageFields, stamp_ns: int, now_s: float) -> None:
+        if self.wants_variance(name):
+            try:
+                values = read_variance(message)
+                self._add_to_streams(self._variances.add_variance(name, stamp_ns, values))
+            except MessageError as error:
+                self.roster.experts[name].counters.drops.add(f"malformed variance: {error}", now_s)
+
+    def recalibrate(self, joint: JointCalibration | None) -> None:
+        self.rule_cache = RuleCache(self._classes, joint)
+        self.roster.recalibrate(joint)
+
+    def prune(self, now_s: float) -> None:
+        for name in self.roster.prune(now_s):
+            self._drop_tensors(name)
+            self._failover.forget(name)
+            self.views.by_expert.pop(name, None)
+
+    def states(self, now_s: float) -> dict[str, ExpertState]:
+        """Every expert, in the order in which they may lead. Those in state ok are fused."""
+        return self._select(now_s)[1]
+
+    def usable_method(self, name: str, now_s: float) -> str:
+        """As `method` takes it. Raises ValueError with the reason."""
+        method, params = known_method(name), self.roster.params()
+        working = (name for name, own in self.roster.states(now_s).items() if own.state == "ok")
+        if problem := variance.supply_problem(method, (params[name].card for name in working)):
+            raise ValueError(f"no live expert {problem}")
+        return method
+
+    def wants_variance(self, name: str) -> bool:
+        params = METHODS[self.method].needs_variance and self.roster.params().get(name)
+        return bool(params and params.card.dropout)
+
+    def may_have_work(self, now_s: float) -> bool:
+        """False when no tensor is recent enough to be fused, so that polling can wait."""
+        return now_s <= self._last_tensor_s + self.settings.overdue_s
+
+    def camera_of(self, name: str) -> Camera | None:
+        expert = self.roster.experts.get(name)
+        return self.geometry.cameras.get(expert.topic) if expert else None
+
+    def _select(self, now_s: float) -> tuple[View | None, dict[str, ExpertState]]:
+        """The view that the labels are to be in, and every expert's state."""
+        states, params = self.roster.states(now_s), self.roster.params()
+        healthy = [name for name, own in states.items() if own.state == "ok"]
+        view = self.views.target_for(healthy)
+        for name in healthy:
+            if problem := self.views.problem(name, view):
+                states[name] = ExpertState("left out", f"cannot be registered: {problem}")
+        working = [params[name] for name in healthy if states[name].state == "ok"]
+        steadiness = {name: self._failover.steadiness(name, now_s) for name in healthy}
+        trusted = self.settings.trust_uncalibrated
+        states |= select_experts(working, self.method, self.rule_cache, trusted, steadiness)
+        return view, states
+
+    def _wait(self, states: Mapping[str, ExpertState], now_s: float) -> None:
+        self.wake_s = min(self._synchroniser.wake_s, self._variances.wake_s)
+        if standing_by := [name for name, own in states.items() if own.stands_by_for]:
+            self._failover.on_passed_over(standing_by, now_s)
+            self.wake_s = min(self.wake_s, self._failover.next_late_s(now_s))
+
+    def _job_for(self, match: Match, view: View, live: Sequence[str]) -> Job:
+        inputs, rule_set = self._rules_for(sorted(match.inputs, key=lambda one: one.expert))
+        stamp_ns, validity = match.lead.stamp_ns, self._depth_validity(live)
+        sources = [self.views.by_expert[one.expert] for one in inputs]
+        plane_m = self.settings.plane_distance_m
+        registration = Registration.of(sources, view, stamp_ns, self.depths, plane_m, validity)
+        lead = inputs.index(match.lead) if match.lead in inputs else 0
+        lens, camera = self.geometry.known_lens(view), self.camera_of(inputs[lead].expert)
+        return Job(stamp_ns, view, lens, inputs, rule_set, registration, lead, camera, validity)
+
+    def _rules_for(
+        self, inputs: Sequence[StampedTensor]
+    ) -> tuple[tuple[StampedTensor, ...], RuleSet]:
+        """A method that needs variances takes the tensors that have one, or else averages."""
+        params = self.roster.params()
+        usable = (
+            variance.with_variance(inputs, params)
+            if METHODS[self.method].needs_variance
+            else inputs
+        )
+        fused = tuple(usable or inputs)
+        rule_set = self.rule_cache.rule_set(self.method, tuple(params[one.expert] for one in fused))
+        return fused, rule_set if usable else replace(rule_set, title=AVERAGE)
+
+    def _depth_validity(self, live: Sequence[str]) -> DepthValidity:
+        """A camera counts as working until its expert's next tensor is due.
+
+        An expert whose camera freezes sends no more tensors, but stays ok for a while.
+        """
+        until_ns: dict[str, int] = {}
+        for name, stream in self.streams.of(live).items():
+            expert = self.roster.experts[name]
+            ahead_s = (stream.arrivals.period_s or 0) + expert.work_s
+            next_ns = stream.newest.stamp_ns + round(1e9 * ahead_s)
+            until_ns |= {
+                topic: max(next_ns, until_ns.get(topic, next_ns)) for topic in expert.cameras
+            }
+        beats = (self.roster.experts[name].heartbeat for name in live)
+        moved_ns = max(math.inf if not b or b.moved_ns is None else b.moved_ns for b in beats)
+        return DepthValidity(until_ns, moved_ns - 1e9 * self.settings.max_age_s)
+
+    def _record(self, lead: StampedTensor, job: Job, live: Sequence[str], now_s: float) -> None:
+        self.views.on_used(job.view)
+        self._failover.on_passed_over(self.roster.experts, now_s)
+        self.job_times.add(now_s)
+        self.job_age_s = lead.age_s + now_s - lead.arrival_s
+        fused = {one.expert: one for one in job.inputs}
+        for name, expert in self.roster.experts.items():
+            expert.counters.count_frame(lead, fused.get(name), name in live, now_s)
+
+    def _add_to_streams(self, tensors: Iterable[StampedTensor]) -> None:
+        for one in tensors:
+            if not self.streams.add(one):
+                cause = "a frame's stamp was out of order; check the camera's clock"
+                self.roster.experts[one.expert].counters.drops.add(cause, one.arrival_s)
+
+    def _restart(self, name: str) -> None:
+        self._drop_tensors(name)
+        self.roster.experts[name].counters.restart()
+
+    def _drop_tensors(self, name: str) -> None:
+        self.streams.pop(name, None)
+        self._variances.forget(name)
+
+    def _learn_camera(self, name: str, restarted: bool) -> None:
+        """Makes known the camera of an expert from another rig, and the view of a blind one."""
+        expert, known = self.roster.experts[name], self.camera_of(name)
+        if (heartbeat := expert.heartbeat) is None:
+            return
+        if heartbeat.camera and heartbeat.camera.topic == expert.topic:
+            self.geometry.introduce(heartbeat.camera)
+        elif known and restarted:  # Its rig may have lost the mount that its last process sent.
+            plain = Camera(name=known.name, topic=known.topic, modality=known.modality)
+            self.geometry.introduce(plain)
+        elif expert.card and expert.topic and not known:
+            modality = expert.card.inputs[0].modality
+            self.geometry.introduce(Camera(name=name, topic=expert.topic, modality=modality))
+        if heartbeat.state == "blind" and heartbeat.frame_id and heartbeat.source_size:
+            self.views.on_view(name, View(expert.topic, heartbeat.source_size, heartbeat.frame_id))
+
+
+@lru_cache(16)
+def _parsed_heartbeat(name: str, pairs: tuple[tuple[str, str], ...]) -> Heartbeat:
+    """An idle expert repeats its heartbeat, and in a replay many engines get the same one."""
+    return read_heartbeat(name, dict(pairs))

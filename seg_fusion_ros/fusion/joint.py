@@ -9,53 +9,19 @@ from pydantic import Field, ValidationError, model_validator
 from seg_fusion_ros.experts.card import (
     Calibration,
     Card,
-    Confidence,
     Fingerprints,
-    Pool,
     Sha256,
     check_tables,
     fingerprint_sample,
 )
 from seg_fusion_ros.experts.class_mapping import UNSEEN
 from seg_fusion_ros.experts.classes import ClassNames, is_catch_all, some_of
-from seg_fusion_ros.fusion.methods import AVERAGE, METHODS, POOLED
-from seg_fusion_ros.fusion.methods.rule import MAX_EXPERTS
+from seg_fusion_ros.fusion.methods import FITTED_METHODS
+from seg_fusion_ros.fusion.methods.params import Choice, SubsetFit
 from seg_fusion_ros.names import Name
-from seg_fusion_ros.schema import AnyCase, Schema, Version2, explain
+from seg_fusion_ros.schema import Schema, Version2, explain
 
 _ALL_SUBSETS_UP_TO = 4
-
-Names = Annotated[tuple[Name, ...], Field(min_length=1, max_length=MAX_EXPERTS)]
-MethodName = Annotated[str, AnyCase]
-
-
-class Choice(Schema):
-    """A method over some of a subset's experts. The average of one expert is that expert alone."""
-
-    method: MethodName
-    experts: Names
-
-    def title(self, live: int) -> str:
-        if self.method == AVERAGE and len(self.experts) == 1:
-            return f"{self.experts[0]} alone"
-        if len(self.experts) == live:
-            return self.method
-        return f"{self.method} of {'+'.join(self.experts)}"
-
-
-class SubsetFit(Schema):
-    experts: Names
-    pool: Pool
-    """One row of weights per expert, in their order here."""
-    confidence: dict[MethodName, Confidence]
-    auto: Choice
-    cross_validated_miou: dict[str, float] = Field(default_factory=dict)
-    """For people: what `auto` was chosen on."""
-
-    def in_order(self, order: Sequence[int]) -> "SubsetFit":
-        """With its class order[k] as class k."""
-        confidence = {method: entry.in_order(order) for method, entry in self.confidence.items()}
-        return self.model_copy(update={"pool": self.pool.in_order(order), "confidence": confidence})
 
 
 class JointCalibration(Schema):
@@ -77,7 +43,7 @@ class JointCalibration(Schema):
                 raise ValueError(f"subsets.{number}: names an expert that it was not fitted for")
             if len(set(fit.experts)) < len(fit.experts):
                 raise ValueError(f"subsets.{number}.experts: lists an expert twice")
-            if fit.auto.method not in (*METHODS, POOLED):
+            if fit.auto.method not in FITTED_METHODS:
                 raise ValueError(f"subsets.{number}.auto: {fit.auto.method!r:.60} is not a method")
         return self
 

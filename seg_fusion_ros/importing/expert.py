@@ -29,7 +29,7 @@ from seg_fusion_ros.experts.preprocessing import preprocess
 from seg_fusion_ros.experts.runtime import open_session
 from seg_fusion_ros.files.writing import replacing, scratch_folder
 from seg_fusion_ros.files.yaml import write_yaml
-from seg_fusion_ros.fusion.guesses import own_answer
+from seg_fusion_ros.fusion.job import fuse_alone
 from seg_fusion_ros.fusion.kernels import open_kernel
 from seg_fusion_ros.importing.facts import Facts
 from seg_fusion_ros.importing.locating import folder_of_sidecars, is_pretrained
@@ -163,5 +163,5 @@ def _tried(card: Card, weights: bytes, sample: CameraImage, name: str) -> Import
             raise FileError(f"{name}: {error.__cause__ or error}") from error
     took_s, names = time.perf_counter() - start_s, card.class_names
     size = width_of(sample.size, 640)
-    labels, _ = own_answer(open_kernel("cpu"), tensor, ClassMapping.of(names, names), size)
+    labels, _ = fuse_alone(open_kernel("cpu"), tensor, ClassMapping.of(names, names), size)
     return Imported(card, weights, sample, labels, took_s)

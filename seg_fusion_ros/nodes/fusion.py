@@ -1,6 +1,5 @@
 """The fusion node: it feeds the engine from DDS, and publishes what the engine fuses."""
 
-import sys
 import threading
 import time
 from collections.abc import Callable
@@ -17,19 +16,25 @@ from seg_fusion_ros.names import FUSION_NODE, RELOADS
 from seg_fusion_ros.nodes import qos
 from seg_fusion_ros.nodes.approximate import ApproximateSynchroniser
 from seg_fusion_ros.nodes.base import RigNode, boolean, run
-from seg_fusion_ros.nodes.cameras import CameraSubscriptions
-from seg_fusion_ros.nodes.diagnostics import Diagnostics
-from seg_fusion_ros.nodes.label_info import LabelInfo
-from seg_fusion_ros.nodes.links import ExpertSubscriptions
-from seg_fusion_ros.nodes.outputs import Outputs
-from seg_fusion_ros.nodes.overlay import Views
-from seg_fusion_ros.nodes.points import Points
-from seg_fusion_ros.nodes.surroundings import GeometrySubscriptions
+from seg_fusion_ros.nodes.cloud import CloudPublisher, LabelInfo
+from seg_fusion_ros.nodes.overlay import OverlayPublisher
+from seg_fusion_ros.nodes.publishers import DiagnosticsPublisher, LabelPublisher
+from seg_fusion_ros.nodes.subscriptions import (
+    CameraSubscriptions,
+    ExpertSubscriptions,
+    GeometrySubscriptions,
+)
 
 
 class FusionNode(RigNode):
+    """Subscriptions run on the main thread. Labels, overlay and clouds have a worker each."""
+
     def __init__(self) -> None:
-        super().__init__(FUSION_NODE, changeable=("method",), paced=(Outputs.IMAGES, Views.IMAGES))
+        super().__init__(
+            FUSION_NODE,
+            changeable=("method",),
+            paced=(LabelPublisher.IMAGES, OverlayPublisher.IMAGES),
+        )
         settings, classes = self.rig.file.fusion, self.rig.classes()
         self._engine = Engine(
             self.rig.class_names(),
@@ -40,20 +45,16 @@ class FusionNode(RigNode):
             self.rig.joint_calibration(),
             self.rig.geometry(),
         )
-        self._engine_changed = threading.Condition()
+        engine, palette = self._engine, palette_of(classes)
+        self._engine_changed = lock = threading.Condition()
         self._min_confidence = settings.min_confidence
-        view_selector, palette, lock = (
-            self._engine.view_selector,
-            palette_of(classes),
-            self._engine_changed,
-        )
         self._label_info = LabelInfo(self)
-        self._points = Points(self, view_selector.geometry, palette, self._label_info, lock)
-        self._surroundings = GeometrySubscriptions(self, view_selector, self._points, lock)
-        self._outputs = Outputs(self, view_selector.geometry)
-        self._views = Views(self, palette)
-        self._images = CameraSubscriptions(self)
-        self._diagnostics = Diagnostics(self, self._engine, lock)
+        self._clouds = CloudPublisher(self, engine.geometry, palette, self._label_info, lock)
+        self._geometry = GeometrySubscriptions(self, engine, self._clouds, lock)
+        self._labels = LabelPublisher(self, engine.geometry)
+        self._overlay = OverlayPublisher(self, palette)
+        self._cameras = CameraSubscriptions(self)
+        self._diagnostics = DiagnosticsPublisher(self, engine, lock)
         self._reloads = self.create_publisher(Empty, RELOADS, 1)
 
         self.control_override("method", self._new_method, settings.method)
@@ -61,38 +62,38 @@ class FusionNode(RigNode):
         self.control("min_confidence", self._new_min_confidence, settings.min_confidence, weak)
         reload = "Each time it is set to true, all nodes read their calibration again."
         self.control("reload_calibration", self._new_calibration, False, reload)
-        self._links = ExpertSubscriptions(self, self._engine, self._tell)
-        self.loop.every(qos.FOLLOW_PERIOD_S, self._tick)
+        self._experts = ExpertSubscriptions(self, self._engine, self._call_engine)
+        self.loop.every(qos.UPDATE_PERIOD_S, self._tick)
         self.start_worker(self._work)
-        self.start_worker(self._views.work)
-        self.start_worker(self._points.work)
+        self.start_worker(self._overlay.work)
+        self.start_worker(self._clouds.work)
         self.get_logger().info(f"method {settings.method} on {self._engine.kernel.device}")
 
     def wake_workers(self) -> None:
-        self._views.close()
-        self._points.close()
+        self._overlay.close()
+        self._clouds.close()
         with self._engine_changed:
             self._engine_changed.notify()
 
     def _work(self) -> None:
-        while (job := self._next_job()) is not None:
-            frame, source = self._engine.fuse(job), self._points.source
+        while job := self._next_job():
+            frame, source = self._engine.fuse(job), self._clouds.source
             forget_weak(frame.labels, frame.confidence, self._min_confidence)
-            self._outputs.publish(frame, source)
-            self._points.offer(frame, source)
-            self._views.offer(frame)
+            self._labels.publish(frame, source)
+            self._clouds.offer(frame, source)
+            self._overlay.offer(frame)
 
     def _next_job(self) -> Job | None:
+        """None once the node stops."""
         with self._engine_changed:
             while not self.stopping.is_set():
-                now_s = time.monotonic()
-                outcome = self._engine.poll(now_s)
-                if isinstance(outcome, Job):
-                    return outcome
-                self._engine_changed.wait(min(outcome - now_s, 1.0))
+                if job := self._engine.poll(now_s := time.monotonic()):
+                    return job
+                self._engine_changed.wait(min(self._engine.wake_s - now_s, 1.0))
         return None
 
-    def _tell(self, event: Callable[..., None], *details: object) -> None:
+    def _call_engine(self, event: Callable[..., None], *details: object) -> None:
+        """Under its lock, with the time as a last argument."""
         with self._engine_changed:
             event(*details, now_s := time.monotonic())
             if self._engine.may_have_work(now_s):
@@ -103,7 +104,7 @@ class FusionNode(RigNode):
             raise ValueError("method must be a method's name")
         with self._engine_changed:
             method = self._engine.usable_method(name, time.monotonic())
-        return partial(self._tell, lambda _: setattr(self._engine, "method", method))
+        return partial(self._call_engine, lambda _: setattr(self._engine, "method", method))
 
     def _new_min_confidence(self, value: Any) -> Callable[[], None]:
         if type(value) not in (int, float) or not 0 <= value <= 1:
@@ -121,29 +122,27 @@ class FusionNode(RigNode):
         joint = self.rig.joint_calibration()
 
         def change() -> None:
-            self._tell(lambda _: self._engine.recalibrate(joint))
+            self._call_engine(lambda _: self._engine.recalibrate(joint))
             self._reloads.publish(Empty())
             self.get_logger().info("reloaded the joint calibration")
 
         return change
 
     def _tick(self) -> None:
-        self._tell(self._engine.prune)
-        self._links.follow()
-        self._points.follow()
-        self._surroundings.follow()
-        self._images.follow(
+        self._call_engine(self._engine.prune)
+        self._experts.update()
+        self._clouds.update()
+        self._geometry.update()
+        self._cameras.update(
             {
-                self._surroundings.hear_depth: self._surroundings.depth_topics,
-                self._views.hear_backdrop: self._views.backdrop_topics(),
+                self._geometry.on_depth: self._geometry.depth_topics,
+                self._overlay.on_backdrop: self._overlay.backdrop_topics(),
             }
         )
-        finding = self._diagnostics.publish_if_due(self._points.remark, self._points.fault)
+        finding = self._diagnostics.publish_if_due(self._clouds.warning, self._clouds.fault)
         if finding and finding.outage:
-            self._views.offer_outage(finding.outage)
+            self._overlay.offer_outage(finding.outage)
 
 
 def main() -> None:
-    # numba imports SciPy's BLAS wherever it can, which costs 12 MB. The kernel does not use it.
-    sys.modules.setdefault("scipy.linalg", None)  # type: ignore[arg-type]
     run(FusionNode)

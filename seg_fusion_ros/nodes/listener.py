@@ -1,4 +1,4 @@
-"""The doctor's ear on a live system. It publishes nothing."""
+"""The node with which the doctor observes a live system. It publishes nothing."""
 
 import time
 from contextlib import suppress
@@ -23,7 +23,7 @@ from seg_fusion_ros.names import (
 )
 from seg_fusion_ros.nodes import messages, qos
 from seg_fusion_ros.nodes.context import deferring_signals, own_context
-from seg_fusion_ros.nodes.kinds import message_class
+from seg_fusion_ros.nodes.messages import message_class
 from seg_fusion_ros.recording.messages import Recorded
 
 _DISCOVERY_S = 4.0
@@ -38,9 +38,9 @@ def observe_live(choose: Choose, seconds: float, namespace: str) -> Observation:
         executor = SingleThreadedExecutor(context=context)
         executor.add_node(listener)
         found_s = time.monotonic() + _DISCOVERY_S
-        while time.monotonic() < min(listener.newcomer_s or found_s, found_s) + seconds:
+        while time.monotonic() < min(listener.new_camera_s or found_s, found_s) + seconds:
             with deferring_signals():
-                executor.spin_once(qos.FOLLOW_PERIOD_S)
+                executor.spin_once(qos.UPDATE_PERIOD_S)
         listener.destroy_node()
         return listener.seen
 
@@ -49,17 +49,17 @@ class _Listener(Node):
     def __init__(self, choose: Choose, namespace: str, context: Context) -> None:
         super().__init__("seg_fusion_doctor", context=context)
         self.seen = Observation(live=True)
-        self.newcomer_s: float | None = None
+        self.new_camera_s: float | None = None
         """When a camera last sent its first frame."""
         self._choose, self._prefix = choose, f"{namespace.rstrip('/')}/"
-        self._followers: dict[str, qos.AdaptiveSubscription] = {}
-        self._hears_tf = False
+        self._by_topic: dict[str, qos.AdaptiveSubscription] = {}
+        self._reads_tf = False
         self._diagnostics: dict[str, Any] = {}
         beats = self._prefix + HEARTBEATS
         self.create_subscription(DiagnosticStatus, beats, self._on_heartbeat, qos.HEARTBEAT_IN)
-        self.create_timer(2 * qos.FOLLOW_PERIOD_S, self._look_around)
+        self.create_timer(2 * qos.UPDATE_PERIOD_S, self._discover)
 
-    def _look_around(self) -> None:
+    def _discover(self) -> None:
         for topic, _ in self.get_topic_names_and_types():
             if publishers := self.get_publishers_info_by_topic(topic, no_mangle=False):
                 self.seen.kinds[topic] = publishers[0].topic_type
@@ -70,27 +70,29 @@ class _Listener(Node):
                 reader = self.create_subscription(DiagnosticArray, topic, self._on_diagnostics, 10)
                 self._diagnostics[topic] = reader
         for topic, kind in self.seen.wanted(self._choose).items():
-            hear = partial(self._hear, topic, kind)
+            callback = partial(self._on_message, topic, kind)
             if kind == TF_MESSAGE:
-                self._listen_to_tf(topic, hear)
-            elif follower := self._followers.get(topic):
-                follower.follow()
-                self.seen.obstacles[topic] = follower.obstacle
+                self._listen_to_tf(topic, callback)
+            elif subscription := self._by_topic.get(topic):
+                subscription.update()
+                self.seen.obstacles[topic] = subscription.problem
             else:
-                self._followers[topic] = qos.AdaptiveSubscription(self, [kind], topic, hear, _QUEUE)
+                self._by_topic[topic] = qos.AdaptiveSubscription(
+                    self, [kind], topic, callback, _QUEUE
+                )
 
-    def _listen_to_tf(self, topic: str, hear: Any) -> None:
-        if not self._hears_tf:
-            self._hears_tf = True
+    def _listen_to_tf(self, topic: str, callback: Any) -> None:
+        if not self._reads_tf:
+            self._reads_tf = True
             try:
-                self.create_subscription(message_class(TF_MESSAGE), topic, hear, qos.TF_IN)
+                self.create_subscription(message_class(TF_MESSAGE), topic, callback, qos.TF_IN)
             except SetupError as error:
                 self.seen.obstacles[topic] = str(error)
 
-    def _hear(self, topic: str, kind: str, message: Any) -> None:
+    def _on_message(self, topic: str, kind: str, message: Any) -> None:
         if kind in IMAGE_KINDS and not self.seen.traces[topic].times:
-            self.newcomer_s = time.monotonic()
-        self.seen.hear(Recorded(time.time_ns(), topic, kind, message))
+            self.new_camera_s = time.monotonic()
+        self.seen.on_message(Recorded(time.time_ns(), topic, kind, message))
 
     def _on_heartbeat(self, status: DiagnosticStatus) -> None:
         with suppress(MessageError):  # The fusion node reports it.

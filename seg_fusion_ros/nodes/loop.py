@@ -1,10 +1,14 @@
 """Serves a node's subscriptions and timers.
 
 rclpy's executor rebuilds its wait set for every event, and a simulator's /clock brings a thousand
-a second: see `python -m benchmarks executor`. It keeps the services. This loop makes the private
-calls that `rclpy.wait_for_message` makes, which are the same from Humble to Kilted.
+a second. The labels then take 52 ms with it, and 28 ms with this loop, as `python -m benchmarks
+executor` measures. The executor still serves the services. This loop makes the calls that
+`rclpy.wait_for_message` makes, which are the same from Humble to Kilted.
 """
 
+import ctypes
+import faulthandler
+import signal
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,10 +19,14 @@ from rclpy.exceptions import InvalidHandle
 from rclpy.impl.implementation_singleton import rclpy_implementation
 from rclpy.node import Node
 
-from seg_fusion_ros.nodes.watchdog import Watchdog
-
 _LONGEST_WAIT_S = 0.2
 _LONGEST_TAKE_S = 5.0  # Fast DDS can loop forever there: see `qos.AdaptiveSubscription`.
+
+
+_librt = ctypes.PyDLL("librt.so.1", use_errno=True)
+_Countdown = ctypes.c_long * 4
+"""struct itimerspec: the period, then the time left, each in seconds and nanoseconds."""
+_OFF = _Countdown()
 
 
 @dataclass
@@ -29,7 +37,7 @@ class _Timer:
 
 
 class Loop(CallbackGroup):
-    """As a callback group, it keeps an executor's hands off its members.
+    """As a callback group, it keeps an executor from running its members.
 
     Only the thread that makes it may spin it.
     """
@@ -109,3 +117,25 @@ class Loop(CallbackGroup):
         if taken is not None:
             subscription.callback(taken[0])
         return taken is not None
+
+
+class Watchdog:
+    """Ends a process that spins inside a library, so that it can be started again.
+
+    It is a context manager for the thread that makes it. Such a loop holds the GIL, so only a
+    signal's default action gets past it: SIGALRM, which also prints where. The limit is on the
+    thread's processor time, since one that is stopped, starved or waiting is not hung.
+    """
+
+    def __init__(self, processor_s: float) -> None:
+        self._limit = _Countdown(0, 0, *divmod(round(1e9 * processor_s), 10**9))
+        self._timer = ctypes.c_void_p()
+        if _librt.timer_create(time.CLOCK_THREAD_CPUTIME_ID, None, ctypes.byref(self._timer)):
+            raise OSError(ctypes.get_errno(), "cannot make the watchdog's timer")
+        faulthandler.register(signal.SIGALRM, chain=True)
+
+    def __enter__(self) -> None:
+        _librt.timer_settime(self._timer, 0, self._limit, None)
+
+    def __exit__(self, *_: object) -> None:
+        _librt.timer_settime(self._timer, 0, _OFF, None)

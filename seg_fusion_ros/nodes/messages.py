@@ -1,6 +1,7 @@
-"""Builds ROS messages from arrays and records."""
+"""Builds ROS messages from arrays and records, and finds their classes."""
 
 from collections.abc import Mapping
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,8 @@ from diagnostic_msgs.msg import DiagnosticStatus, KeyValue
 from numpy.typing import NDArray
 from sensor_msgs.msg import Image, PointCloud2, PointField
 from std_msgs.msg import Header
+
+from seg_fusion_ros.errors import SetupError
 
 _END_NS = 2**31 * 10**9 - 1
 
@@ -47,3 +50,11 @@ def status(name: str, level: int, text: str, values: Mapping[str, str]) -> Diagn
 
 def values_of(message: DiagnosticStatus) -> dict[str, str]:
     return {pair.key: pair.value for pair in message.values}
+
+
+def message_class(kind: str) -> Any:
+    package, _, name = kind.split("/")
+    try:
+        return getattr(import_module(f"{package}.msg"), name)
+    except ImportError as error:
+        raise SetupError(f"{package} is not installed, so {name} cannot be used") from error

@@ -10,13 +10,11 @@ from sensor_msgs.msg import CompressedImage
 from std_msgs.msg import Header
 
 from seg_fusion_ros.errors import MessageError
-from seg_fusion_ros.fusion.disagreement import disagreement
 from seg_fusion_ros.fusion.job import FusedFrame, Job
 from seg_fusion_ros.fusion.sampling import finest_grid
 from seg_fusion_ros.nodes import messages, qos
-from seg_fusion_ros.nodes.base import RigNode
-from seg_fusion_ros.nodes.image_publisher import ImagePublishers
-from seg_fusion_ros.nodes.queues import LatestQueue, throttled
+from seg_fusion_ros.nodes.base import LatestQueue, RigNode, throttled
+from seg_fusion_ros.nodes.publishers import ImagePublishers
 from seg_fusion_ros.sensors.camera import Camera
 from seg_fusion_ros.sensors.drawing import Palette, Rgb, displayable, notice
 from seg_fusion_ros.sensors.geometry import View
@@ -27,7 +25,7 @@ _IMAGES_KEPT = 8
 _CORE_SHARE = 0.25
 
 
-class Views:
+class OverlayPublisher:
     """Draws nothing, and asks for no camera, while nobody looks."""
 
     IMAGES = ("labels/color", "disagreement", "overlay")
@@ -55,7 +53,7 @@ class Views:
     def backdrop_topics(self) -> list[str]:
         return [self._lead.topic] if self._lead and self._overlay_is_watched() else []
 
-    def hear_backdrop(self, topic: str, message: Any) -> None:
+    def on_backdrop(self, topic: str, message: Any) -> None:
         self._backdrops.append((topic, self._node.clock_ns(), message))
 
     def work(self) -> None:
@@ -70,9 +68,9 @@ class Views:
         if images.is_read("labels/color"):
             images.publish("labels/color", self._palette.colorize(frame.labels), "rgb8", header)
         if images.is_read("disagreement"):
-            images.publish("disagreement", disagreement(frame), "mono8", header)
+            images.publish("disagreement", frame.disagreement(), "mono8", header)
         if self._overlay_is_watched():
-            title = f"{frame.job.recipe.title}: {' + '.join(frame.experts)}"
+            title = f"{frame.job.rule_set.title}: {' + '.join(frame.job.experts)}"
             overlay = self._palette.overlay(frame.labels, self._backdrop(frame.job), title)
             self._publish_overlay(overlay, header)
 
@@ -103,10 +101,10 @@ class Views:
             image = camera.decode(by_skew_ns[min(by_skew_ns)])
         except MessageError:
             return None  # The camera's expert reports its bad frames.
-        grid = finest_grid([answer.tensor for answer in job.answers])
-        if (places := job.registration.places(job.lead, grid)) is None:
+        grid = finest_grid([one.tensor for one in job.inputs])
+        if (uv := job.registration.uv(job.lead, grid)) is None:
             return image
-        return CameraImage("rgb", warp_image(displayable(image, image.size), places, job.view.size))
+        return CameraImage("rgb", warp_image(displayable(image, image.size), uv, job.view.size))
 
     def _overlay_is_watched(self) -> bool:
         return self._images.is_read("overlay") or bool(self._jpegs.get_subscription_count())

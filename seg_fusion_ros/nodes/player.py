@@ -2,7 +2,7 @@
 
 import itertools
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -23,11 +23,12 @@ from seg_fusion_ros.names import (
 )
 from seg_fusion_ros.nodes import messages, qos
 from seg_fusion_ros.nodes.base import RigNode, run
-from seg_fusion_ros.nodes.kinds import message_class
-from seg_fusion_ros.recording.bags.reading import open_bag
+from seg_fusion_ros.nodes.messages import message_class
+from seg_fusion_ros.recording.bags.reading import Bag, open_bag
 from seg_fusion_ros.recording.faults import FORM, Injector, parse_faults
 from seg_fusion_ros.recording.messages import ROS2, Kinds, Recorded, camera_kinds, sample_messages
 from seg_fusion_ros.recording.sources import LIGHTS, SIMULATOR, is_bag, open_playlist
+from seg_fusion_ros.sensors.camera import Camera
 
 _UNKNOWN_NODE = "_NODE_NAME_UNKNOWN_"  # What ROS says until it has heard a name.
 _PAUSE_BETWEEN_LAPS_S = 0.1
@@ -44,10 +45,10 @@ class PlayerNode(RigNode):
         self.control("faults", self._new_faults, "", f"{FORM}, separated by spaces.")
 
         self._cameras = list(self.rig.cameras.values())
-        self._outlets: dict[str, Any] = {}
+        self._by_topic: dict[str, Any] = {}
         self._transforms: dict[str, Any] = {}
         if self.get_parameter("use_sim_time").value:
-            self._outlets["/clock"] = self.create_publisher(Clock, "/clock", qos.FRAMES)
+            self._by_topic["/clock"] = self.create_publisher(Clock, "/clock", qos.FRAMES)
         self.start_worker(self._play_bag if is_bag(self._source) else self._play_samples)
 
     def _play_samples(self) -> None:
@@ -92,33 +93,37 @@ class PlayerNode(RigNode):
 
     def _play_bag(self) -> None:
         with open_bag(typed_path(self._source)) as bag:
-            # The bag may have been recorded without this robot's namespace and remappings.
-            pairs = [
-                (camera if camera.topic in bag.kinds else self.rig_as_written.cameras[name], camera)
-                for name, camera in self.rig.cameras.items()
-            ]
-            renamed = {old.topic: new.topic for old, new in pairs}
-            topics, kinds = list(renamed), bag.kinds_for([old for old, _ in pairs])
-            renamed |= {old.info_topic: new.info_topic for old, new in pairs} | {
-                TF_STATIC: TF_STATIC
-            }
+            cameras, live_topics = self._recorded_cameras(bag)
+            kinds, problem = bag.kinds_for(cameras), bag.lacking([one.topic for one in cameras])
             if not set(kinds.values()).intersection(IMAGE_KINDS):
-                raise FileError(f"{bag.lacking(topics)}; set the rig's topics to those")
-            for remark in filter(None, [bag.lacking(topics), *bag.losses]):
+                raise FileError(f"{problem}; set the rig's topics to those")
+            for remark in filter(None, [problem, *bag.losses]):
                 self.get_logger().warning(f"playing the rest: {remark}")
-            self._advertise({renamed[topic]: kind for topic, kind in kinds.items()})
-            kinds[GROUND_TRUTH], renamed[GROUND_TRUTH] = IMAGE, GROUND_TRUTH
-            kinds = {
-                topic: kind for topic, kind in kinds.items() if renamed[topic] in self._outlets
-            }
+            self._advertise({live_topics[topic]: kind for topic, kind in kinds.items()})
+            kinds[GROUND_TRUTH] = IMAGE
+            kinds = {t: kind for t, kind in kinds.items() if live_topics[t] in self._by_topic}
             while not self.stopping.wait(_PAUSE_BETWEEN_LAPS_S):
-                origin_s = None
-                lap = (replace(one, topic=renamed[one.topic]) for one in bag.messages(kinds))
-                for recorded in self._injector.apply(lap):
-                    origin_s = origin_s or time.monotonic() - recorded.time_ns / 1e9
-                    if self.stopping.wait(origin_s + recorded.time_ns / 1e9 - time.monotonic()):
-                        return
-                    self._publish(recorded)
+                self._play_lap(replace(m, topic=live_topics[m.topic]) for m in bag.messages(kinds))
+
+    def _recorded_cameras(self, bag: Bag) -> tuple[list[Camera], dict[str, str]]:
+        """As the bag has them, and the topic to publish for each of the bag's.
+
+        It may have been recorded without this robot's namespace and remappings.
+        """
+        cameras, live_topics = [], {TF_STATIC: TF_STATIC, GROUND_TRUTH: GROUND_TRUTH}
+        for name, live in self.rig.cameras.items():
+            recorded = live if live.topic in bag.kinds else self.rig_as_written.cameras[name]
+            cameras.append(recorded)
+            live_topics |= {recorded.topic: live.topic, recorded.info_topic: live.info_topic}
+        return cameras, live_topics
+
+    def _play_lap(self, lap: Iterable[Recorded]) -> None:
+        origin_s = None
+        for recorded in self._injector.apply(lap):
+            origin_s = origin_s or time.monotonic() - recorded.time_ns / 1e9
+            if self.stopping.wait(origin_s + recorded.time_ns / 1e9 - time.monotonic()):
+                return
+            self._publish(recorded)
 
     def _advertise(self, kinds: Kinds) -> None:
         """These, and the ground truth."""
@@ -126,20 +131,20 @@ class PlayerNode(RigNode):
             try:
                 profile = qos.LATCHED if kind == TF_MESSAGE else qos.FRAMES
                 name = self.robot_topics.get(topic, topic)
-                self._outlets[topic] = self.create_publisher(message_class(kind), name, profile)
+                self._by_topic[topic] = self.create_publisher(message_class(kind), name, profile)
             except SetupError as error:
                 self.get_logger().warning(f"not playing {topic}: {error}")
 
     def _publish(self, recorded: Recorded) -> None:
-        if recorded.topic not in self._outlets:
+        if recorded.topic not in self._by_topic:
             return
         if recorded.kind == TF_MESSAGE:  # A late subscriber gets only our last message.
             self._transforms |= {one.child_frame_id: one for one in recorded.message.transforms}
             merged = replace(recorded.message, transforms=list(self._transforms.values()))
             recorded = replace(recorded, message=merged)
-        if "/clock" in self._outlets:
-            self._outlets["/clock"].publish(Clock(clock=messages.header(recorded.time_ns).stamp))
-        self._outlets[recorded.topic].publish(serialised(recorded))
+        if "/clock" in self._by_topic:
+            self._by_topic["/clock"].publish(Clock(clock=messages.header(recorded.time_ns).stamp))
+        self._by_topic[recorded.topic].publish(serialised(recorded))
 
     def _new_faults(self, text: object) -> Callable[[], None]:
         return partial(setattr, self._injector, "faults", parse_faults(str(text).split(), self.rig))

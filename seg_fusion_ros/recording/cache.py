@@ -1,11 +1,11 @@
-"""Byte arrays kept in a temporary file, so that memory does not grow with a recording."""
+"""Arrays kept in a temporary file, so that memory does not grow with a recording."""
 
 import os
 import sys
 import threading
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,22 +23,22 @@ class DiskCache:
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file, self._writing = file, threading.Lock()
-        self._places: dict[Hashable, tuple[int, int, tuple[int, ...]]] = {}
+        self._entries: dict[Hashable, tuple[int, int, tuple[int, ...], np.dtype[Any]]] = {}
 
     def __contains__(self, key: Hashable) -> bool:
-        return key in self._places
+        return key in self._entries
 
-    def put(self, key: Hashable, array: NDArray[np.uint8]) -> None:
+    def put(self, key: Hashable, array: NDArray[Any]) -> None:
         data = zstd.compress(array.tobytes(), 1)
         with self._writing:
             offset, length = self._file.seek(0, 2), self._file.write(data)
             self._file.flush()
-        self._places[key] = (offset, length, array.shape)
+        self._entries[key] = (offset, length, array.shape, array.dtype)
 
-    def get(self, key: Hashable) -> NDArray[np.uint8]:
-        offset, length, shape = self._places[key]
+    def get(self, key: Hashable) -> NDArray[Any]:
+        offset, length, shape, dtype = self._entries[key]
         data = zstd.decompress(os.pread(self._file.fileno(), length, offset))
-        return np.frombuffer(bytearray(data), np.uint8).reshape(shape)
+        return np.frombuffer(bytearray(data), dtype).reshape(shape)
 
 
 @contextmanager

@@ -1,170 +1,121 @@
-"""Chosen moments of a recording, with every camera's image and the way between their views."""
+"""The one way through a recording: its camera frames, in the order in which they were received."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import TypeVar
-
-import numpy as np
-from numpy.typing import NDArray
+from collections.abc import Callable, Iterator, Sequence
 
 from seg_fusion_ros.errors import FileError, MessageError
-from seg_fusion_ros.experts.camera_input import require_one_view
-from seg_fusion_ros.experts.classes import SemanticClass
-from seg_fusion_ros.fusion.registration import DepthBuffer, Registration, read_depth
-from seg_fusion_ros.metrics import UNKNOWN
-from seg_fusion_ros.recording.cache import DiskCache, open_cache
-from seg_fusion_ros.recording.index import FrameRef, RecordingIndex, index_recording, nearest_shot
-from seg_fusion_ros.recording.labels import GroundTruth
-from seg_fusion_ros.recording.messages import Recording, loss_notes
-from seg_fusion_ros.recording.progress import Progress, tracked
-from seg_fusion_ros.recording.sources import open_recording, rig_for
+from seg_fusion_ros.experts.camera_input import CameraFrame
+from seg_fusion_ros.fusion.registration import DepthBuffer, read_depth
+from seg_fusion_ros.names import CAMERA_INFO, TF_MESSAGE
+from seg_fusion_ros.recording.faults import Fault, Injector
+from seg_fusion_ros.recording.messages import Kinds, Recorded, Recording
+from seg_fusion_ros.recording.progress import Progress, silent, tracked
 from seg_fusion_ros.rig import Rig
 from seg_fusion_ros.sensors.camera import Camera
-from seg_fusion_ros.sensors.geometry import GeometryError, View, any_parallax
-from seg_fusion_ros.sensors.image import CameraImage, Size, resize_nearest, size_of
+from seg_fusion_ros.sensors.geometry import Geometry, View
+from seg_fusion_ros.sensors.image import CameraImage
+from seg_fusion_ros.sensors.warping import Depth
 
-Item = TypeVar("Item")
-Shots = Mapping[Camera, FrameRef]
-"""One moment's frames. The first camera's stamp is the moment's."""
-
-
-@dataclass(frozen=True)
-class Snapshot:
-    shots: Shots
-    images: Mapping[Camera, CameraImage]
-    depths: DepthBuffer
-
-    @property
-    def stamp_ns(self) -> int:
-        return next(iter(self.shots.values())).stamp_ns
+_NEARBY_NS = 10**9
 
 
-@dataclass(frozen=True)
-class Footage:
-    rig: Rig
-    recording: Recording
-    index_recording: RecordingIndex
-    cache: DiskCache
-    progress: Progress
-
-    @property
-    def remarks(self) -> list[str]:
-        return [*loss_notes(self.recording), *self.survey.notes]
-
-    def view_of(self, camera: Camera) -> View:
-        return self.survey.every_camera[camera].view
-
-    def require_one_view(self, cameras: Sequence[Camera]) -> None:
-        require_one_view([self.view_of(camera) for camera in cameras], self.survey.geometry)
-
-    def can_register(self, camera: Camera, target: View) -> bool:
-        try:
-            self.survey.geometry.relate(self.view_of(camera), target)
-        except GeometryError:
-            return False
-        return True
-
-    def shots_at(self, stamp_ns: int, cameras: Sequence[Camera]) -> dict[Camera, FrameRef]:
-        """Of those cameras that have a frame of this moment."""
-        feeds, skew_s = self.survey.every_camera, self.rig.file.fusion.max_skew_s
-        found = ((c, nearest_shot(feeds[c].shots, stamp_ns, skew_s)) for c in cameras)
-        return {camera: shot for camera, shot in found if shot}
-
-    def together(self, cameras: Sequence[Camera]) -> list[Shots]:
-        """The moments that all these cameras have. The slowest sets them, for the least skew."""
-        slowest = max((self.survey.every_camera[c] for c in cameras), key=lambda f: f.period_s)
-        sets = (self.shots_at(shot.stamp_ns, cameras) for shot in slowest.shots)
-        whole = {shots[cameras[0]].stamp_ns: shots for shots in sets if len(shots) == len(cameras)}
-        if not whole:
-            raise FileError(
-                f"{self.recording.name}: no frames on {' and '.join(c.topic for c in cameras)} "
-                "match in time; seg-fusion doctor --source measures their time_offset_s"
-            )
-        return list(whole.values())
-
-    def snapshots(self, moments: Sequence[Shots], what: str) -> Iterator[Snapshot]:
-        """Each as soon as its last frame is read, so that few images are held at a time."""
-        depth_cameras = [c for c in self.survey.every_camera if c.modality == "depth"]
-        waiting: defaultdict[tuple[Camera, int], list[int]] = defaultdict(list)
-        missing: list[int] = []
-        for number, shots in enumerate(moments):
-            stamp_ns = next(iter(shots.values())).stamp_ns
-            feeds = ((camera, self.survey.every_camera[camera]) for camera in depth_cameras)
-            needed = {c: shot for c, feed in feeds if (shot := feed.nearest(stamp_ns))} | {**shots}
-            missing.append(len(needed))
-            for camera, shot in needed.items():
-                waiting[camera, shot.stamp_ns].append(number)
-        cameras = list({camera for camera, _ in waiting})
-        kinds, geometry = self.recording.kinds_for(cameras), self.survey.geometry
-        images: defaultdict[int, dict[Camera, CameraImage]] = defaultdict(dict)
-        depths: defaultdict[int, DepthBuffer] = defaultdict(
-            lambda: DepthBuffer(geometry, self.rig.file.fusion.max_age_s)
-        )
-        messages = self.recording.messages(kinds)
-        for recorded in tracked(messages, self.progress, what, self.recording.count(kinds)):
-            for camera in (camera for camera in cameras if camera.topic == recorded.topic):
-                if (
-                    key := (camera, camera.stamp_ns(recorded.message, recorded.time_ns))
-                ) not in waiting:
-                    continue
-                try:
-                    image, depth = camera.decode(recorded.message), None
-                except MessageError:
-                    continue  # A whole frame with this stamp is still to come.
-                if camera.modality == "depth":
-                    image = replace(image, intrinsics=geometry.known_lens(self.view_of(camera)))
-                    depth = read_depth(camera, recorded.message, recorded.time_ns)
-                for number in waiting.pop(key):
-                    images[number][camera], missing[number] = image, missing[number] - 1
-                    own = depths[number]
-                    if depth:
-                        own.add(depth)
-                    if not missing[number]:
-                        yield Snapshot(moments[number], images.pop(number), depths.pop(number))
-
-    def registration(self, seen: Snapshot, sources: Sequence[View], target: View) -> Registration:
-        try:
-            pairs = tuple(self.survey.geometry.relate(source, target) for source in sources)
-        except GeometryError as error:
-            raise FileError(f"{self.recording.name}: {error}") from error
-        depth = seen.depths.at(seen.stamp_ns, target) if any_parallax(pairs) else None
-        return Registration(pairs, depth, self.rig.file.fusion.plane_distance_m)
-
-    def carried(
-        self, seen: Snapshot, labels: NDArray[np.uint8], source: View, target: View, size: Size
-    ) -> NDArray[np.uint8]:
-        """Labels of one view in another, at this size. What the first does not see is ignored."""
-        if (places := self.registration(seen, [source], target).places(0, size)) is None:
-            return resize_nearest(labels, size)
-        x, y = (
-            np.clip(np.nan_to_num(plane) * side, 0, side - 1).astype(np.intp)
-            for plane, side in zip(places, size_of(labels), strict=True)
-        )
-        return np.where(np.isnan(places[0]), np.uint8(UNKNOWN), labels[y, x])
-
-
-def evenly(items: Sequence[Item], most: int) -> list[Item]:
-    count = min(len(items), most)
-    return [items[(2 * number + 1) * len(items) // (2 * count)] for number in range(count)]
-
-
-@contextmanager
-def open_footage(
-    source: str,
-    rig: Rig,
+def read_frames(
+    recording: Recording,
     cameras: Sequence[Camera],
-    classes: Sequence[SemanticClass],
-    labels: Path | str | None,
-    progress: Progress,
-) -> Iterator[Footage]:
-    """These cameras must be in it. The rig's others are read if they are."""
-    names = list(dict.fromkeys(camera.name for camera in cameras))
-    rig = rig_for(source, rig).without_models(names, classes)
-    needed = [rig.cameras[name] for name in names]
-    with open_cache() as cache, open_recording(source, rig, needed) as recording:
-        truth = GroundTruth(rig, source, cache, labels)
-        found = index_recording(rig, names, recording, truth, progress, list(rig.cameras.values()))
-        yield Footage(rig, recording, found, cache, progress)
+    progress: Progress = silent,
+    what: str = "",
+    *,
+    on_other: Callable[[Recorded], None] = lambda _: None,
+    other_kinds: Kinds | None = None,
+    faults: Sequence[Fault] = (),
+) -> Iterator[CameraFrame]:
+    """`on_other` gets the cameras' CameraInfo, /tf_static and any `other_kinds` as they come."""
+    kinds = {**recording.kinds_for(cameras), **(other_kinds or {})}
+    messages = tracked(recording.messages(kinds), progress, what, recording.count(kinds))
+    for recorded in Injector(faults).apply(messages):
+        own = [camera for camera in cameras if camera.topic == recorded.topic]
+        if not own:
+            on_other(recorded)
+        yield from (CameraFrame(camera, recorded.message, recorded.time_ns) for camera in own)
+
+
+def update_geometry(geometry: Geometry, recorded: Recorded) -> None:
+    if recorded.kind == CAMERA_INFO:
+        geometry.on_info(recorded.topic, recorded.message)
+    elif recorded.kind == TF_MESSAGE:
+        geometry.on_transforms(recorded.message)
+
+
+class Still:
+    """The first frame of `camera` from `at_s` on, and the other cameras' nearest to it.
+
+    It needs no index, so it reads a long recording only up to that moment.
+    """
+
+    def __init__(self, recording: Recording, rig: Rig, camera: Camera, at_s: float) -> None:
+        self.images: dict[str, CameraImage] = {}
+        self.views: dict[str, View] = {}
+        self._frames: dict[str, CameraFrame] = {}
+        self._geometry_messages: list[Recorded] = []
+        first, nearby = self._read(recording, rig, camera, at_s)
+        self._stamp_ns = first.stamp_ns
+        for other in rig.cameras.values():
+            by_skew_ns = {abs(f.stamp_ns - first.stamp_ns): f for f in nearby if f.camera == other}
+            if by_skew_ns and min(by_skew_ns) <= 1e9 * rig.file.fusion.max_age_s:
+                self._keep(by_skew_ns[min(by_skew_ns)], recording.name)
+        if rig.reference_camera.name not in self.views:
+            raise FileError(
+                f"{recording.name}: has no frame of {rig.reference_camera.topic} near that of "
+                f"{camera.topic}; choose another --at, or check the clocks with seg-fusion doctor"
+            )
+
+    def geometry(self, rig: Rig) -> Geometry:
+        geometry = rig.geometry()
+        for recorded in self._geometry_messages:
+            update_geometry(geometry, recorded)
+        for view in self.views.values():
+            geometry.see(view)
+        return geometry
+
+    def depth(self, rig: Rig, without: str = "") -> Depth | None:
+        """In relation to the reference, from a camera other than the one named."""
+        depths = DepthBuffer(self.geometry(rig), rig.file.fusion.max_age_s)
+        for name, frame in self._frames.items():
+            if frame.camera.modality == "depth" and name != without and (one := read_depth(frame)):
+                depths.add(one)
+        return depths.at(self._stamp_ns, self.views[rig.reference_camera.name])
+
+    def _read(
+        self, recording: Recording, rig: Rig, camera: Camera, at_s: float
+    ) -> tuple[CameraFrame, list[CameraFrame]]:
+        """That first frame, and all that came within a second of it."""
+        infos: dict[str, Recorded] = {}
+
+        def on_geometry(recorded: Recorded) -> None:
+            if recorded.kind == CAMERA_INFO:
+                infos[recorded.topic] = recorded
+            else:
+                self._geometry_messages.append(recorded)
+
+        first, start_ns, nearby = None, None, list[CameraFrame]()
+        for frame in read_frames(recording, list(rig.cameras.values()), on_other=on_geometry):
+            start_ns = frame.arrival_ns + round(1e9 * at_s) if start_ns is None else start_ns
+            if first is None and frame.camera == camera and frame.arrival_ns >= start_ns:
+                first = frame
+            if first is None:
+                nearby = [old for old in nearby if frame.arrival_ns - old.arrival_ns <= _NEARBY_NS]
+            elif frame.arrival_ns - first.arrival_ns > _NEARBY_NS:
+                break
+            nearby.append(frame)
+        self._geometry_messages += infos.values()
+        if first is None:
+            raise FileError(f"{recording.name}: has no frame of {camera.topic} from {at_s:g} s on")
+        return first, nearby
+
+    def _keep(self, frame: CameraFrame, source: str) -> None:
+        camera = frame.camera
+        try:
+            image = self.images[camera.name] = camera.decode(frame.message)
+        except MessageError as error:
+            raise FileError(f"{source}: {camera.topic}: {error}") from error
+        self._frames[camera.name] = frame
+        self.views[camera.name] = View(camera.topic, image.size, frame.frame_id)

@@ -5,53 +5,31 @@ It runs no network, so wrong topics and labels are refused before the long work 
 
 import bisect
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import partial
 from itertools import groupby, pairwise
 
-import numpy as np
-
 from seg_fusion_ros.errors import FileError, MessageError
-from seg_fusion_ros.experts.camera_input import StampMatcher, require_one_view
+from seg_fusion_ros.experts.camera_input import CameraFrame, StampMatcher, require_one_view
 from seg_fusion_ros.fusion.settings import FusionSettings
-from seg_fusion_ros.names import CAMERA_INFO, TF_MESSAGE
+from seg_fusion_ros.names import IMAGE_KINDS
+from seg_fusion_ros.recording.frames import read_frames, update_geometry
 from seg_fusion_ros.recording.labels import GroundTruth, Labels, labelled_view
 from seg_fusion_ros.recording.messages import Recorded, Recording, SampleRecording
-from seg_fusion_ros.recording.progress import Progress, tracked
+from seg_fusion_ros.recording.progress import Progress
 from seg_fusion_ros.rig import Rig
 from seg_fusion_ros.sensors.camera import Camera, header_stamp_ns
-from seg_fusion_ros.sensors.clocks import compare_clocks
 from seg_fusion_ros.sensors.geometry import CameraPair, Geometry, GeometryError, View, any_parallax
+from seg_fusion_ros.sensors.timing import compare_clocks, period_of
 
 _BACKLOG = 8
-
-Later = Callable[[Callable[[], object]], None]
-
-
-@contextmanager
-def in_background() -> Iterator[Later]:
-    """All the work is done when the block ends. An error in it is raised in the block."""
-    pending: deque[Future[object]] = deque()
-    thread = ThreadPoolExecutor(1)
-
-    def later(work: Callable[[], object]) -> None:
-        pending.append(thread.submit(work))
-        if len(pending) > _BACKLOG:
-            pending.popleft().result()
-
-    try:
-        yield later
-        for future in pending:
-            future.result()
-    finally:
-        thread.shutdown(cancel_futures=True)
 
 
 @dataclass(frozen=True, slots=True)
 class FrameRef:
+    """A frame without its pixels."""
+
     stamp_ns: int
     time_ns: int
     fingerprint: str
@@ -68,7 +46,7 @@ class CameraIndex:
     """What one camera delivered."""
 
     camera: Camera
-    shots: list[FrameRef] = field(default_factory=list)
+    refs: list[FrameRef] = field(default_factory=list)
     """One per stamp, in stamp order, once finished."""
     views: Counter[View] = field(default_factory=Counter)
     first_time_ns: int = 2**63
@@ -82,47 +60,44 @@ class CameraIndex:
     def view(self) -> View:
         return self.views.most_common(1)[0][0]
 
-    def nearest(self, stamp_ns: int) -> FrameRef | None:
-        return nearest_shot(self.shots, stamp_ns, self.reach_s)
+    def nearest(self, stamp_ns: int, within_s: float | None = None) -> FrameRef | None:
+        return _nearest(self.refs, stamp_ns, self.reach_s if within_s is None else within_s)
 
     def recurring(self) -> set[str]:
         """The images that come back after another one."""
-        runs = Counter(key for key, _ in groupby(shot.fingerprint for shot in self.shots))
+        runs = Counter(key for key, _ in groupby(ref.fingerprint for ref in self.refs))
         return {fingerprint for fingerprint, count in runs.items() if count > 1}
 
-    def hear(self, recorded: Recorded) -> None:
-        message, time_ns = recorded.message, recorded.time_ns
-        self.first_time_ns = min(self.first_time_ns, time_ns)
+    def add(self, frame: CameraFrame) -> None:
+        self.first_time_ns = min(self.first_time_ns, frame.arrival_ns)
         try:
-            image = self.camera.decode(message)
+            image = self.camera.decode(frame.message)
         except MessageError as error:
             self.bad_frames, self.bad_frame_cause = self.bad_frames + 1, str(error)
-        else:
-            stamp_ns = self.camera.stamp_ns(message, time_ns)
-            self.shots.append(
-                FrameRef(stamp_ns, time_ns, image.fingerprint(), header_stamp_ns(message))
-            )
-            self.views[View(recorded.topic, image.size, message.header.frame_id)] += 1
+            return
+        header_ns = header_stamp_ns(frame.message)
+        self.refs.append(FrameRef(frame.stamp_ns, frame.arrival_ns, image.fingerprint(), header_ns))
+        self.views[View(self.camera.topic, image.size, frame.frame_id)] += 1
 
     def finish(self, source: str, settings: FusionSettings) -> list[str]:
         """Call it after the last message. Returns what a user should know."""
-        topic, count = self.camera.topic, len(self.shots)
+        topic, count = self.camera.topic, len(self.refs)
         if not count:
             raise FileError(
                 f"{source}: no usable frame on {topic}: {self.bad_frame_cause or 'none is whole'}"
             )
-        first = {shot.stamp_ns: shot for shot in reversed(self.shots)}
-        self.shots = [first[stamp_ns] for stamp_ns in sorted(first)]
+        first = {ref.stamp_ns: ref for ref in reversed(self.refs)}
+        self.refs = [first[stamp_ns] for stamp_ns in sorted(first)]
         if count > 1 and len(first) == 1:
             raise FileError(
-                f"{source}: every frame on {topic} has the stamp {self.shots[0].stamp_ns}, "
+                f"{source}: every frame on {topic} has the stamp {self.refs[0].stamp_ns}, "
                 "so frames cannot be matched; make the driver stamp them, "
                 f"or set cameras.{self.camera.name}.stamps: arrival"
             )
-        self.period_s = float(np.median(np.diff(sorted(first)))) / 1e9 if count > 1 else 0.0
+        self.period_s = (period_of(sorted(first)) or 0) / 1e9
         self.reach_s = max(settings.max_skew_s, min(0.55 * self.period_s, settings.max_age_s))
         notes = []
-        unstamped = sum(not shot.header_ns for shot in self.shots)
+        unstamped = sum(not ref.header_ns for ref in self.refs)
         if unstamped and self.camera.stamps == "header":
             notes.append(
                 f"Frames on {topic} with no stamp but their time of recording: {unstamped}."
@@ -136,25 +111,23 @@ class CameraIndex:
         return notes
 
 
-def matched_index(
-    feeds: Sequence[CameraIndex], source: str, settings: FusionSettings
-) -> CameraIndex:
+def _matched(indices: Sequence[CameraIndex], source: str, settings: FusionSettings) -> CameraIndex:
     """The sets of frames that an expert with these cameras gets, each under its first frame."""
-    if len(feeds) == 1:
-        return feeds[0]
-    intake: StampMatcher[FrameRef] = StampMatcher(
-        len(feeds), settings.max_skew_s, settings.max_wait_s
+    if len(indices) == 1:
+        return indices[0]
+    matcher: StampMatcher[FrameRef] = StampMatcher(
+        len(indices), settings.max_skew_s, settings.max_wait_s
     )
-    arrivals = [(number, shot) for number, feed in enumerate(feeds) for shot in feed.shots]
+    arrivals = [(number, ref) for number, index in enumerate(indices) for ref in index.refs]
     both = CameraIndex(
-        feeds[0].camera, [], feeds[0].views, max(feed.first_time_ns for feed in feeds)
+        indices[0].camera, [], indices[0].views, max(index.first_time_ns for index in indices)
     )
-    for number, shot in sorted(arrivals, key=lambda arrival: arrival[1].time_ns):
-        if shots := intake.add(number, shot.stamp_ns, shot, shot.time_ns / 1e9):
-            both.shots.append(replace(shots[0], time_ns=shot.time_ns))
-    if not both.shots:
+    for number, ref in sorted(arrivals, key=lambda arrival: arrival[1].time_ns):
+        if refs := matcher.add(number, ref.stamp_ns, ref, ref.time_ns / 1e9):
+            both.refs.append(replace(refs[0], time_ns=ref.time_ns))
+    if not both.refs:
         raise FileError(
-            f"{source}: no frames on {' and '.join(feed.camera.topic for feed in feeds)} match in "
+            f"{source}: no frames on {' and '.join(one.camera.topic for one in indices)} match in "
             "time, and one expert reads both; raise fusion.max_skew_s or fusion.max_wait_s, or "
             "name the other experts in --experts"
         )
@@ -162,10 +135,10 @@ def matched_index(
     return both
 
 
-def nearest_shot(shots: Sequence[FrameRef], stamp_ns: int, within_s: float) -> FrameRef | None:
-    index = bisect.bisect_left(shots, stamp_ns, key=lambda shot: shot.stamp_ns)
-    shot = min(shots[max(index - 1, 0) : index + 1], key=lambda s: abs(s.stamp_ns - stamp_ns))
-    return shot if abs(shot.stamp_ns - stamp_ns) <= within_s * 1e9 else None
+def _nearest(refs: Sequence[FrameRef], stamp_ns: int, within_s: float) -> FrameRef | None:
+    index = bisect.bisect_left(refs, stamp_ns, key=lambda ref: ref.stamp_ns)
+    ref = min(refs[max(index - 1, 0) : index + 1], key=lambda s: abs(s.stamp_ns - stamp_ns))
+    return ref if abs(ref.stamp_ns - stamp_ns) <= within_s * 1e9 else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -180,28 +153,23 @@ class Moment:
 
 @dataclass(frozen=True)
 class RecordingIndex:
-    feeds: dict[str, CameraIndex]
-    """By expert, the reference first."""
-    cameras: dict[str, list[CameraIndex]]
-    """By expert, each of its cameras apart."""
+    by_expert: dict[str, CameraIndex]
+    """The sets of frames that each gets, under their first camera. The reference comes first."""
+    by_camera: dict[Camera, CameraIndex]
     origin_ns: int
     moments: list[Moment]
     """In time order."""
     spread_s: float
     """The longest that one camera's frame of a moment came after another's."""
-    truth: GroundTruth
+    labels: GroundTruth
     notes: list[str]
     geometry: Geometry
     view: View
     """Of the ground truth, or without any of the first expert."""
-    pairs: dict[str, CameraPair | None]
-    """By expert, of that view."""
-    depths: list[CameraIndex]
-    """The depth cameras, if any expert has parallax."""
-    every_camera: dict[Camera, CameraIndex]
-
-    def cameras_of(self, expert: str) -> list[Camera]:
-        return [feed.camera for feed in self.cameras[expert]]
+    warped: list[str]
+    """The experts whose cameras have another view."""
+    depth_cameras: list[Camera]
+    """Those that registration needs: none unless an expert's camera has a baseline."""
 
     @property
     def labelled(self) -> list[Moment]:
@@ -217,49 +185,40 @@ def index_recording(
     also: Sequence[Camera] = (),
 ) -> RecordingIndex:
     """The cameras in `also` are read if the recording has them."""
-    used, settings = rig.cameras_for(experts), rig.file.fusion
+    settings, source, used = rig.file.fusion, recording.name, rig.cameras_for(experts)
     by_camera, geometry = _read(rig, used, also, recording, truth, progress)
-    notes, feeds = list(truth.notes), [by_camera[camera] for camera in used]
-    for feed in by_camera.values():
-        remarks = feed.finish(recording.name, settings)
-        notes += remarks if feed in feeds else []
-        geometry.see(feed.view)
-    notes += _clock_notes(feeds, settings)
+    indices, notes = [by_camera[camera] for camera in used], list(truth.notes)
+    for camera, index in by_camera.items():
+        remarks = index.finish(source, settings)
+        notes += remarks if camera in used else []
+        geometry.see(index.view)
+    notes += _clock_notes(indices, settings)
 
-    shots = _pace(feeds, settings.max_skew_s)
-    labels = _match(truth, list(by_camera.values()), shots, settings.max_skew_s, notes)
+    refs = _pace(indices, settings.max_skew_s)
+    labels = _match_labels(truth, list(by_camera.values()), refs, settings.max_skew_s, notes)
     notes += truth.finish(labels.values())
+    origin_ns = min(index.first_time_ns for index in indices)
+    moments, spread_s = _moments(refs, indices, labels, origin_ns, settings)
+
     exact = len(by_camera) == len(rig.cameras) and not isinstance(recording, SampleRecording)
-    views = [view for feed in by_camera.values() for view, _ in feed.views.most_common()]
-    view = labelled_view(labels.values(), views, geometry, exact) or feeds[0].view
-    apart = {name: [by_camera[camera] for camera in rig.cameras_of(name)] for name in experts}
-    pairs = {n: _pair(n, own, view, geometry, recording.name) for n, own in apart.items()}
-    parallax = any_parallax(pairs.values())
-    depths = [feed for feed in by_camera.values() if parallax and feed.camera.modality == "depth"]
-    origin_ns = min(feed.first_time_ns for feed in feeds)
-    moments, spread_s = [], 0.0
-    for shot in shots:
-        together = [near for feed in feeds if (near := feed.nearest(shot.stamp_ns))]
-        time_ns = _due_ns(shot, together, settings)
-        moments.append(
-            Moment(shot.stamp_ns, (time_ns - origin_ns) / 1e9, labels.get(shot.stamp_ns))
-        )
-        spread_s = max(spread_s, (max(near.time_ns for near in together) - time_ns) / 1e9)
-    moments.sort(key=lambda moment: moment.time_s)
-    by_expert = {name: matched_index(own, recording.name, settings) for name, own in apart.items()}
+    views = [view for index in by_camera.values() for view, _ in index.views.most_common()]
+    view = labelled_view(labels.values(), views, geometry, exact) or indices[0].view
+    own = {name: [by_camera[camera] for camera in rig.cameras_of(name)] for name in experts}
+    pairs = {name: _pair(name, own[name], view, geometry, source) for name in experts}
     return RecordingIndex(
-        by_expert,
-        apart,
-        origin_ns,
-        moments,
-        spread_s,
-        truth,
-        notes,
-        geometry,
-        view,
-        pairs,
-        depths,
-        by_camera,
+        by_expert={name: _matched(own[name], source, settings) for name in experts},
+        by_camera=by_camera,
+        origin_ns=origin_ns,
+        moments=moments,
+        spread_s=spread_s,
+        labels=truth,
+        notes=notes,
+        geometry=geometry,
+        view=view,
+        warped=[name for name, pair in pairs.items() if pair],
+        depth_cameras=[
+            c for c in by_camera if c.modality == "depth" and any_parallax(pairs.values())
+        ],
     )
 
 
@@ -273,31 +232,55 @@ def _read(
 ) -> tuple[dict[Camera, CameraIndex], Geometry]:
     """The reference and depth are read even without their experts, for labels and parallax."""
     geometry, depth = rig.geometry(), [c for c in rig.cameras.values() if c.modality == "depth"]
-    feeds = {camera: CameraIndex(camera) for camera in (rig.reference_camera, *used, *depth, *also)}
-    everything = recording.kinds_for(list(rig.cameras.values()))
-    unused = {camera.topic for camera in rig.cameras.values()} - {c.topic for c in feeds}
-    kinds = {topic: kind for topic, kind in everything.items() if topic not in unused} | truth.kinds
-    messages = tracked(recording.messages(kinds), progress, "reading", recording.count(kinds))
-    with in_background() as later:
-        for recorded in messages:
-            if recorded.topic in truth.kinds:
-                truth.hear(recorded)
-            elif recorded.kind == CAMERA_INFO:
-                geometry.on_info(recorded.topic, recorded.message)
-            elif recorded.kind == TF_MESSAGE:
-                geometry.on_transforms(recorded.message)
-            for camera, feed in feeds.items():
-                if recorded.topic == camera.topic:
-                    later(partial(feed.hear, recorded))
-    return {c: feed for c, feed in feeds.items() if c in used or feed.shots}, geometry
+    indices = {
+        camera: CameraIndex(camera) for camera in (rig.reference_camera, *used, *depth, *also)
+    }
+    held = recording.kinds_for(list(rig.cameras.values()))
+    kinds = {topic: kind for topic, kind in held.items() if kind not in IMAGE_KINDS} | truth.kinds
+
+    def on_other(recorded: Recorded) -> None:
+        if recorded.topic in truth.kinds:
+            truth.on_message(recorded)
+        else:
+            update_geometry(geometry, recorded)
+
+    messages = read_frames(
+        recording, list(indices), progress, "reading", on_other=on_other, other_kinds=kinds
+    )
+    with ThreadPoolExecutor(1) as decoder:  # So that a second core is used.
+        pending: deque[Future[None]] = deque()
+        for frame in messages:
+            pending.append(decoder.submit(indices[frame.camera].add, frame))
+            if len(pending) > _BACKLOG:
+                pending.popleft().result()
+        for decoding in pending:
+            decoding.result()
+    return {c: index for c, index in indices.items() if c in used or index.refs}, geometry
+
+
+def _moments(
+    refs: Sequence[FrameRef],
+    indices: Sequence[CameraIndex],
+    labels: dict[int, Labels],
+    origin_ns: int,
+    settings: FusionSettings,
+) -> tuple[list[Moment], float]:
+    """And the longest that one camera's frame of a moment came after that moment."""
+    moments, spread_s = [], 0.0
+    for ref in refs:
+        together = [near for index in indices if (near := index.nearest(ref.stamp_ns))]
+        time_ns = _due_ns(ref, together, settings)
+        moments.append(Moment(ref.stamp_ns, (time_ns - origin_ns) / 1e9, labels.get(ref.stamp_ns)))
+        spread_s = max(spread_s, (max(near.time_ns for near in together) - time_ns) / 1e9)
+    return sorted(moments, key=lambda moment: moment.time_s), spread_s
 
 
 def _pair(
-    expert: str, feeds: Sequence[CameraIndex], view: View, geometry: Geometry, source: str
+    expert: str, indices: Sequence[CameraIndex], view: View, geometry: Geometry, source: str
 ) -> CameraPair | None:
     try:
-        require_one_view([feed.view for feed in feeds], geometry)
-        return geometry.relate(feeds[0].view, view)
+        require_one_view([index.view for index in indices], geometry)
+        return geometry.relate(indices[0].view, view)
     except (GeometryError, MessageError) as error:
         raise FileError(
             f"{source}: '{expert}' cannot be registered into {view.topic}: {error}. "
@@ -305,12 +288,12 @@ def _pair(
         ) from error
 
 
-def _clock_notes(feeds: Sequence[CameraIndex], settings: FusionSettings) -> list[str]:
-    lead, notes = feeds[0], []
-    times = [sorted((shot.time_ns, shot.stamp_ns) for shot in feed.shots) for feed in feeds]
-    for camera, own in zip((feed.camera for feed in feeds[1:]), times[1:], strict=True):
-        watch = compare_clocks(own, times[0], camera.delay_s - lead.camera.delay_s)
-        if warning := watch.warning(camera, lead.camera, settings.max_skew_s):
+def _clock_notes(indices: Sequence[CameraIndex], settings: FusionSettings) -> list[str]:
+    lead, notes = indices[0], []
+    times = [sorted((ref.time_ns, ref.stamp_ns) for ref in index.refs) for index in indices]
+    for camera, own in zip((index.camera for index in indices[1:]), times[1:], strict=True):
+        clocks = compare_clocks(own, times[0], camera.delay_s - lead.camera.delay_s)
+        if warning := clocks.warning(camera, lead.camera, settings.max_skew_s):
             notes.append(f"{camera.topic}: {warning}.")
     return notes
 
@@ -318,54 +301,54 @@ def _clock_notes(feeds: Sequence[CameraIndex], settings: FusionSettings) -> list
 def _due_ns(pace: FrameRef, together: Sequence[FrameRef], settings: FusionSettings) -> int:
     """When the moment's frame came in. If it was delayed, when a prompt camera's did."""
     limit_s = settings.overdue_s
-    prompt_ns = [shot.time_ns for shot in together if 0 <= shot.age_s <= limit_s]
+    prompt_ns = [ref.time_ns for ref in together if 0 <= ref.age_s <= limit_s]
     return min(prompt_ns) if prompt_ns and pace.age_s > limit_s else pace.time_ns
 
 
-def _pace(feeds: Sequence[CameraIndex], skew_s: float) -> list[FrameRef]:
+def _pace(indices: Sequence[CameraIndex], skew_s: float) -> list[FrameRef]:
     """The reference camera's frames, and the next camera's wherever that one is silent."""
-    shots, reach_s = list(feeds[0].shots), skew_s
-    for before, feed in pairwise(feeds):
+    refs, reach_s = list(indices[0].refs), skew_s
+    for before, index in pairwise(indices):
         reach_s = max(reach_s, 0.75 * before.period_s)
-        fillers = [shot for shot in feed.shots if not nearest_shot(shots, shot.stamp_ns, reach_s)]
-        shots = sorted(shots + fillers, key=lambda shot: shot.stamp_ns)
-    return shots
+        fillers = [ref for ref in index.refs if not _nearest(refs, ref.stamp_ns, reach_s)]
+        refs = sorted(refs + fillers, key=lambda ref: ref.stamp_ns)
+    return refs
 
 
-def _match(
+def _match_labels(
     truth: GroundTruth,
-    feeds: Sequence[CameraIndex],
-    shots: list[FrameRef],
+    indices: Sequence[CameraIndex],
+    refs: list[FrameRef],
     skew_s: float,
     notes: list[str],
 ) -> dict[int, Labels]:
     """By the stamp of the nearest moment. Of two labels for one moment, the nearer counts."""
     # Tools that export a bag's images often name them by the time of recording.
-    stamps = {shot.time_ns: shot.stamp_ns for feed in feeds for shot in feed.shots}
-    stamps |= {shot.stamp_ns: shot.stamp_ns for feed in feeds for shot in feed.shots}
-    stamps |= {shot.header_ns: shot.stamp_ns for shot in feeds[0].shots}
+    stamps = {ref.time_ns: ref.stamp_ns for index in indices for ref in index.refs}
+    stamps |= {ref.stamp_ns: ref.stamp_ns for index in indices for ref in index.refs}
+    stamps |= {ref.header_ns: ref.stamp_ns for ref in indices[0].refs}
     near = [
-        (nearest_shot(shots, stamps.get(stamp, stamp), skew_s), labels)
+        (_nearest(refs, stamps.get(stamp, stamp), skew_s), labels)
         for stamp, labels in truth.by_stamp.items()
     ]
     loose = [
         labels
-        for shot, labels in near
-        if shot and labels.stamp_ns not in stamps and abs(shot.stamp_ns - labels.stamp_ns) > 10**6
+        for ref, labels in near
+        if ref and labels.stamp_ns not in stamps and abs(ref.stamp_ns - labels.stamp_ns) > 10**6
     ]
     if loose:
         notes.append(
             f"Labels with no image's exact stamp went to the nearest: {len(loose)}, such as "
             f"{loose[0].name or loose[0].stamp_ns}. Check that it is the one they were drawn on."
         )
-    pairs = [(shot.stamp_ns, labels) for shot, labels in near if shot]
+    pairs = [(ref.stamp_ns, labels) for ref, labels in near if ref]
     matched = dict(sorted(pairs, key=lambda pair: -abs(pair[0] - pair[1].stamp_ns)))
     kept = set(matched.values())
     if strays := [labels for labels in truth.by_stamp.values() if labels not in kept]:
         if not matched:
             raise FileError(
                 f"{strays[0].place}: no label has an image's stamp; the images' "
-                f"header stamps run from {shots[0].stamp_ns} to {shots[-1].stamp_ns} nanoseconds"
+                f"header stamps run from {refs[0].stamp_ns} to {refs[-1].stamp_ns} nanoseconds"
             )
         notes.append(
             f"Labels with no image of their own within {skew_s:g} s were left out: "

@@ -49,7 +49,7 @@ class GroundTruth:
         self.by_stamp: dict[int, Labels] = {}
         self.notes: list[str] = []
         self.kinds = {origin: IMAGE, **TRUTH_KINDS} if isinstance(origin, str) else {}
-        """What `hear` wants of the recording."""
+        """What `on_message` wants of the recording."""
         self._source, self._cache, self._rig_classes = source, cache, rig.classes()
         self._dataset = DatasetFile(classes=rig.class_names())
         self._table = np.arange(256, dtype=np.uint8)
@@ -74,7 +74,7 @@ class GroundTruth:
             require_two_classes(np.bincount(ids, minlength=256), names, place)
         return notes
 
-    def hear(self, recorded: Recorded) -> None:
+    def on_message(self, recorded: Recorded) -> None:
         if recorded.topic == GROUND_TRUTH_NAME:
             self._name = (recorded.stamp_ns, recorded.message.source)
         elif recorded.topic == GROUND_TRUTH_CLASSES:

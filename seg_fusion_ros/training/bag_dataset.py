@@ -10,16 +10,16 @@ from seg_fusion_ros.datasets.stamped_labels import open_labels
 from seg_fusion_ros.errors import FileError, SetupError
 from seg_fusion_ros.experts.card import read_card
 from seg_fusion_ros.experts.classes import SemanticClass, with_colors
+from seg_fusion_ros.experts.pipeline import ExpertConfig
 from seg_fusion_ros.names import GROUND_TRUTH
-from seg_fusion_ros.recording.frames import open_footage
 from seg_fusion_ros.recording.progress import Progress
+from seg_fusion_ros.recording.reader import open_cameras
 from seg_fusion_ros.rig import ExpertEntry, Rig, find_model
 from seg_fusion_ros.sensors.camera import Camera
 from seg_fusion_ros.sensors.drawing import Rgb
 from seg_fusion_ros.sensors.image import Modality, Size
-from seg_fusion_ros.training.distillation import Standards, from_teacher, left_out
-from seg_fusion_ros.training.lessons import from_ground_truth
-from seg_fusion_ros.training.opinions import witness_of
+from seg_fusion_ros.training.bag_samples import from_ground_truth
+from seg_fusion_ros.training.distillation import Standards, from_teacher
 
 
 @dataclass(frozen=True)
@@ -36,29 +36,29 @@ class BagDataset:
     @contextmanager
     def taught(self, teacher: str, standards: Standards) -> Iterator[tuple[Split, Rgb]]:
         """`teacher` is an expert of the rig, a folder or a shipped model. With a sheet to check."""
-        witness = witness_of(*_with_teacher(self.rig, teacher))
-        cameras, classes = [*self.cameras, *witness.cameras], witness.card.classes
-        with open_footage(self.source, self.rig, cameras, classes, None, self.progress) as footage:
-            own = [footage.rig.cameras[camera.name] for camera in cameras]
-            witness = replace(witness, cameras=own[len(self.cameras) :])
-            lessons = from_teacher(
-                footage, witness, own[: len(self.cameras)], self.largest, self.hold_back, standards
+        config = _teacher_config(self.rig, teacher)
+        cameras, classes = [*self.cameras, *config.cameras], config.card.classes
+        with open_cameras(self.rig, self.source, cameras, classes, None, self.progress) as reader:
+            student = [reader.rig.cameras[camera.name] for camera in self.cameras]
+            config = replace(
+                config, cameras=tuple(reader.rig.cameras[c.name] for c in config.cameras)
             )
-            for line in footage.remarks:
+            samples = from_teacher(reader, config, student, self.largest, self.hold_back, standards)
+            for line in reader.notes:
                 self.say(line)
-            self.say(f"The teacher labelled {len(lessons)} frames{left_out(lessons)}.")
-            yield lessons, lessons.sheet()
+            self.say(f"The teacher labelled {len(samples)} frames{samples.left_out()}.")
+            yield samples, samples.sheet()
 
     @contextmanager
     def labelled(self, origin: Path | str | None) -> Iterator[list[Split]]:
         """The frames to learn from, then any that are held back."""
         classes, origin = self._classes(origin), origin or GROUND_TRUTH
-        with open_footage(
-            self.source, self.rig, self.cameras, classes, origin, self.progress
-        ) as bag:
-            for line in bag.remarks:
+        with open_cameras(
+            self.rig, self.source, self.cameras, classes, origin, self.progress
+        ) as reader:
+            for line in reader.notes:
                 self.say(line)
-            splits = from_ground_truth(bag, self.cameras, self.largest, self.hold_back)
+            splits = from_ground_truth(reader, self.cameras, self.largest, self.hold_back)
             yield [split for split in splits if len(split)]
 
     def _classes(self, origin: Path | str | None) -> Sequence[SemanticClass]:
@@ -88,10 +88,9 @@ def cameras_giving(rig: Rig, modalities: Sequence[Modality], named: Sequence[str
     return cameras
 
 
-def _with_teacher(rig: Rig, teacher: str) -> tuple[Rig, str]:
-    """A rig that holds the teacher, and its name there."""
+def _teacher_config(rig: Rig, teacher: str) -> ExpertConfig:
     if teacher in rig.file.experts:
-        return rig, teacher
+        return rig.config_of(teacher)
     try:
         folder = find_model(teacher, Path.cwd()).resolve()
     except FileError as error:
@@ -99,8 +98,9 @@ def _with_teacher(rig: Rig, teacher: str) -> tuple[Rig, str]:
         raise FileError(f"--teacher: {error}, or an expert of the rig: {experts}") from error
     for name, entry in rig.file.experts.items():
         if (rig.path.parent / entry.model).resolve() == folder or entry.model == teacher:
-            return rig, name
+            return rig.config_of(name)
     modalities = [spec.modality for spec in read_card(folder).inputs]
     own = [rig.reference_camera.name] if modalities == [rig.reference_camera.modality] else []
     cameras = tuple(camera.name for camera in cameras_giving(rig, modalities, own))
-    return rig.with_experts({"teacher": ExpertEntry(model=str(folder), cameras=cameras)}), "teacher"
+    entry = ExpertEntry(model=str(folder), cameras=cameras)
+    return rig.with_experts({"teacher": entry}).config_of("teacher")

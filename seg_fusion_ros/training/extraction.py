@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -22,35 +23,43 @@ from seg_fusion_ros.datasets.class_lists import (
     label_for,
 )
 from seg_fusion_ros.errors import FileError, SetupError
+from seg_fusion_ros.experts.backends import open_pipeline
 from seg_fusion_ros.experts.class_mapping import ClassMapping
 from seg_fusion_ros.experts.classes import MAX_CLASSES, SemanticClass, distinct
 from seg_fusion_ros.experts.tensor import Tensor, has_evidence
-from seg_fusion_ros.fusion.guesses import fuse_without_guesses
-from seg_fusion_ros.fusion.joint import JointCalibration
-from seg_fusion_ros.fusion.kernels import LabelsAndConfidence, open_kernel
+from seg_fusion_ros.fusion.job import OfflineFusion
+from seg_fusion_ros.fusion.kernels import open_kernel
 from seg_fusion_ros.fusion.methods import AUTO
-from seg_fusion_ros.fusion.rules import ExpertParams, RuleCache
+from seg_fusion_ros.fusion.registration import problem_of
 from seg_fusion_ros.metrics import UNKNOWN
-from seg_fusion_ros.recording.frames import Footage, Shots, Snapshot, evenly
+from seg_fusion_ros.recording.reader import FrameReader, Refs, Snapshot, evenly
+from seg_fusion_ros.rig import Rig
 from seg_fusion_ros.sensors.camera import Camera
 from seg_fusion_ros.sensors.drawing import Color, Rgb, displayable
 from seg_fusion_ros.sensors.image import CameraImage, recognised, resize_nearest, size_of, width_of
 from seg_fusion_ros.sensors.warping import DEPTH_WIDTH, warp_image
-from seg_fusion_ros.training.opinions import Witness
 
+ARCHIVE = "cvat.zip"
+_IMAGES, _OBJECTS, _LISTS = "JPEGImages", "SegmentationObject", "ImageSets"
+_BOX_SHARE, _BOX_COLOR = 1 / 12, (255, 0, 255)
+_MOST_OBJECTS = 254
 _THUMBNAIL = (8, 6)
+_CANDIDATES_PER_FRAME, _MIN_CANDIDATES = 10, 300
+_NEW_AFTER_S = 1.0
 
 
 @dataclass(frozen=True)
 class ScoredFrame:
-    looks: NDArray[np.float32]
+    descriptor: NDArray[np.float32]
     """Equal for equal scenes, and far apart for different ones."""
     disagreement: float
     novelty: float
     """0 where an expert was trained on this frame, and 1 well away from all such."""
 
 
-def looks_of(image: CameraImage, labels: NDArray[np.uint8], classes: int) -> NDArray[np.float32]:
+def descriptor_of(
+    image: CameraImage, labels: NDArray[np.uint8], classes: int
+) -> NDArray[np.float32]:
     """A thumbnail, and the classes' shares. Their roots make a rare class count."""
     small = cv2.resize(displayable(image, (64, 48)), _THUMBNAIL, interpolation=cv2.INTER_AREA)
     shares = np.bincount(labels.ravel(), minlength=256)[:classes] / labels.size
@@ -62,134 +71,130 @@ def pick(candidates: Sequence[ScoredFrame], count: int) -> list[int]:
 
     There are fewer than `count` if the rest only repeat these.
     """
-    looks = np.stack([one.looks for one in candidates])
+    descriptor = np.stack([one.descriptor for one in candidates])
     ranks = (rankdata([one.disagreement for one in candidates]) - 0.5) / len(candidates)
     worth = (1 + 2 * ranks) * np.array([max(one.novelty, 1e-6) for one in candidates])
     picked = [int(worth.argmax())]
     distance = np.full(len(candidates), np.inf)
     while len(picked) < count:
-        distance = np.minimum(distance, np.linalg.norm(looks - looks[picked[-1]], axis=1))
+        distance = np.minimum(distance, np.linalg.norm(descriptor - descriptor[picked[-1]], axis=1))
         if not distance.any():
             break
         picked.append(int((distance * worth).argmax()))
     return sorted(picked)
 
 
-_CANDIDATES_PER_FRAME, _MIN_CANDIDATES = 10, 300
-_NEW_AFTER_S = 1.0
-
-
 @dataclass(frozen=True)
-class Extract:
+class ExtractedFrame:
     name: str
     """The stamp by which its labels find their way back."""
     views: Mapping[str, Rgb]
     """By camera, all in the reference's view. The first is the one to draw on."""
     labels: NDArray[np.uint8]
-    candidate: ScoredFrame
+    score: ScoredFrame
+
+
+class _Examined(NamedTuple):
+    refs: Refs
+    score: ScoredFrame
+    camera: Camera
+    """The first that is not blind."""
 
 
 class Extraction:
-    def __init__(
-        self, footage: Footage, experts: Mapping[str, Witness], joint: JointCalibration | None
-    ) -> None:
-        self._footage, self._experts, self._classes = footage, experts, footage.rig.class_names()
-        self._cameras = footage.rig.cameras_for(footage.survey.feeds)
-        self._view = footage.view_of(self._cameras[0])
-        self._rule_cache, self._kernel = RuleCache(self._classes, joint), open_kernel("cpu")
-        self._mappings, self._voters = {}, {}
-        learned: set[str] = set()
-        for name, witness in experts.items():
-            footage.require_one_view(witness.cameras)
-            mapping = self._mappings[name] = ClassMapping.of(
-                witness.card.class_names, self._classes
-            )
-            topics = tuple(camera.topic for camera in witness.cameras)
-            self._voters[name] = ExpertParams.of(name, witness.card, mapping, topics)
-            learned.update(witness.card.provenance.fingerprints or ())
-        shots = [shot for c in self._cameras for shot in footage.survey.every_camera[c].shots]
-        learned = recognised((shot.fingerprint for shot in shots), learned)
-        self._learned_ns = np.array([s.stamp_ns for s in shots if s.fingerprint in learned])
-        others = [camera for camera in footage.survey.every_camera if camera not in self._cameras]
-        self._others = [camera for camera in others if footage.can_register(camera, self._view)]
+    def __init__(self, reader: FrameReader, rig: Rig, experts: Sequence[str]) -> None:
+        """`rig` has the experts, and `reader` their cameras, the reference first."""
+        self._reader, self._classes, index = reader, rig.class_names(), reader.index
+        self._cameras = reader.rig.cameras_for(index.by_expert)
+        self._view = reader.view_of(self._cameras[0])
+        configs = [rig.config_of(name) for name in experts]
+        for config in configs:
+            reader.require_one_view(config.cameras)
+        self._pipelines = [open_pipeline(config, index.geometry, alone=True) for config in configs]
+        self._params = {config.name: rig.params_of(config.name, config.card) for config in configs}
+        trusted, joint = rig.file.fusion.trust_uncalibrated, rig.joint_calibration()
+        self._fusion = OfflineFusion(
+            self._classes, self._params.values(), joint, open_kernel("cpu"), trusted
+        )
+        refs = [ref for camera in self._cameras for ref in index.by_camera[camera].refs]
+        known = {one for config in configs for one in config.card.provenance.fingerprints or ()}
+        learned = recognised((ref.fingerprint for ref in refs), known)
+        self._learned_ns = np.array([ref.stamp_ns for ref in refs if ref.fingerprint in learned])
+        others = [camera for camera in index.by_camera if camera not in self._cameras]
+        self._others = [
+            c for c in others if not problem_of(reader.view_of(c), self._view, index.geometry)
+        ]
+        self.unregistered = [camera.name for camera in others if camera not in self._others]
         self.learned = 0
         """How many of the picked frames an expert was trained on."""
-        self.unregistered = [camera.name for camera in others if camera not in self._others]
 
-    def frames(self, count: int) -> Iterator[Extract]:
-        footage, found = self._footage, []
+    def frames(self, count: int) -> Iterator[ExtractedFrame]:
+        reader = self._reader
         most = max(_CANDIDATES_PER_FRAME * count, _MIN_CANDIDATES)
-        for seen in footage.snapshots(evenly(footage.together(self._cameras), most), "comparing"):
-            if outcome := self._examine(seen):
-                found.append((seen.shots, *outcome))
+        moments = evenly(reader.shared_moments(self._cameras), most)
+        found = list(filter(None, map(self._examine, reader.snapshots(moments, "comparing"))))
         if not found:
             raise FileError(
-                f"{footage.recording.name}: every expert is blind in every frame; "
+                f"{reader.recording.name}: every expert is blind in every frame; "
                 "seg-fusion doctor --source tells why"
             )
-        picked = [found[i] for i in pick([candidate for _, candidate, _ in found], count)]
-        self.learned = sum(not candidate.novelty for _, candidate, _ in picked)
-        by_stamp = {entry[0][self._cameras[0]].stamp_ns: entry for entry in picked}
-        moments: list[Shots] = [
-            {**shots, **footage.shots_at(stamp_ns, self._others)}
-            for stamp_ns, (shots, _, _) in by_stamp.items()
-        ]
-        for seen in footage.snapshots(moments, "extracting"):
-            _, candidate, canvas = by_stamp[seen.stamp_ns]
-            views = {
-                c.name: self._registered(seen, c) for c in dict.fromkeys([canvas, *seen.shots])
-            }
-            labels = footage.cache.get(("answer", seen.stamp_ns))
-            yield Extract(self._name(seen), views, labels, candidate)
+        picked = [found[i] for i in pick([one.score for one in found], count)]
+        self.learned = sum(not one.score.novelty for one in picked)
+        by_stamp = {one.refs[self._cameras[0]].stamp_ns: one for one in picked}
+        moments = [{**one.refs, **reader.refs_at(ns, self._others)} for ns, one in by_stamp.items()]
+        for seen in reader.snapshots(moments, "extracting"):
+            examined = by_stamp[seen.stamp_ns]
+            cameras = dict.fromkeys([examined.camera, *seen.refs])
+            views = {camera.name: self._registered(seen, camera) for camera in cameras}
+            labels = reader.cache.get(("fused labels", seen.stamp_ns))
+            yield ExtractedFrame(self._name(seen), views, labels, examined.score)
 
-    def _examine(self, seen: Snapshot) -> tuple[ScoredFrame, Camera] | None:
-        """With the first camera that is not blind."""
-        healths = {name: witness.judge(seen) for name, witness in self._experts.items()}
-        if not (live := {n: self._experts[n] for n, health in healths.items() if health.votes}):
+    def _examine(self, seen: Snapshot) -> _Examined | None:
+        """None if every expert is blind."""
+        tensors, cameras = {}, []
+        for pipeline in self._pipelines:
+            config = pipeline.config
+            if (own := pipeline.process_alone(seen.frames_of(config.cameras)).tensor) is not None:
+                tensors[config.name] = self._params[config.name].mapping.spread(own)
+                cameras.append(config.cameras[0])
+        if not tensors:
             return None
-        sources = [self._footage.view_of(witness.cameras[0]) for witness in live.values()]
-        own = [self._mappings[n].spread(w.answer(seen, healths[n])) for n, w in live.items()]
-        tensors = self._footage.registration(seen, sources, self._view).tensors(own)
-        labels, confidence = self._fused([self._voters[name] for name in live], tensors)
+        sources = list(map(self._reader.view_of, cameras))
+        registration = self._reader.registration(sources, self._view, seen.stamp_ns, seen.depths)
+        tensors = dict(zip(tensors, registration.tensors(list(tensors.values())), strict=True))
+        labels, confidence, *_ = self._fusion.fuse(AUTO, tensors, self._view.size)
         labels[confidence < 255 * 1.1 / len(self._classes)] = UNKNOWN  # It favours no class.
-        self._footage.cache.put(("answer", seen.stamp_ns), labels)
-        if len(self._experts) > 1:
-            disagreement = _disagreement(labels, tensors, [self._mappings[name] for name in live])
+        self._reader.cache.put(("fused labels", seen.stamp_ns), labels)
+        if len(self._pipelines) > 1:
+            mappings = [self._params[name].mapping for name in tensors]
+            disagreement = _disagreement(labels, list(tensors.values()), mappings)
         else:
             disagreement = 1 - float(confidence.mean()) / 255
-        canvas = next(iter(live.values())).cameras[0]
-        looks = looks_of(seen.images[canvas], labels, len(self._classes))
-        return ScoredFrame(looks, disagreement, self._novelty(seen.shots)), canvas
+        descriptor = descriptor_of(seen.images[cameras[0]], labels, len(self._classes))
+        score = ScoredFrame(descriptor, disagreement, self._novelty(seen.refs))
+        return _Examined(seen.refs, score, cameras[0])
 
-    def _fused(
-        self, voters: Sequence[ExpertParams], tensors: Sequence[Tensor]
-    ) -> LabelsAndConfidence:
-        """As the fusion node would, so without those that it leaves out."""
-        trusted = self._footage.rig.file.fusion.trust_uncalibrated
-        kept = [i for i, voter in enumerate(voters) if not voter.yields(voters, trusted)]
-        recipe = self._rule_cache.recipe(AUTO, tuple(voters[i] for i in kept))
-        tensors = [tensors[i] for i in kept]
-        return fuse_without_guesses(self._kernel, tensors, recipe, self._view.size)
-
-    def _novelty(self, shots: Shots) -> float:
+    def _novelty(self, refs: Refs) -> float:
         if not self._learned_ns.size:
             return 1.0
-        gap_ns = min(np.abs(self._learned_ns - shot.stamp_ns).min() for shot in shots.values())
+        gap_ns = min(np.abs(self._learned_ns - ref.stamp_ns).min() for ref in refs.values())
         return min(float(gap_ns) / 1e9 / _NEW_AFTER_S, 1.0)
 
     def _registered(self, seen: Snapshot, camera: Camera) -> Rgb:
         image, size = seen.images[camera], self._view.size
-        registration = self._footage.registration(seen, [self._footage.view_of(camera)], self._view)
-        if (places := registration.places(0, width_of(size, DEPTH_WIDTH))) is None:
+        registration = self._reader.registration(
+            [self._reader.view_of(camera)], self._view, seen.stamp_ns, seen.depths
+        )
+        if (uv := registration.uv(0, width_of(size, DEPTH_WIDTH))) is None:
             return displayable(image, size)
-        return warp_image(displayable(image, image.size), places, size)
+        return warp_image(displayable(image, image.size), uv, size)
 
     def _name(self, seen: Snapshot) -> str:
         """Without the rig's time offset, so that changing that leaves the labels in place."""
         camera = self._cameras[0]
-        shot = seen.shots[camera]
-        stamped = camera.stamps == "header" and shot.header_ns > 0
-        return f"{shot.header_ns if stamped else shot.time_ns:019d}"
+        ref = seen.refs[camera]
+        stamped = camera.stamps == "header" and ref.header_ns > 0
+        return f"{ref.header_ns if stamped else ref.time_ns:019d}"
 
 
 def _disagreement(
@@ -203,12 +208,6 @@ def _disagreement(
         differs = mapping.gathered(tensor).argmin(axis=2) != wanted
         disputed |= differs & has_evidence(tensor) & (wanted != UNKNOWN)
     return float(disputed.mean())
-
-
-ARCHIVE = "cvat.zip"
-_IMAGES, _OBJECTS, _LISTS = "JPEGImages", "SegmentationObject", "ImageSets"
-_BOX_SHARE, _BOX_COLOR = 1 / 12, (255, 0, 255)
-_MOST_OBJECTS = 254
 
 
 def labelmap_for(classes: Sequence[SemanticClass]) -> dict[str, Color]:
@@ -226,7 +225,7 @@ def labelmap_for(classes: Sequence[SemanticClass]) -> dict[str, Color]:
     return dict(zip(labels, colors, strict=True))
 
 
-def write_task(folder: Path, labelmap: dict[str, Color], frames: Iterable[Extract]) -> int:
+def write_task(folder: Path, labelmap: dict[str, Color], frames: Iterable[ExtractedFrame]) -> int:
     """Returns the number of frames."""
     rows, palette = [], np.array(list(labelmap.values()), np.uint8)
     for frame in frames:
@@ -239,7 +238,7 @@ def write_task(folder: Path, labelmap: dict[str, Color], frames: Iterable[Extrac
         _save(next(iter(frame.views.values())), folder / _IMAGES / f"{frame.name}.jpg")
         for camera, view in frame.views.items():
             _save(view, folder / "views" / camera / f"{frame.name}.png")
-        rows.append((frame.name, f"{100 * frame.candidate.disagreement:.1f}", "model-labelled"))
+        rows.append((frame.name, f"{100 * frame.score.disagreement:.1f}", "model-labelled"))
     rows.sort()
     lines_of_map = (f"{label}:{r},{g},{b}::\n" for label, (r, g, b) in labelmap.items())
     (folder / LABELMAP).write_text(

@@ -16,7 +16,7 @@ from seg_fusion_ros.calibration.dirichlet import (
 )
 from seg_fusion_ros.experts.tensor import from_probabilities
 from seg_fusion_ros.fusion.kernels import open_kernel
-from seg_fusion_ros.fusion.methods import METHODS
+from seg_fusion_ros.fusion.methods import CARD_RULES
 from seg_fusion_ros.fusion.methods.rule import Statistics
 from seg_fusion_ros.metrics import class_iou, mean_iou
 from support.builders import calibration, uniform_tensor
@@ -41,7 +41,7 @@ def test_the_published_bayes_decision_table_is_reproduced(cityscapes):
     for name in ("rgb", "depth"):
         stored = calibration(12).model_copy(update={"confusion": cityscapes["development"][name]})
         experts.append(Statistics.of(stored, range(12)))
-    rule = METHODS["bayes"].rule(experts, 12)
+    rule = CARD_RULES["bayes"](experts, 12)
     answers = [from_probabilities(np.eye(12)[index]) for index in np.indices((12, 12))]
     table, _ = open_kernel("cpu").fuse(answers, lambda _: rule, (12, 12))
     assert table.tolist() == cityscapes["bayes_label_by_rgb_then_depth"]

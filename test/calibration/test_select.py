@@ -14,14 +14,16 @@ from seg_fusion_ros.calibration.dirichlet import Tally
 from seg_fusion_ros.calibration.pool import fit_confidence, fit_pool
 from seg_fusion_ros.calibration.select import fit_subsets
 from seg_fusion_ros.errors import FileError
+from seg_fusion_ros.experts.class_mapping import ClassMapping
 from seg_fusion_ros.experts.tensor import from_probabilities
 from seg_fusion_ros.files.yaml import read_yaml, write_yaml
 from seg_fusion_ros.fusion.joint import JointCalibration, subsets_of
 from seg_fusion_ros.fusion.kernels.reference import fuse_cells
-from seg_fusion_ros.fusion.methods import METHOD_NAMES, pooled
-from seg_fusion_ros.fusion.rules import ExpertParams, RuleCache
+from seg_fusion_ros.fusion.methods import METHODS, pooled
+from seg_fusion_ros.fusion.methods.params import ExpertParams
+from seg_fusion_ros.fusion.rules import RuleCache
 from seg_fusion_ros.metrics import mean_iou
-from support.builders import NO_WEIGHTS, probabilities_of
+from support.builders import NO_WEIGHTS, card, probabilities_of
 
 CLASSES = ("road", "car", "person", "bike")
 PRIOR = np.array([0.6, 0.25, 0.1, 0.05])
@@ -44,15 +46,18 @@ def calibrate(cells):
     tallies = [Tally.of_cells(cells, index) for index in range(len(names))]
     dirichlets = [tally.dirichlet(0, 0.001) for tally in tallies]
     fits = fit_subsets(names, cells, dirichlets, lambda: None)
-    voters = tuple(
+    params = tuple(
         ExpertParams(
-            name, NO_WEIGHTS, replace(t.statistics(d), pool=f.pool, confidence=f.confidence)
+            name,
+            card(classes=CLASSES),
+            ClassMapping.whole(4),
+            replace(t.statistics(d), pool=f.pool, confidence=f.confidence),
         )
         for name, t, d, f in zip(names, tallies, dirichlets, fits, strict=False)
     )
     hashes = dict.fromkeys(names, NO_WEIGHTS)
     fields = {"source": "", "frames": 40, "classes": CLASSES, "weights_sha256": hashes}
-    return voters, JointCalibration(version=1, subsets=fits, **fields)
+    return params, JointCalibration(version=1, subsets=fits, **fields)
 
 
 @cache
@@ -60,10 +65,10 @@ def usual():
     return calibrate(cells_of(0))
 
 
-def on_new_cells(method, subset, joint, voters=None):
+def on_new_cells(method, subset, joint, params=None):
     """mIoU, and the mean confidence less the accuracy, in percent."""
     cells = cells_of(1, count=40_000).of(subset)
-    rule = RuleCache(CLASSES, joint).recipe(method, voters or usual()[0]).rules(subset)
+    rule = RuleCache(CLASSES, joint).rule_set(method, params or usual()[0]).rules(subset)
     labels = rule.scores(list(cells.outputs)).argmax(axis=1)
     confidence = probabilities_of(rule, list(cells.outputs))[np.arange(len(labels)), labels]
     excess = 100 * (confidence.mean() - (labels == cells.truth).mean())
@@ -82,7 +87,7 @@ def test_the_fits_undo_a_known_sharpening(seed, sharpness, temperature):
 
 
 @pytest.mark.parametrize("subset", subsets_of(3))
-@pytest.mark.parametrize("method", METHOD_NAMES)
+@pytest.mark.parametrize("method", METHODS)
 def test_confidence_matches_accuracy_for_every_method_and_subset(method, subset):
     assert abs(on_new_cells(method, subset, usual()[1])[1]) < 2.5
 
@@ -116,59 +121,65 @@ def test_an_expert_that_is_right_only_in_some_blocks_of_frames_is_not_trusted():
 def test_auto_takes_another_method_where_cross_validation_proves_it():
     cells = cells_of(0, (2.5,))
     swapped = replace(cells, outputs=np.ascontiguousarray(cells.outputs[:, :, [1, 0, 2, 3]]))
-    voters, joint = calibrate(swapped)
-    assert RuleCache(CLASSES, joint).recipe("auto", voters).title in ("bayes", "dirichlet")
+    params, joint = calibrate(swapped)
+    assert RuleCache(CLASSES, joint).rule_set("auto", params).title in ("bayes", "dirichlet")
 
 
 def test_a_choice_of_one_expert_ignores_the_other_except_where_it_has_no_evidence():
-    voters, joint = usual()
+    params, joint = usual()
     content = joint.model_dump()
     content["subsets"][0]["auto"] = {"method": "average", "experts": ["rgb"]}
     content["subsets"][3]["auto"] = {"method": "average", "experts": ["depth"]}
-    recipe = RuleCache(CLASSES, JointCalibration(**content)).recipe("auto", voters[:2])
+    rule_set = RuleCache(CLASSES, JointCalibration(**content)).rule_set("auto", params[:2])
     rgb, depth = (output[None, :50].copy() for output in cells_of(2).outputs[:2])
     depth[0, :10] = 0
-    labels = fuse_cells([rgb, depth], recipe.rules)[0].argmax(axis=2)
-    assert recipe.title == "depth alone"
+    labels = fuse_cells([rgb, depth], rule_set.rules)[0].argmax(axis=2)
+    assert rule_set.title == "depth alone"
     assert np.array_equal(labels, np.where(depth.any(axis=2), depth.argmin(2), rgb.argmin(2)))
 
 
-@pytest.mark.parametrize("method", METHOD_NAMES)
+@pytest.mark.parametrize("method", METHODS)
 def test_a_class_without_calibration_pixels_stays_predictable(method):
-    voters, joint = calibrate(cells_of(0, (2.0, 2.0), prior=[0.6, 0.3, 0.1, 0], count=4000))
+    params, joint = calibrate(cells_of(0, (2.0, 2.0), prior=[0.6, 0.3, 0.1, 0], count=4000))
     sure = from_probabilities(np.array([[[1e-3, 1e-3, 1e-3, 0.997]]]))[0]
     for subset in subsets_of(2):
-        rule = RuleCache(CLASSES, joint).recipe(method, voters).rules(subset)
+        rule = RuleCache(CLASSES, joint).rule_set(method, params).rules(subset)
         assert rule.scores([sure] * len(subset)).argmax() == 3
 
 
 def test_frames_of_just_two_classes_leave_the_others_as_the_experts_see_them():
-    voters, joint = calibrate(cells_of(0, (2.0, 2.0), prior=[0.7, 0.3, 0, 0], count=4000))
-    assert on_new_cells("auto", (0, 1), joint, voters)[0] > on_new_cells("auto", (0,), None)[0] + 3
+    params, joint = calibrate(cells_of(0, (2.0, 2.0), prior=[0.7, 0.3, 0, 0], count=4000))
+    assert on_new_cells("auto", (0, 1), joint, params)[0] > on_new_cells("auto", (0,), None)[0] + 3
 
 
 def test_a_fit_for_other_weights_is_not_used():
-    voters, joint = usual()
-    changed = (voters[0], replace(voters[1], weights_sha256="1" * 64))
-    book, just_rgb = RuleCache(CLASSES, joint), RuleCache(CLASSES, joint.renamed({"rgb": "rgb"}))
-    assert [book.recipe("auto", v).basis for v in (voters[:2], changed)] == ["joint", "cards"]
-    rules = [each.recipe("auto", changed).rules((0, 1)) for each in (book, just_rgb)]
+    params, joint = usual()
+    changed = (params[0], replace(params[1], card=card(classes=CLASSES, sha256="1" * 64)))
+    rule_cache, just_rgb = (
+        RuleCache(CLASSES, joint),
+        RuleCache(CLASSES, joint.renamed({"rgb": "rgb"})),
+    )
+    assert [rule_cache.rule_set("auto", v).basis for v in (params[:2], changed)] == [
+        "joint",
+        "cards",
+    ]
+    rules = [each.rule_set("auto", changed).rules((0, 1)) for each in (rule_cache, just_rgb)]
     assert np.array_equal(rules[0].weights, rules[1].weights)
 
 
-@given(st.permutations(range(4)), st.permutations(range(3)), st.sampled_from(METHOD_NAMES))
+@given(st.permutations(range(4)), st.permutations(range(3)), st.sampled_from(list(METHODS)))
 def test_neither_the_order_of_classes_nor_that_of_experts_matters(order, turn, method):
-    voters, joint = usual()
+    params, joint = usual()
     outputs, names = cells_of(3, count=20).outputs, [CLASSES[k] for k in order]
-    straight = RuleCache(CLASSES, joint).recipe(method, voters).rules((0, 1, 2))
-    turned = RuleCache(CLASSES, joint).recipe(method, voters).rules(turn)
+    straight = RuleCache(CLASSES, joint).rule_set(method, params).rules((0, 1, 2))
+    turned = RuleCache(CLASSES, joint).rule_set(method, params).rules(turn)
     expected = probabilities_of(straight, list(outputs))
     assert np.allclose(probabilities_of(turned, list(outputs[turn])), expected, atol=1e-4)
     assert np.allclose(
         fuse_cells(list(outputs[:, None]), lambda _: straight)[1][0], expected, atol=1e-4
     )
     if method == "pooled":
-        rule = RuleCache(names, joint.in_order(names)).recipe(method, voters).rules((0, 1, 2))
+        rule = RuleCache(names, joint.in_order(names)).rule_set(method, params).rules((0, 1, 2))
         assert np.allclose(
             probabilities_of(rule, list(outputs[:, :, order])), expected[:, order], atol=1e-4
         )

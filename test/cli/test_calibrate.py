@@ -218,7 +218,7 @@ def test_classes_that_the_labels_lack_count_in_the_figures_and_the_choice(tmp_pa
 def test_frames_past_a_full_cards_fingerprints_do_not_count_as_fresh(tmp_path, monkeypatch):
     rig, split = write_rig(tmp_path, ["rgb"]), write_dataset(tmp_path / "data", frames=6)
     with run.open_run(load_rig(rig), str(split)) as opened:
-        prints = sorted(shot.fingerprint for shot in opened.survey.feeds["rgb"].shots)
+        prints = sorted(shot.fingerprint for shot in opened.index.by_expert["rgb"].shots)
     made = read_card(tmp_path / "rgb").model_copy(
         update={"provenance": Provenance(fingerprints=prints[2:4])}
     )
@@ -226,4 +226,4 @@ def test_frames_past_a_full_cards_fingerprints_do_not_count_as_fresh(tmp_path, m
     for most, fresh in ((3, 4), (2, 2)):
         monkeypatch.setattr(run, "MAX_FINGERPRINTS", most)
         with run.open_run(load_rig(rig), str(split)) as opened:
-            assert len(opened.survey.labelled) == fresh
+            assert len(opened.index.labelled) == fresh

@@ -90,7 +90,7 @@ def test_a_full_disk_or_a_kill_at_any_write_leaves_the_old_or_the_new(tmp_path, 
     rig = write_rig(tmp_path / "rig")
     calibrate(rig, 3)
     with open_run(load_rig(rig), str(write_dataset(tmp_path / "data"))) as run:
-        fitted = Calibrator(run).fit(run.survey.labelled)
+        fitted = Calibrator(run).fit(run.index.labelled)
     target = Destination(load_rig(rig), None if where == "in place" else tmp_path / "copy")
     if where == "old copy":
         calibrate(rig, 5, "--out", tmp_path / "copy")
@@ -142,7 +142,7 @@ def test_an_expert_from_another_rig_or_host_gets_this_rigs_calibration(tmp_path)
     roster.read_card("rgb", card_to_json(read_card(rig.parent / "rgb")))
     roster.recalibrate(load_rig(rig).joint_calibration())
     roster.read_card("depth", card_to_json(card("depth", calibrated=False)))  # Other weights.
-    assert roster.members["rgb"].profile.card == load_rig(rig).card_of("rgb")
-    assert [bool(m.profile.voter.statistics) for m in roster.members.values()] == [True, False]
+    assert roster.experts["rgb"].profile.card == load_rig(rig).card_of("rgb")
+    assert [bool(m.profile.voter.statistics) for m in roster.experts.values()] == [True, False]
     roster.recalibrate(None)
-    assert roster.members["rgb"].profile.voter.statistics is None
+    assert roster.experts["rgb"].profile.voter.statistics is None

@@ -12,8 +12,8 @@ from seg_fusion_ros.experts.tensor import from_probabilities
 from seg_fusion_ros.fusion.job import FusedFrame, Job
 from seg_fusion_ros.fusion.kernels import reference
 from seg_fusion_ros.fusion.methods import average
+from seg_fusion_ros.fusion.methods.rule import RuleSet
 from seg_fusion_ros.fusion.registration import Registration
-from seg_fusion_ros.fusion.rules import RuleSet
 from seg_fusion_ros.fusion.stream import StampedTensor
 from seg_fusion_ros.metrics import confusion, mean_iou, overlaps
 

@@ -52,7 +52,7 @@ def test_the_fastest_backend_comes_first_and_engines_are_kept_apart(tmp_path, mo
 def test_a_shipped_expert_passes_its_trial_in_half_precision(name):
     rig, images = load_rig("sim"), [SimulatedSplit("val").read(0).images[name]]
     expert = open_on_first([HALF], rig.folder_of(name), rig.card_of(name), AUTO)
-    assert (expert.network.device, expert.passed_over) == ("cpu, half precision", [])
+    assert (expert.network.device, expert.skipped_backends) == ("cpu, half precision", [])
     half = expert.infer(images).tensor
     full = Model(rig.folder_of(name), rig.card_of(name)).infer(images).tensor
     assert not np.array_equal(half, full)
@@ -62,14 +62,14 @@ def test_a_shipped_expert_passes_its_trial_in_half_precision(name):
 def test_an_expert_with_variance_never_runs_in_half_precision(tmp_path):
     card = write_expert(tmp_path, "rgb", dropout=True)
     expert = open_on_first([HALF, Backend()], tmp_path, card, AUTO)
-    assert (expert.network.device, expert.passed_over) == ("cpu", [])
+    assert (expert.network.device, expert.skipped_backends) == ("cpu", [])
 
 
 def test_a_trial_that_fails_without_a_word_is_no_success(tmp_path, monkeypatch):
     card = write_expert(tmp_path, "rgb")
     monkeypatch.setattr(sys, "executable", shutil.which("false"))
     expert = open_on_first([HALF], tmp_path, card, AUTO)
-    assert expert.passed_over == ["not using cpu, half precision: it ended with status 1"]
+    assert expert.skipped_backends == ["not using cpu, half precision: it ended with status 1"]
 
 
 def test_a_model_that_half_precision_spoils_runs_in_full_and_keeps_its_engine(tmp_path):
@@ -92,7 +92,7 @@ def test_a_model_that_half_precision_spoils_runs_in_full_and_keeps_its_engine(tm
     expert = open_on_first([Backend(half=True, cache=cache), Backend()], tmp_path, card, AUTO)
     assert (cache / "built.engine").exists()
     assert expert.network.device == "cpu"
-    (remark,) = expert.passed_over
+    (remark,) = expert.skipped_backends
     assert "not using cpu, half precision: its probabilities differ" in remark
 
 
@@ -104,7 +104,7 @@ def test_a_backend_that_does_not_start_is_reported_and_its_engines_are_dropped(t
     backends = [Backend(provider=TENSORRT, cache=cache)]
     expert = open_on_first(backends, tmp_path, card, AUTO)
     assert expert.network.device == "cpu"
-    assert expert.passed_over == [
+    assert expert.skipped_backends == [
         f"not using tensorrt: {TENSORRT} does not start; check its libraries"
     ]
     assert not list(cache.iterdir())

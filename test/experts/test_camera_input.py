@@ -6,9 +6,9 @@ from seg_fusion_ros.experts.camera_input import StampMatcher
 
 def sets_of(*cameras):
     """Each camera is a list of (stamp, arrival) in ms. Returns the sets, as stamps."""
-    intake = StampMatcher(len(cameras), max_skew_s=0.05, max_wait_s=0.2)
+    matcher = StampMatcher(len(cameras), max_skew_s=0.05, max_wait_s=0.2)
     events = sorted((at, n, stamp) for n, own in enumerate(cameras) for stamp, at in own)
-    found = (intake.add(n, round(stamp * 1e6), stamp, at / 1000) for at, n, stamp in events)
+    found = (matcher.add(n, round(stamp * 1e6), stamp, at / 1000) for at, n, stamp in events)
     return [tuple(frames) for frames in found if frames]
 
 
@@ -34,9 +34,9 @@ def test_each_frame_of_a_slow_camera_meets_the_nearest_of_a_fast_one(phase_ms, d
 
 @given(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 400)), max_size=60))
 def test_any_stamps_give_sets_within_the_skew_that_use_no_frame_twice(frames):
-    intake, used = StampMatcher(3, 0.05, 0.2), []
+    matcher, used = StampMatcher(3, 0.05, 0.2), []
     for number, (which, stamp_ms) in enumerate(frames):
-        if found := intake.add(which, stamp_ms * 10**6, number, number / 100):
+        if found := matcher.add(which, stamp_ms * 10**6, number, number / 100):
             assert [frames[one][0] for one in found] == [0, 1, 2]
             assert all(abs(frames[one][1] - stamp_ms) <= 50 for one in found)
             used += found

@@ -1,31 +1,48 @@
 from itertools import groupby
+from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from seg_fusion_ros.experts.camera_input import CameraFrame
 from seg_fusion_ros.experts.health_check import HealthCheck
+from seg_fusion_ros.experts.pipeline import ExpertConfig, ExpertPipeline, Inference
+from seg_fusion_ros.host import Placement
+from seg_fusion_ros.recording.messages import header_message, image_message
+from seg_fusion_ros.sensors.camera import Camera
+from seg_fusion_ros.sensors.geometry import Geometry
 from seg_fusion_ros.sensors.image import CameraImage
 from support.builders import bands, card
 
 BLACK = None
 
 
-def watch(shifts, hz=10, made=None, **options):
+class ShiftModel:
+    """Its tensor is the shift of the image that it ran on."""
+
+    def __init__(self):
+        self.shift, self.runs = None, []
+
+    def infer(self, images, weight, sample):
+        self.runs.append(self.shift)
+        return Inference(self.shift)
+
+
+def watch(shifts, hz=10, made=None, tolerate=(), **options):
     """Each image is the bands at a shift. Returns a letter a frame, and the network's runs."""
-    health_check, runs, letters = HealthCheck(made or card(), **options), [], ""
+    camera, model, letters = Camera(name="rgb", modality="rgb", topic="/rgb"), ShiftModel(), ""
+    config = ExpertConfig("rgb", Path(), made or card(), (camera,), Placement(), tolerate)
+    pipeline = ExpertPipeline(config, model, Geometry([camera]), **options)
     for number, shift in enumerate(shifts):
         pixels = 0 * bands()["rgb"] if shift is BLACK else bands(shift)["rgb"]
         pixels[0, 0] = number % 5  # A telemetry counter, which goes on in a frozen image.
-        health, tensor = health_check.answer(
-            [CameraImage("rgb", pixels)],
-            round(number * 1e9 / hz),
-            lambda *_, s=shift: runs.append(s) or s,
-        )
-        assert tensor == (shift if health.votes else None)
-        letters += "." if health.votes else health.blind_cause[:1] or "-"
-    return letters, runs
+        model.shift, message = shift, image_message(pixels, "rgb8", header_message(0, "camera"))
+        output = pipeline.process([CameraFrame(camera, message, round(number * 1e9 / hz))])
+        assert output.tensor == (shift if output.health.usable else None)
+        letters += "." if output.health.usable else output.health.blind_cause[:1] or "-"
+    return letters, model.runs
 
 
 def test_a_freeze_loses_its_vote_at_once_is_named_after_half_a_second_and_ends_by_itself():
@@ -46,7 +63,7 @@ def test_a_parked_robot_is_healthy_for_its_sensors_noise():
     health_check, random = HealthCheck(card()), np.random.default_rng(0)
     for number in range(100):
         pixels = bands()["rgb"] + (random.random((48, 64, 3)) < 0.001)
-        assert health_check.judge([CameraImage("rgb", pixels)], number * 10**8).votes
+        assert health_check.check([CameraImage("rgb", pixels)], number * 10**8).usable
 
 
 @pytest.mark.parametrize(
@@ -71,8 +88,8 @@ def test_a_camera_that_stalled_at_its_start_can_freeze_once_it_has_shown_noise()
     noises = random.integers(9, size=(20, 240, 320, 3), dtype=np.uint8)
     for number, at in enumerate([*[0] * 10, *range(20), *[19] * 10]):
         image = CameraImage("rgb", bands(0, (320, 240))["rgb"] + noises[at])
-        health = health_check.judge([image], number * 10**8)
-        assert health.votes == (number < 30)
+        health = health_check.check([image], number * 10**8)
+        assert health.usable == (number < 30)
 
 
 def test_under_simulated_time_a_shift_is_motion_and_noise_is_not():
@@ -84,7 +101,7 @@ def test_under_simulated_time_a_shift_is_motion_and_noise_is_not():
     for number, shift in enumerate([0] * 5 + [16, 32] + [32] * 5):
         noise = random.integers(20, size=(480, 640, 3), dtype=np.uint8)
         image = CameraImage("rgb", bands(shift, (640, 480))["rgb"] + noise)
-        moves.append(health_check.judge([image], number).moved_ns)
+        moves.append(health_check.check([image], number).moved_ns)
     assert moves == [0] * 5 + [None] * 2 + [6] * 5
 
 
@@ -108,7 +125,7 @@ def test_a_bad_image_never_votes_and_a_healthy_camera_always_returns(broken, hz)
 
 
 def test_depth_in_the_wrong_unit_has_no_returns_and_the_cause_names_the_units():
-    health = HealthCheck(card("depth")).judge(
+    health = HealthCheck(card("depth")).check(
         [CameraImage("depth", np.float32(bands()["depth"]))], 0
     )
     assert health.blind_cause.startswith("no returns: depth is about 3000 m, outside 0.1 to 65 m")
@@ -118,14 +135,14 @@ def test_depth_in_the_wrong_unit_has_no_returns_and_the_cause_names_the_units():
 def test_an_expert_with_two_cameras_sees_as_well_as_the_worse_and_names_it():
     def judge(rgb, depth_mm):
         images = [CameraImage("rgb", rgb), CameraImage("depth", depth_mm / np.float32(1000))]
-        return HealthCheck(card("rgb,depth")).judge(images, 0)
+        return HealthCheck(card("rgb,depth")).check(images, 0)
 
     rgb, depth = bands()["rgb"], bands()["depth"]
-    assert (judge(rgb, depth).votes, judge(rgb, depth).weight.min()) == (True, 1)
-    assert (judge(rgb // 20 + 60, depth).votes, judge(rgb // 20 + 60, depth).weight.max() < 1) == (
+    assert (judge(rgb, depth).usable, judge(rgb, depth).weight.min()) == (True, 1)
+    assert (judge(rgb // 20 + 60, depth).usable, judge(rgb // 20 + 60, depth).weight.max() < 1) == (
         True,
         True,
     )
-    assert not judge(0 * rgb, depth).votes
+    assert not judge(0 * rgb, depth).usable
     assert judge(0 * rgb, depth).blind_cause.endswith("(its rgb camera)")
     assert judge(rgb, 0 * depth).blind_cause.endswith("(its depth camera)")

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from seg_fusion_ros.experts.heartbeat import Level
 from seg_fusion_ros.fusion.diagnostics import diagnose
 from seg_fusion_ros.sensors.camera import Camera
-from seg_fusion_ros.sensors.clocks import ClockWatch
+from seg_fusion_ros.sensors.timing import ClockComparison
 from support.bench import WALL, Bench
 from support.builders import image_fields
 
@@ -25,8 +25,8 @@ def test_a_clock_that_is_far_off_is_never_fused_and_the_offset_is_reported_with_
 ):
     bench = started(rgb_s, ir_s)
     frames = [frame for _ in range(30) if (frame := bench.frame(1))]
-    assert [frame.experts for frame in frames[-28:]] == [["rgb"]] * 28
-    assert all(len(frame.experts) == 1 for frame in frames)
+    assert [frame.job.experts for frame in frames[-28:]] == [["rgb"]] * 28
+    assert all(len(frame.job.experts) == 1 for frame in frames)
     said = bench.says("ir")
     assert said.message.startswith(f"ok: not fused: its stamps are {1000 * (ir_s - rgb_s):+.0f} ms")
     assert f"cameras.ir.time_offset_s: {rgb_s - ir_s:.3f}" in said.message
@@ -62,7 +62,7 @@ def test_a_drift_shows_and_is_warned_of_before_the_tolerance_is_used_up():
 
 @given(st.sampled_from([75e-6, -75e-6, 3e-4, 1e-3, -1e-2]), st.integers(0, 99))
 def test_any_steady_drift_is_found_through_jitter_within_the_tolerance(rate, seed):
-    watch, frames = ClockWatch(), round(30 * 0.05 / abs(rate))
+    watch, frames = ClockComparison(), round(30 * 0.05 / abs(rate))
     jitter_s = np.random.default_rng(seed).exponential(0.003, frames)
     for frame in range(frames):
         watch.add(rate * frame / 30 + jitter_s[frame])
@@ -74,7 +74,7 @@ def test_any_steady_drift_is_found_through_jitter_within_the_tolerance(rate, see
 
 @given(st.integers(0, 99))
 def test_jitter_and_a_step_in_load_are_no_drift(seed):
-    watch, random = ClockWatch(), np.random.default_rng(seed)
+    watch, random = ClockComparison(), np.random.default_rng(seed)
     step = random.integers(20, 300)
     for frame in range(400):
         watch.add(random.normal(0, 0.004) + 0.03 * (frame > step))

@@ -7,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from seg_fusion_ros.fusion.cloud import CloudQueue, DepthSource, ground_metres
-from seg_fusion_ros.fusion.disagreement import disagreement
 from seg_fusion_ros.fusion.job import forget_weak
 from seg_fusion_ros.fusion.registration import DepthImage
 from seg_fusion_ros.fusion.settings import FusionSettings, GroundPlane
@@ -54,22 +53,20 @@ def test_depth_from_beside_lands_where_the_target_sees_it_and_its_shadow_stays_e
 
 def ranged(cameras, **settings):
     bench = Bench(cameras=cameras).join("rgb", cameras="/rgb/image")
-    ranging = DepthSource(
-        bench.engine.view_selector.geometry, cameras[0].topic, FusionSettings(**settings)
-    )
-    ranging.start(0)
+    depth_source = DepthSource(bench.engine.geometry, cameras[0].topic, FusionSettings(**settings))
+    depth_source.start(0)
 
     def step(lag_s=None):
-        job, source = bench.frame(ticks=1).job, ranging.source
+        job, source = bench.frame(ticks=1).job, depth_source.source
         if lag_s is not None:
             stamp_ns = job.stamp_ns - round(lag_s * 1e9)
             metres = np.full((48, 64), 2 + bench.now_s / 1000, np.float32)
             view = View(DEPTH.topic, SIZE, "camera")
-            ranging.depths.add(DepthImage(view, stamp_ns, stamp_ns, metres))
-        work = ranging.distances(job, source, bench.now_s)
+            depth_source.depths.add(DepthImage(view, stamp_ns, stamp_ns, metres))
+        work = depth_source.distances(job, source, bench.now_s)
         return source, work and round(float(work()[-1, 0]), 1)
 
-    return ranging, step
+    return depth_source, step
 
 
 def test_a_cloud_is_of_the_kind_that_was_announced_or_there_is_none():
@@ -88,35 +85,35 @@ def test_a_cloud_is_of_the_kind_that_was_announced_or_there_is_none():
     ],
 )
 def test_without_fitting_depth_or_a_lens_there_is_no_cloud_but_a_cause(cameras, lag_s, cause):
-    ranging, step = ranged(cameras)
+    depth_source, step = ranged(cameras)
     assert [step(lag_s) for _ in range(5)][-1] == ("none", None)
-    assert cause in ranging.problem
+    assert cause in depth_source.problem
 
 
 @pytest.mark.parametrize(("every", "remark"), [(5, False), (10, True)])
 def test_each_image_of_a_slow_depth_camera_gives_a_cloud(every, remark):
-    ranging, step = ranged([RGB, DEPTH], ground_plane={"height_m": 1, "pitch_deg": 0})
+    depth_source, step = ranged([RGB, DEPTH], ground_plane={"height_m": 1, "pitch_deg": 0})
     made = [step(None if frame % every else 0) for frame in range(5 * every)]
     assert made[-2 * every :] == [("depth", 2), *[("depth", None)] * (every - 1)] * 2
-    assert ("points/blind closes" in ranging.problem) == remark
+    assert ("points/blind closes" in depth_source.problem) == remark
     assert [step() for _ in range(every)][-1] == ("ground plane", 1.4)
 
 
 def test_still_depth_serves_only_while_its_expert_sends_tensors():
     bench = Bench(cameras=[RGB, DEPTH]).join("rgb", cameras=RGB.topic)
     bench.join("depth", cameras=DEPTH.topic)
-    ranging = DepthSource(bench.engine.view_selector.geometry, RGB.topic, FusionSettings())
+    depth_source = DepthSource(bench.engine.geometry, RGB.topic, FusionSettings())
 
     def serves():
         job, metres = bench.frame(ticks=1).job, np.ones(SIZE[::-1], np.float32)
         view = View(DEPTH.topic, SIZE, "camera")
-        ranging.depths.add(DepthImage(view, job.stamp_ns, job.stamp_ns, metres))
-        return bool(ranging.distances(job, "depth", bench.now_s))
+        depth_source.depths.add(DepthImage(view, job.stamp_ns, job.stamp_ns, metres))
+        return bool(depth_source.distances(job, "depth", bench.now_s))
 
     assert all(serves() for _ in range(5))
     bench.mute.add("depth")
     bench.frame()
-    assert bench.engine.standings(bench.now_s)["depth"].state == "ok"
+    assert bench.engine.states(bench.now_s)["depth"].state == "ok"
     assert not serves()
 
 
@@ -128,7 +125,7 @@ def clouds_of(depth_every, late_ms, busy_ms=0, depth_until_ms=3000):
             queue.add_frame(now_ms, now_ms * 10**6, now_ms / 1000)
         if (stamp_ms := now_ms - late_ms) % (25 * depth_every) == 0 and now_ms < depth_until_ms:
             queue.add_depth(stamp_ms, stamp_ms * 10**6, now_ms / 1000)
-        if now_ms >= free_ms and isinstance(outcome := queue.poll(now_ms / 1000), tuple):
+        if now_ms >= free_ms and (outcome := queue.poll(now_ms / 1000)):
             made.append((*outcome, now_ms))
             free_ms = now_ms + busy_ms
     return made
@@ -158,9 +155,9 @@ def test_a_frame_waits_for_its_own_depth_but_not_for_a_silent_camera():
 
 def test_the_ground_plane_is_not_guessed_for_a_camera_whose_place_is_unknown():
     reference = Camera(name="front", modality="rgb", topic="/front/image")
-    ranging, step = ranged([reference, RGB], ground_plane={"height_m": 1, "pitch_deg": 0})
+    depth_source, step = ranged([reference, RGB], ground_plane={"height_m": 1, "pitch_deg": 0})
     assert [step(), step()] == [("none", None)] * 2
-    assert "the ground plane is the reference camera's" in ranging.problem
+    assert "the ground plane is the reference camera's" in depth_source.problem
     mounted = RGB.model_validate(
         RGB.model_dump() | {"mount": {"parent": reference.topic, "xyz_m": (0, -1, 0)}}
     )
@@ -180,11 +177,11 @@ def test_only_pixels_under_the_least_confidence_are_forgotten(least):
 def test_disagreement_is_the_margin_of_the_expert_that_objects_most():
     bench = Bench(method="average").join("rgb", tensor=uniform_tensor([0.05, 0.9, 0.05]))
     bench.join("same", tensor=uniform_tensor([0.2, 0.6, 0.2]))
-    assert not disagreement(bench.frame()).any()
+    assert not bench.frame().disagreement().any()
     objector = uniform_tensor([0.7, 0.2, 0.1])
     objector[:, 0] = 0
     frame = bench.join("other", tensor=objector).frame()
-    shown = disagreement(frame)
+    shown = frame.disagreement()
     assert shown.shape == frame.labels.shape
     assert not shown[:, 0].any()
     assert shown[0, -1] == pytest.approx(255 * 0.5, abs=6)
@@ -194,5 +191,5 @@ def test_an_expert_does_not_object_to_classes_that_it_cannot_tell_apart():
     bench = Bench(method="average").join("rgb", tensor=uniform_tensor([0.05, 0.9, 0.05]))
     partial = card(classes=("other", CLASSES[2]))
     frame = bench.join("some", partial, uniform_tensor([0.6, 0.4])).frame()
-    assert frame.experts == ["rgb", "some"]
-    assert not disagreement(frame).any()
+    assert frame.job.experts == ["rgb", "some"]
+    assert not frame.disagreement().any()

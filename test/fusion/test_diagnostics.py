@@ -5,7 +5,6 @@ import re
 import pytest
 
 from seg_fusion_ros.fusion.diagnostics import diagnose
-from seg_fusion_ros.fusion.job import Job
 from support.bench import WALL, Bench
 from support.builders import image_fields
 
@@ -23,8 +22,8 @@ def with_a_slow_expert(work_ms, **settings):
         if now_ms == taken_ms + work_ms:
             engine.on_tensor("slow", tensor, taken_ms // 100 * 10**8, "camera", *times)
             taken_ms = now_ms
-        while isinstance(job := engine.poll(times[0]), Job):
-            frames.append([answer.expert for answer in job.answers])
+        while job := engine.poll(times[0]):
+            frames.append(job.experts)
         findings = diagnose(engine, *times)
         assert "time_offset_s" not in findings[2].message
     return frames[-60:], findings

@@ -15,11 +15,12 @@ from seg_fusion_ros.datasets.simulator import SimulatedSplit
 from seg_fusion_ros.experts.model import Model
 from seg_fusion_ros.experts.tensor import from_probabilities, has_evidence
 from seg_fusion_ros.fusion.kernels import open_kernel, reference
-from seg_fusion_ros.fusion.methods import METHODS
+from seg_fusion_ros.fusion.methods import CARD_RULES
+from seg_fusion_ros.fusion.methods.params import ExpertParams
 from seg_fusion_ros.fusion.methods.rule import Statistics
-from seg_fusion_ros.fusion.methods.variance import certainties
-from seg_fusion_ros.fusion.rules import ExpertParams, RuleCache
+from seg_fusion_ros.fusion.rules import RuleCache
 from seg_fusion_ros.fusion.sampling import resample
+from seg_fusion_ros.fusion.variance import certainties
 from seg_fusion_ros.host import has_cuda_driver
 from seg_fusion_ros.rig import load_rig
 from support.builders import uniform_tensor
@@ -67,7 +68,7 @@ def random_case(seed, method, experts, classes, grid, holes):
 
     @cache
     def rules(members):
-        rule = METHODS[method].rule([statistics[i] for i in members], classes)
+        rule = CARD_RULES[method]([statistics[i] for i in members], classes)
         # Each subset has its own temperature, and a small bias keeps exact ties away.
         nudge = np.random.default_rng(members).uniform(0, 1e-3, classes)
         shift = 2000 * nudge - 1 if len(members) % 2 else None
@@ -78,7 +79,7 @@ def random_case(seed, method, experts, classes, grid, holes):
     return tensors, rules
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", CARD_RULES)
 @settings(max_examples=30)
 @given(
     seed=st.integers(0, 999),
@@ -109,7 +110,7 @@ def test_certainties_weight_the_average_as_in_equation_3(kernel, seed, experts, 
     expected = weighted[known] / weighted[known].sum(axis=1, keepdims=True)
 
     def rules(members):
-        return METHODS["average"].rule([None] * len(members), 5)
+        return CARD_RULES["average"]([None] * len(members), 5)
 
     for fuse in (kernel.fuse, reference.fuse):
         labels, confidence = fuse(tensors, rules, (9, 7), factors)
@@ -136,7 +137,7 @@ def test_it_takes_255_classes_and_16_experts(kernel, experts, classes, holes):
     ).all()
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", CARD_RULES)
 def test_a_tensor_without_evidence_changes_nothing(kernel, method):
     (tensor, _), rules = random_case(1, method, 2, 5, (8, 6), 0)
     alone = kernel.fuse([tensor], rules, (32, 24))
@@ -147,7 +148,7 @@ def test_a_tensor_without_evidence_changes_nothing(kernel, method):
 def test_a_hole_is_unknown_and_does_not_bleed_into_its_neighbours(kernel, fuse):
     tensor = uniform_tensor([0.2, 0.8], (3, 1))
     tensor[0, 1] = 0
-    rule = METHODS["average"].rule([None], 2)
+    rule = CARD_RULES["average"]([None], 2)
     run = kernel.fuse if fuse == "kernel" else reference.fuse
     labels, confidence = run([tensor], lambda _: rule, (12, 1))
     assert labels.tolist() == [[1] * 4 + [255] * 4 + [1] * 4]
@@ -157,7 +158,7 @@ def test_a_hole_is_unknown_and_does_not_bleed_into_its_neighbours(kernel, fuse):
 @given(st.integers(0, 999), st.tuples(st.integers(1, 20), st.integers(1, 20)))
 def test_a_resampled_tensor_says_what_the_reference_would_upsample(seed, size):
     (tensor,), _ = random_case(seed, "average", 1, 4, (5, 4), 0.3)
-    labels, _ = reference.fuse([tensor], lambda _: METHODS["average"].rule([None], 4), size)
+    labels, _ = reference.fuse([tensor], lambda _: CARD_RULES["average"]([None], 4), size)
     resampled, known = resample(tensor, size), labels != 255
     assert (has_evidence(resampled) == known).all()
     chosen = np.take_along_axis(resampled[known], labels[known][:, None].astype(int), 1)[:, 0]
@@ -168,22 +169,22 @@ def test_a_resampled_tensor_says_what_the_reference_would_upsample(seed, size):
 def real_tensors():
     rig, images = load_rig("sim"), SimulatedSplit("val").read(1).images
     names, cards = rig.expert_names, [rig.card_of(name) for name in rig.expert_names]
-    voters = [
-        ExpertParams.of(n, card, rig.mapping_of(n), (n,))
+    params = [
+        ExpertParams.of(n, card, rig.class_names(), (n,))
         for n, card in zip(names, cards, strict=True)
     ]
     tensors = [
         Model(rig.folder_of(name), card).infer([images[name]]).tensor[16:32, 16:48]
         for name, card in zip(names, cards, strict=True)
     ]
-    return RuleCache(rig.class_names(), rig.joint_calibration()), tuple(voters), tensors
+    return RuleCache(rig.class_names(), rig.joint_calibration()), tuple(params), tensors
 
 
 @pytest.mark.parametrize("experts", [1, 3])
-@pytest.mark.parametrize("method", [*METHODS, "pooled"])
+@pytest.mark.parametrize("method", [*CARD_RULES, "pooled"])
 def test_it_agrees_on_real_tensors_and_calibrations(kernel, method, experts):
-    book, voters, tensors = real_tensors()
-    case = (tensors[:experts], book.recipe(method, voters[:experts]).rules, (128, 64))
+    book, params, tensors = real_tensors()
+    case = (tensors[:experts], book.rule_set(method, params[:experts]).rules, (128, 64))
     assert (kernel.fuse(*case)[0] == reference.fuse(*case)[0]).mean() >= 0.999
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 from seg_fusion_ros.fusion.kernels.reference import fuse_cells
-from seg_fusion_ros.fusion.methods import METHODS
+from seg_fusion_ros.fusion.methods import CARD_RULES
 from seg_fusion_ros.fusion.methods.rule import Statistics, smoothed
 from support.builders import uniform_tensor
 
@@ -28,7 +28,7 @@ def case(seed, experts, classes=4):
 
 
 def fused(method, statistics, tensors):
-    rule = METHODS[method].rule(statistics, tensors[0].shape[2])
+    rule = CARD_RULES[method](statistics, tensors[0].shape[2])
     return np.exp(fuse_cells(tensors, lambda _: rule)[0][0, 0])
 
 
@@ -57,7 +57,7 @@ def test_dirichlet_multiplies_one_prior_by_a_density_per_expert(seed, experts):
     assert fused("dirichlet", statistics, tensors) == pytest.approx(special.softmax(score))
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", CARD_RULES)
 def test_an_uncalibrated_expert_alone_is_taken_at_its_word(method):
     tensor = uniform_tensor([0.1, 0.6, 0.3], (1, 1))
     assert fused(method, [None], [tensor]) == pytest.approx([0.1, 0.6, 0.3], abs=0.02)

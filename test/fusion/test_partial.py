@@ -11,10 +11,11 @@ from hypothesis import strategies as st
 from seg_fusion_ros.api import Fuser
 from seg_fusion_ros.experts.class_mapping import ClassMapping
 from seg_fusion_ros.experts.tensor import from_probabilities
-from seg_fusion_ros.fusion.guesses import fuse_without_guesses, own_answer
+from seg_fusion_ros.fusion.job import fuse_alone, fuse_tensors
 from seg_fusion_ros.fusion.kernels import open_kernel
-from seg_fusion_ros.fusion.methods import METHOD_NAMES
-from seg_fusion_ros.fusion.rules import ExpertParams, RuleCache
+from seg_fusion_ros.fusion.methods import METHODS
+from seg_fusion_ros.fusion.methods.params import ExpertParams
+from seg_fusion_ros.fusion.rules import RuleCache
 from seg_fusion_ros.fusion.sampling import on_one_grid
 from seg_fusion_ros.rig import load_rig
 from support.bench import Bench
@@ -32,20 +33,20 @@ from support.builders import (
 RIG = ("road", "car", "pole", "person", "cone")
 
 
-def voter(name, classes=RIG, calibrated=True, camera=None):
+def params_of(name, classes=RIG, calibrated=True, camera=None):
     made = card(classes=classes, calibrated=calibrated)
-    return ExpertParams.of(name, made, ClassMapping.of(classes, RIG), (camera or name,))
+    return ExpertParams.of(name, made, RIG, (camera or name,))
 
 
 def fused(*opinions):
-    voters = tuple(voter(f"e{i}", names, False) for i, (names, _) in enumerate(opinions))
+    experts = tuple(params_of(f"e{i}", names, False) for i, (names, _) in enumerate(opinions))
     tensors = [ClassMapping.of(names, RIG).spread(uniform_tensor(p)) for names, p in opinions]
-    recipe = RuleCache(RIG, None).recipe("auto", voters)
-    labels, confidence = fuse_without_guesses(open_kernel("cpu"), tensors, recipe, (8, 6))
+    rule_set = RuleCache(RIG, None).rule_set("auto", experts)
+    labels, confidence = fuse_tensors(open_kernel("cpu"), tensors, rule_set, (8, 6))
     return (RIG[labels[0, 0]] if labels[0, 0] != 255 else None), confidence[0, 0] / 255
 
 
-@pytest.mark.parametrize("method", METHOD_NAMES)
+@pytest.mark.parametrize("method", METHODS)
 @given(
     seed=st.integers(0, 999),
     full=st.integers(1, 2),
@@ -55,15 +56,17 @@ def fused(*opinions):
 def test_it_informs_its_classes_and_leaves_the_odds_among_the_rest(
     method, seed, full, calibrated, knows
 ):
-    random, book, mapping = (
+    random, rule_cache, mapping = (
         np.random.default_rng(seed),
         RuleCache(RIG, None),
         ClassMapping.of(knows, RIG),
     )
-    others = tuple(voter(f"full{i}", calibrated=calibrated[0]) for i in range(full))
+    others = tuple(params_of(f"full{i}", calibrated=calibrated[0]) for i in range(full))
     outputs = [from_probabilities(random.dirichlet(np.ones(5), 20)) for _ in others]
-    before = probabilities_of(book.recipe(method, others).rules(range(full)), outputs)
-    rule = book.recipe(method, (voter("hot", knows, calibrated[1]), *others)).rules(range(1 + full))
+    before = probabilities_of(rule_cache.rule_set(method, others).rules(range(full)), outputs)
+    rule = rule_cache.rule_set(method, (params_of("hot", knows, calibrated[1]), *others)).rules(
+        range(1 + full)
+    )
 
     def after(own):
         return probabilities_of(rule, [mapping.spread(from_probabilities(own)), *outputs])
@@ -96,10 +99,12 @@ def test_where_only_it_sees_the_rest_is_unknown_and_elsewhere_not():
         mapping.spread(uniform_tensor([0.9, 0.1])),
     )
     full[:, 4:] = 0
-    recipe = RuleCache(RIG, None).recipe("auto", (voter("rgb"), voter("hot", ("other", "person"))))
-    labels, _ = fuse_without_guesses(open_kernel("cpu"), [full, hot], recipe, (16, 12))
+    rule_set = RuleCache(RIG, None).rule_set(
+        "auto", (params_of("rgb"), params_of("hot", ("other", "person")))
+    )
+    labels, _ = fuse_tensors(open_kernel("cpu"), [full, hot], rule_set, (16, 12))
     assert labels[5].tolist() == [1] * 8 + [255] * 8
-    assert (own_answer(open_kernel("cpu"), hot, mapping, (4, 3))[0] == 255).all()
+    assert (fuse_alone(open_kernel("cpu"), hot, mapping, (4, 3))[0] == 255).all()
 
 
 @given(
@@ -120,7 +125,7 @@ def test_it_never_displaces_an_expert_that_knows_every_class(camera):
         "chairs", card(classes=("other", "chair")), uniform_tensor([0.9, 0.1]), cameras=camera
     )
     frame = bench.frame()
-    assert frame.experts == ["chairs", "rgb"]
+    assert frame.job.experts == ["chairs", "rgb"]
     assert (frame.labels == 1).all()
 
 
@@ -138,19 +143,22 @@ def test_a_class_that_only_a_specialist_on_the_same_camera_knows_appears(main, c
 
 
 def test_on_one_camera_specialists_add_up_but_near_copies_stand_by():
-    rgb, person = voter("rgb", camera="/a"), voter("person", ("other", "person"), camera="/a")
-    most = voter("most", ("other", "car", "pole", "cone"), camera="/a")
-    cone, twin = (voter("x", ("other", name), camera="/a") for name in ("cone", "person"))
-    for voters, counted in (
+    rgb, person = (
+        params_of("rgb", camera="/a"),
+        params_of("person", ("other", "person"), camera="/a"),
+    )
+    most = params_of("most", ("other", "car", "pole", "cone"), camera="/a")
+    cone, twin = (params_of("x", ("other", name), camera="/a") for name in ("cone", "person"))
+    for experts, counted in (
         ((person, rgb, cone), [1, 1, 1]),
         ((most, rgb), [0, 1]),
         ((rgb, person, twin), [1, 1, 0]),
     ):
-        rule = RuleCache(RIG, None).recipe("auto", voters).rules(range(len(voters)))
+        rule = RuleCache(RIG, None).rule_set("auto", experts).rules(range(len(experts)))
         assert rule.weights.any(axis=(1, 2)).tolist() == counted
 
 
-@pytest.mark.parametrize("method", METHOD_NAMES)
+@pytest.mark.parametrize("method", METHODS)
 @settings(max_examples=5)
 @given(st.sampled_from(["indoor", "street"]), st.integers(0, 9), st.booleans())
 def test_listing_a_class_that_no_expert_knows_changes_no_label_or_confidence(
@@ -164,11 +172,13 @@ def test_listing_a_class_that_no_expert_knows_changes_no_label_or_confidence(
 
     def outputs(classes):
         mapping = ClassMapping.of(own, classes)
-        voters = tuple(ExpertParams.of(expert, made, mapping, ()) for expert, made in cards.items())
+        experts = tuple(
+            ExpertParams.of(expert, made, classes, ()) for expert, made in cards.items()
+        )
         joint = rig.joint_calibration().in_order(classes) if fitted else None
-        recipe = RuleCache(classes, joint).recipe(method, voters)
+        rule_set = RuleCache(classes, joint).rule_set(method, experts)
         cells = on_one_grid([mapping.spread(tensor) for tensor in tensors])
-        labels, confidence = fuse_without_guesses(kernel, cells, recipe, (8, 6))
+        labels, confidence = fuse_tensors(kernel, cells, rule_set, (8, 6))
         return np.array([*classes, *["unknown"] * 255])[labels], confidence.astype(int)
 
     (labels, confidence), longer = outputs(own), outputs([*own[:place], "unicorn", *own[place:]])

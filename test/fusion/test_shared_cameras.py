@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from seg_fusion_ros.experts.heartbeat import Level
-from seg_fusion_ros.fusion.job import Job
-from seg_fusion_ros.fusion.methods import METHOD_NAMES
-from seg_fusion_ros.fusion.rules import ExpertParams, RuleCache
+from seg_fusion_ros.fusion.methods import METHODS
+from seg_fusion_ros.fusion.methods.params import ExpertParams
+from seg_fusion_ros.fusion.rules import RuleCache
 from support.bench import Bench, joint_for
-from support.builders import CLASSES, NO_WEIGHTS, calibration, card
+from support.builders import CLASSES, calibration, card
 
 NAMES = ("rgb", "ir", "both")
 
@@ -26,7 +26,7 @@ def bench(joint=None, **settings):
 def test_the_expert_with_both_cameras_serves_in_the_references_view(method):
     rig = bench(method=method)
     frame = rig.frame()
-    assert (frame.experts, frame.labels.shape) == (["both"], (48, 64))
+    assert (frame.job.experts, frame.labels.shape) == (["both"], (48, 64))
     assert "shares /rgb with both, and stands by" in rig.says("rgb").message
     assert rig.says().level == Level.OK
 
@@ -36,14 +36,14 @@ def test_the_others_take_over_within_two_periods_while_its_heartbeat_is_still_ok
     rig.frame(10)
     last_s, rig.mute = rig.now_s, {"both"}
     assert rig.frame(1) is None
-    wake_s = rig.engine.poll(rig.now_s)
+    assert rig.engine.poll(rig.now_s) is None
+    wake_s = rig.engine.wake_s
     assert wake_s - last_s < 0.2
     job = rig.engine.poll(wake_s)
-    assert isinstance(job, Job)
-    assert [answer.expert for answer in job.answers] == ["ir", "rgb"]
+    assert job.experts == ["ir", "rgb"]
     rig.mute = set()
-    assert rig.frame(1).experts == ["ir", "rgb"]
-    assert rig.frame(5).experts == ["both"]
+    assert rig.frame(1).job.experts == ["ir", "rgb"]
+    assert rig.frame(5).job.experts == ["both"]
 
 
 def served(rig, arrives, ticks=60):
@@ -52,8 +52,8 @@ def served(rig, arrives, ticks=60):
         rig.mute = set() if arrives(tick) else {"both"}
         frame = rig.frame(1)
         later = rig.engine.poll(rig.now_s + 0.08)
-        if isinstance(job := frame.job if frame else later, Job):
-            yield job.stamp_ns, ",".join(answer.expert for answer in job.answers)
+        if job := frame.job if frame else later:
+            yield job.stamp_ns, ",".join(job.experts)
 
 
 @pytest.mark.parametrize("arrives", [lambda tick: tick % 10 == 0, lambda tick: tick % 4 != 3])
@@ -80,32 +80,33 @@ def test_it_stands_by_if_another_scored_better_on_the_same_frames():
     poor = calibration().model_copy(update={"confusion": ((5, 4, 1), (1, 5, 4), (4, 1, 5))})
     made = card("thermal,rgb").model_copy(update={"calibration": poor})
     rig = bench().join("both", made, cameras="/ir,/rgb")
-    assert rig.frame().experts == ["ir", "rgb"]
+    assert rig.frame().job.experts == ["ir", "rgb"]
     assert "stands by" in rig.says("both").message
     elsewhere = made.model_copy(update={"calibration": poor.model_copy(update={"source": "hard"})})
-    assert bench().join("both", elsewhere, cameras="/ir,/rgb").frame().experts == ["both"]
+    assert bench().join("both", elsewhere, cameras="/ir,/rgb").frame().job.experts == ["both"]
 
 
 def test_an_expert_on_a_third_camera_is_fused_with_it():
-    assert bench().join("depth", cameras="/depth").frame().experts == ["both", "depth"]
+    assert bench().join("depth", cameras="/depth").frame().job.experts == ["both", "depth"]
 
 
 def test_only_a_pool_that_was_fitted_on_all_three_takes_all_three():
-    assert bench(joint_for(NAMES)).frame().experts == ["both", "ir", "rgb"]
-    assert bench(joint_for(NAMES), method="bayes").frame().experts == ["both"]
+    assert bench(joint_for(NAMES)).frame().job.experts == ["both", "ir", "rgb"]
+    assert bench(joint_for(NAMES), method="bayes").frame().job.experts == ["both"]
 
 
 @given(
     st.lists(st.sets(st.sampled_from("abc"), min_size=1, max_size=2), min_size=3, max_size=3),
-    st.sampled_from(METHOD_NAMES),
+    st.sampled_from(list(METHODS)),
     st.sampled_from(["bayes", "dirichlet", "average"]),
 )
 def test_no_rule_counts_a_camera_twice_without_a_fitted_pool(cameras, method, auto):
     """Even where a pixel or a frame lacks one of the experts, or a file asks for it."""
-    voters = [
-        ExpertParams(n, NO_WEIGHTS, None, tuple(c)) for n, c in zip(NAMES, cameras, strict=True)
+    params = [
+        ExpertParams.of(n, card(calibrated=False), CLASSES, c)
+        for n, c in zip(NAMES, cameras, strict=True)
     ]
-    rules = RuleCache(CLASSES, joint_for(NAMES, auto)).recipe(method, tuple(voters)).rules
+    rules = RuleCache(CLASSES, joint_for(NAMES, auto)).rule_set(method, tuple(params)).rules
     for members in [*combinations(range(3), 2), *[(0, 1, 2)] * (method != "pooled")]:
         counted = np.array(members)[rules(members).weights.any(axis=(1, 2))]
         topics = [topic for index in counted for topic in cameras[index]]

@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from seg_fusion_ros.fusion.settings import FusionSettings
-from seg_fusion_ros.fusion.stream import StampedTensor
-from seg_fusion_ros.fusion.synchroniser import DeadlineSynchroniser, Match
+from seg_fusion_ros.fusion.stream import StampedTensor, Streams
+from seg_fusion_ros.fusion.synchroniser import DeadlineSynchroniser
 
 Sent = namedtuple("Sent", "at_s stamp_s lead skews_s")
 SETTINGS = FusionSettings()
@@ -32,20 +32,21 @@ def camera(name, hz=30, latency_s=0.01, jitter_s=0.0, span=(0, 4), offset_s=0.0,
 
 
 def run(*cameras, settings=SETTINGS):
-    live = list(dict.fromkeys(answers[0].expert for answers in cameras))
-    arrivals = sorted((a for answers in cameras for a in answers), key=lambda a: -a.arrival_s)
+    live = list(dict.fromkeys(tensors[0].expert for tensors in cameras))
+    arrivals = sorted((a for tensors in cameras for a in tensors), key=lambda a: -a.arrival_s)
     synchroniser, sent, wake_s = DeadlineSynchroniser(settings), [], math.inf
+    streams = Streams(settings)
     while arrivals or wake_s < math.inf:
         now_s = wake_s
         if arrivals and arrivals[-1].arrival_s <= wake_s:
             now_s = arrivals[-1].arrival_s
-            synchroniser.add(arrivals.pop())
-        while isinstance(outcome := synchroniser.poll(live, now_s), Match):
+            streams.add(arrivals.pop())
+        while outcome := synchroniser.poll(streams.of(live), now_s):
             stamp_ns = outcome.lead.stamp_ns
-            skews_s = {a.expert: (a.stamp_ns - stamp_ns) / 1e9 for a in outcome.answers}
+            skews_s = {a.expert: (a.stamp_ns - stamp_ns) / 1e9 for a in outcome.inputs}
             sent.append(Sent(now_s, stamp_ns / 1e9 - 100, outcome.lead.expert, skews_s))
-        assert outcome > now_s
-        wake_s = outcome
+        wake_s = synchroniser.wake_s
+        assert wake_s > now_s
     return sent
 
 
@@ -120,8 +121,8 @@ def test_a_9_hz_reference_sets_the_pace_until_it_dies():
     assert [frame.lead for frame in between(sent, 3, 4)] == ["rgb"] * 30
 
 
-def aged(answers, work_s=0.0):
-    return [replace(a, age_s=a.arrival_s + 100 - a.stamp_ns / 1e9, work_s=work_s) for a in answers]
+def aged(tensors, work_s=0.0):
+    return [replace(a, age_s=a.arrival_s + 100 - a.stamp_ns / 1e9, work_s=work_s) for a in tensors]
 
 
 @given(st.floats(0.3, 3), st.floats(0, 0.1), st.sampled_from([10, 30]))
@@ -236,11 +237,11 @@ def test_one_wild_stamp_costs_its_own_frame_at_most_and_is_never_published(offse
 @given(st.integers(10, 100), st.integers(1, 2), st.integers(1, 5))
 def test_frames_that_come_out_of_order_are_dropped_and_are_no_jump(first, count, overtaken):
     def shuffled(name):
-        answers = camera(name)
-        after_s = answers[first + count + overtaken - 1].arrival_s
+        tensors = camera(name)
+        after_s = tensors[first + count + overtaken - 1].arrival_s
         for late in range(first, first + count):
-            answers[late] = replace(answers[late], arrival_s=after_s + late * 1e-5)
-        return answers
+            tensors[late] = replace(tensors[late], arrival_s=after_s + late * 1e-5)
+        return tensors
 
     for sent in (run(shuffled("rgb")), run(shuffled("rgb"), shuffled("depth"))):
         stamps = [round(30 * frame.stamp_s) for frame in sent]
@@ -279,11 +280,12 @@ def test_whatever_the_rates_nothing_is_repeated_too_old_or_held_long(setups):
 
 
 def test_a_consumer_that_fell_behind_gets_only_the_newest_frame():
-    synchroniser, answers = DeadlineSynchroniser(SETTINGS), camera("rgb")
-    for answer in answers:
-        synchroniser.add(answer)
-    assert synchroniser.poll(["rgb"], answers[-1].arrival_s).lead is answers[-1]
-    assert not isinstance(synchroniser.poll(["rgb"], answers[-1].arrival_s), Match)
+    synchroniser, streams = DeadlineSynchroniser(SETTINGS), Streams(SETTINGS)
+    tensors = camera("rgb")
+    for tensor in tensors:
+        streams.add(tensor)
+    assert synchroniser.poll(streams, tensors[-1].arrival_s).lead is tensors[-1]
+    assert synchroniser.poll(streams, tensors[-1].arrival_s) is None
 
 
 @pytest.mark.parametrize("victim", ["rgb", "depth"])
@@ -291,7 +293,7 @@ def test_a_camera_that_falls_a_second_behind_holds_up_no_frame(victim):
     def frames_of(name):
         if name != victim:
             return camera(name, 10, span=(0, 6))
-        late = [replace(answer, age_s=1.0) for answer in camera(name, 10, 1.01, span=(2, 5))]
+        late = [replace(tensor, age_s=1.0) for tensor in camera(name, 10, 1.01, span=(2, 5))]
         return camera(name, 10, span=(0, 2)) + late
 
     sent = run(frames_of("rgb"), frames_of("depth"))

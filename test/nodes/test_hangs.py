@@ -13,7 +13,7 @@ from support.graph import TIMEOUT_S
 
 GUARDED = """
 import threading, time
-from seg_fusion_ros.nodes.watchdog import Watchdog
+from seg_fusion_ros.nodes.loop import Watchdog
 
 def work():
     while time.thread_time() < 0.6:

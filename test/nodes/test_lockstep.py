@@ -25,7 +25,7 @@ def replayed(rig, bag):
     setup = Setup("auto", tuple(rig.expert_names))
     with open_run(rig, str(bag)) as run:
         replay = Replay(run, stored_calibration(run), [setup], open_kernel("cpu"), 0.01)
-        return [replay.engines[setup].fuse(scene.outputs[setup].job) for scene in replay.scenes()]
+        return [replay.engines[setup].fuse(scene.jobs[setup].job) for scene in replay.results()]
 
 
 def test_labels_confidence_and_status_are_equal_frame_by_frame(graph, tmp_path):
@@ -41,7 +41,7 @@ def test_labels_confidence_and_status_are_equal_frame_by_frame(graph, tmp_path):
     recorded = list(Injector(faults).apply(recording.messages(kinds)))
     write_bag(tmp_path / "bag", recorded)
     expected = replayed(rig, tmp_path / "bag")
-    assert [len(frame.experts) for frame in expected] == [3, 3, 3, 3, 2, 2, 1, 1, 1, 1]
+    assert [len(frame.job.experts) for frame in expected] == [3, 3, 3, 3, 2, 2, 1, 1, 1, 1]
 
     outlets = {
         topic: graph.node.create_publisher(Image if kind == IMAGE else CameraInfo, topic, 5)
@@ -70,8 +70,8 @@ def test_labels_confidence_and_status_are_equal_frame_by_frame(graph, tmp_path):
         publish(entry for entry in recorded if entry.stamp_ns == stamp_ns)
         status = messages.values_of(graph.stamped("status", stamp_ns).status[0])
         assert (status["method"], status["experts"]) == (
-            frame.job.recipe.title,
-            ",".join(frame.experts),
+            frame.job.rule_set.title,
+            ",".join(frame.job.experts),
         )
         assert np.array_equal(pixels_of(graph.stamped("labels", stamp_ns)), frame.labels)
         assert np.array_equal(pixels_of(graph.stamped("confidence", stamp_ns)), frame.confidence)

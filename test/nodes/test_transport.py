@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from seg_fusion_ros.launching.dds import PROFILE_VARIABLES, transport_environment
-from seg_fusion_ros.nodes.remapping import foreseen_topic
+from seg_fusion_ros.nodes.base import foreseen_topic
 
 PRIVATE = ["unshare", "-n"] if os.geteuid() == 0 else ["unshare", "-rn"]
 

@@ -81,7 +81,7 @@ def test_at_full_severity_every_camera_is_blind_and_a_slight_one_changes_little(
         for severity in (1, 0.005):
             struck = damaged(image, kind, severity, np.random.default_rng(0))
             assert struck.pixels.dtype == image.pixels.dtype
-            assert HealthCheck(RIG.card_of(name)).judge([struck], 0).votes == (severity < 1), name
+            assert HealthCheck(RIG.card_of(name)).check([struck], 0).usable == (severity < 1), name
 
 
 @given(st.integers(0, 2**62), st.sampled_from(["", "_night", " Day", "N"]))

@@ -166,7 +166,7 @@ def test_white_on_a_topic_is_the_second_class_too(tmp_path):
     rig.write_text(f"classes: [background, chair]\n{text}")
     labels = stream("labels", 2, lambda _: 255 * PERSON)
     with open_run(load_rig(rig), str(bag_of(tmp_path / "bag", stream("rgb", 2), labels))) as run:
-        assert np.array_equal(run.survey.truth.read(run.survey.labelled[0].labels), PERSON)
+        assert np.array_equal(run.index.labels.read(run.index.labelled[0].labels), PERSON)
 
 
 def test_ground_truth_with_one_class_is_refused(tmp_path):

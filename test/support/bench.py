@@ -5,7 +5,6 @@ import numpy as np
 from seg_fusion_ros.experts.card import card_to_json
 from seg_fusion_ros.fusion.diagnostics import diagnose
 from seg_fusion_ros.fusion.engine import Engine
-from seg_fusion_ros.fusion.job import Job
 from seg_fusion_ros.fusion.joint import JointCalibration
 from seg_fusion_ros.fusion.kernels import open_kernel
 from seg_fusion_ros.fusion.settings import FusionSettings
@@ -62,7 +61,7 @@ class Bench:
                         name, image_fields(variance, "32FC1"), stamp_ns, self.now_s
                     )
             job = self.engine.poll(self.now_s)
-        return self.engine.fuse(job) if isinstance(job, Job) else None
+        return self.engine.fuse(job) if job else None
 
     def says(self, name=None):
         return next(f for f in diagnose(self.engine, self.now_s, 1) if f.expert == name)

@@ -12,8 +12,8 @@ from PIL import Image
 
 from seg_fusion_ros.errors import FileError
 from seg_fusion_ros.rig import load_rig
+from seg_fusion_ros.training.bag_samples import held_back
 from seg_fusion_ros.training.extraction import ScoredFrame, pick
-from seg_fusion_ros.training.lessons import held_back
 from support.bags import START_NS, drive, scene
 from support.builders import edit_rig, in_process, write_expert, write_rig
 

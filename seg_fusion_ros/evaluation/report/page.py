@@ -52,7 +52,7 @@ def render(report: Report, comparison: Comparison) -> str:
         curves={name: _curve(card) for name, card in scored.items()},
         matrices={name: _matrix(cards[name], names) for name in report.results},
         worst=worst,
-        duration_s=max(comparison.run.survey.moments[-1].time_s, 1e-3),
+        duration_s=max(comparison.run.index.moments[-1].time_s, 1e-3),
     )
 
 

@@ -4,7 +4,7 @@ from functools import cache, partial
 
 from seg_fusion_ros.evaluation.comparison import Comparison
 from seg_fusion_ros.evaluation.report.figures import Report
-from seg_fusion_ros.fusion.methods import AUTO, METHOD_NAMES
+from seg_fusion_ros.fusion.methods import AUTO, METHODS
 from seg_fusion_ros.sensors.image import recognised
 
 
@@ -32,7 +32,7 @@ def advice(report: Report) -> list[str]:
         lines.append("Calibration frames cannot rank the methods. Keep auto.")
     elif ahead:
         name = min(ahead, key=lambda name: ahead[name].gain)
-        use = f": {fix}use it" if name in METHOD_NAMES else ""
+        use = f": {fix}use it" if name in METHODS else ""
         lines.append(f"{name} beats auto beyond the interval (auto is at {ahead[name]}){use}.")
     elif auto.over_best_expert.low is None:
         lines.append("These are too few frames to rank the methods. Keep auto.")
@@ -50,11 +50,11 @@ def notes(comparison: Comparison, seen: int) -> list[str]:
     lines = [f"The result is partial: {loss}." for loss in run.recording.losses]
     if seen:
         lines.append(
-            f"Tested on calibration frames: at least {seen} of these {len(run.survey.labelled)} "
+            f"Tested on calibration frames: at least {seen} of these {len(run.index.labelled)} "
             "were used to calibrate, which flatters the methods. "
             + ("Images recur between the folds." if folds else "Use other frames, or --folds.")
         )
-    if missed := len(run.survey.moments) - comparison.available[AUTO]:
+    if missed := len(run.index.moments) - comparison.available[AUTO]:
         lines.append(
             f"Frames without labels from auto, which count as wrong: {missed}. No expert was live, "
             "or frames were recorded in bursts, of which fusion takes the newest."
@@ -67,24 +67,24 @@ def notes(comparison: Comparison, seen: int) -> list[str]:
         )
     else:
         lines += _calibration_notes(comparison)
-    for log in comparison.journal.faults:
+    for log in comparison.timeline.faults:
         if not log.frames:
-            end_s = run.survey.moments[-1].time_s
+            end_s = run.index.moments[-1].time_s
             lines.append(
                 f"The fault {log.fault} struck no frame: the source ends at {end_s:.1f} s."
             )
     if run.rig.file.fusion.sync != "deadline":
         lines.append("Replay synchronises by deadline, since sync: approximate needs ROS.")
-    return [*lines, *run.survey.notes, *_fusion_notes(comparison)]
+    return [*lines, *run.index.notes, *_fusion_notes(comparison)]
 
 
 def calibration_frames_tested(comparison: Comparison) -> int:
     run, count = comparison.run, 0
-    seen = [shot.fingerprint for feed in run.survey.feeds.values() for shot in feed.shots]
+    seen = [ref.fingerprint for own in run.index.by_expert.values() for ref in own.refs]
     used_by = cache(partial(recognised, seen))
-    for moment in run.survey.labelled:
+    for moment in run.index.labelled:
         used = used_by(frozenset(comparison.calibration_at(moment).fingerprints))
-        shots = (feed.nearest(moment.stamp_ns) for feed in run.survey.feeds.values())
+        shots = (feed.nearest(moment.stamp_ns) for feed in run.index.by_expert.values())
         count += any(shot.fingerprint in used for shot in shots if shot)
     return count
 
@@ -96,7 +96,7 @@ def _calibration_notes(comparison: Comparison) -> list[str]:
             lines.append(f"{name} is uncalibrated. Run seg-fusion calibrate, or pass --folds.")
         elif scarce := card.scarce_classes():
             lines.append(f"{name} was calibrated on few pixels of {scarce}.")
-    voters = list(comparison.run.voters(cards).values())
+    voters = list(comparison.run.params(cards).values())
     if any(one.repeats(other) for one in voters for other in voters if one is not other):
         lines.append(
             "Experts that share a camera are not independent, so while all are live, methods "
@@ -112,21 +112,22 @@ def _calibration_notes(comparison: Comparison) -> list[str]:
 def _fusion_notes(comparison: Comparison) -> list[str]:
     """What the live node's diagnostics would say of a rig that is set up wrongly."""
     lines = []
-    for name in comparison.run.networks:
-        cameras = comparison.run.survey.cameras_of(name)
+    for name in comparison.run.experts:
+        cameras = comparison.run.cameras_of(name)
         struck = any(fault.strikes(cameras) for fault in comparison.trial.faults)
-        states = comparison.journal.states(name)
+        states = comparison.timeline.states(name)
         if not struck and states["not fused"] > states.total() / 10:
             lines.append(
                 f"{name} answered but was not fused in {states['not fused']} frames. It is "
                 "uncalibrated, or its stamps are off the others'."
             )
-    survey, plane_m = comparison.run.survey, comparison.run.rig.file.fusion.plane_distance_m
-    if warped := [name for name, pair in survey.pairs.items() if pair]:
+    survey, plane_m = comparison.run.index, comparison.run.rig.file.fusion.plane_distance_m
+    if warped := survey.warped:
         plane = f"a plane at {plane_m:g} m"
+        depth = f"depth, and where there is none from {plane}"
         lines.append(
             f"Warped into the view of {survey.view.topic}: {', '.join(warped)}. Parallax comes "
-            f"from {f'depth, and where there is none from {plane}' if survey.depths else plane}. "
+            f"from {depth if survey.depth_cameras else plane}. "
             "Outside its own view, an expert alone gives no label."
         )
     return lines

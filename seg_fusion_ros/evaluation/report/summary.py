@@ -27,14 +27,14 @@ from seg_fusion_ros.metrics import (
 
 
 def summarise(comparison: Comparison) -> Report:
-    run, cards, journal = comparison.run, comparison.cards, comparison.journal
-    labelled, replayed = len(run.survey.labelled), len(run.survey.moments)
+    run, cards, journal = comparison.run, comparison.cards, comparison.timeline
+    labelled, replayed = len(run.index.labelled), len(run.index.moments)
     shown = [c for c in comparison.trial.variants if c.kind != "subset"]
     scored = comparison.trial.variants if cards[AUTO].counts.any() else []
-    best = max(run.networks, key=lambda name: mean_iou(cards[name].counts)) if scored else None
+    best = max(run.experts, key=lambda name: mean_iou(cards[name].counts)) if scored else None
     classes = run.rig.class_names()
     results = {c: _result(cards[c.name], cards[best], classes) for c in scored if best}
-    absent = {c: run.networks.keys() - c.setup.experts for c in scored if c.kind == "subset"}
+    absent = {c: run.experts.keys() - c.setup.experts for c in scored if c.kind == "subset"}
     seen = calibration_frames_tested(comparison)
     report = Report(
         source=run.recording.name,
@@ -57,7 +57,7 @@ def summarise(comparison: Comparison) -> Report:
         subsets={"+".join(c.setup.experts): r for c, r in results.items() if c.kind == "subset"},
         worth={
             name: _gain(cards[AUTO], cards[c.name])
-            for name in run.networks
+            for name in run.experts
             for c, missing in absent.items()
             if missing == {name}
         },
@@ -66,11 +66,11 @@ def summarise(comparison: Comparison) -> Report:
             c.name: round(100 * comparison.available[c.name] / replayed, 2) for c in shown
         },
         agreement=_agreement(comparison),
-        cameras={name: _camera(comparison, name) for name in run.networks},
+        cameras={name: _camera(comparison, name) for name in run.experts},
         faults=[_fault(comparison, log) for log in journal.faults],
         timeline={
             name: [Span(state=s.state, start_s=s.start_s, end_s=s.end_s) for s in spells]
-            for name, spells in journal.timeline.items()
+            for name, spells in journal.intervals.items()
         },
     )
     report.advice = advice(report)
@@ -112,13 +112,13 @@ def _agreement(comparison: Comparison) -> dict[str, dict[str, float]]:
 
 
 def _camera(comparison: Comparison, name: str) -> CameraFigures:
-    feed, states = comparison.run.survey.feeds[name], comparison.journal.states(name)
-    weight_sum = comparison.journal.weight_sums[name]
+    feed, states = comparison.run.index.by_expert[name], comparison.timeline.states(name)
+    weight_sum = comparison.timeline.weight_sums[name]
     return CameraFigures(
-        topic=", ".join(comparison.run.topics_of(name)),
-        frames=len(feed.shots),
+        topic=", ".join(one.topic for one in comparison.run.cameras_of(name)),
+        frames=len(feed.refs),
         rate_hz=round(1 / feed.period_s, 2) if feed.period_s else None,
-        network_runs=comparison.run.networks[name].runs,
+        network_runs=comparison.run.experts[name].runs,
         states={FUSED: 0.0} | _shares(states, states.total()),
         mean_weight=round(weight_sum / states[FUSED], 2) if states[FUSED] else None,
     )
@@ -131,8 +131,10 @@ def _fault(comparison: Comparison, log: FaultLog) -> FaultFigures:
         if c.kind != "subset"
         and (miou := _miou_in(comparison.cards[c.name], str(log.fault))) is not None
     }
-    survey = comparison.run.survey
-    others = [n for n in survey.feeds if mious and not log.fault.strikes(survey.cameras_of(n))]
+    survey = comparison.run.index
+    others = [
+        n for n in survey.by_expert if mious and not log.fault.strikes(comparison.run.cameras_of(n))
+    ]
     return FaultFigures(
         fault=str(log.fault),
         frames=log.frames,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from seg_fusion_ros.fusion.methods.independent import LogLikelihood, posterior_rule
+from seg_fusion_ros.fusion.methods.bayes import LogLikelihood, posterior_rule
 from seg_fusion_ros.fusion.methods.rule import Feature, Rule, Statistics
 
 

@@ -1,13 +1,14 @@
 """The one form that every method takes, so that one kernel runs all, and its statistics."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
 import numpy as np
 from numpy.typing import NDArray
 
 from seg_fusion_ros.experts.card import Calibration, Confidence, Pool
+from seg_fusion_ros.experts.class_mapping import ClassMapping
 from seg_fusion_ros.experts.tensor import LOG_PROBABILITY, PROBABILITY
 
 MAX_EXPERTS = 16  # A pixel's subset is a bit mask in a uint16.
@@ -47,6 +48,14 @@ class Rule:
     def mixture(self) -> bool:
         return Feature.PROBABILITY in self.features
 
+    def widened(self, positions: Sequence[int], count: int) -> "Rule":
+        """The same rule for these positions among `count` experts. The others weigh nothing."""
+        weights = np.zeros((count, *self.weights.shape[1:]))
+        weights[list(positions)] = self.weights
+        features = dict(zip(positions, self.features, strict=True))
+        every = tuple(features.get(position, Feature.VOTE) for position in range(count))
+        return replace(self, features=every, weights=weights)
+
     def scores(
         self, outputs: Sequence[NDArray[np.uint8]], factors: Factors | None = None
     ) -> NDArray[np.float32]:
@@ -66,6 +75,21 @@ class Rule:
 
 Rules = Callable[[Sequence[int]], Rule]
 """The rule for the tensors at these positions, which are the ones valid at some pixel."""
+
+
+@dataclass(frozen=True)
+class RuleSet:
+    """How one frame's tensors are fused."""
+
+    method: str
+    """As it was asked for."""
+    title: str
+    """What runs where every expert has evidence."""
+    basis: str
+    """Where its numbers come from: joint or cards."""
+    rules: Rules
+    mappings: tuple[ClassMapping, ...] = ()
+    """Each expert's."""
 
 
 def members_of(subset: int) -> tuple[int, ...]:

@@ -36,5 +36,5 @@ class Bridge(nn.Module):
     def forward(self, levels: Sequence[Tensor], real: Tensor) -> Tensor:
         """One of the two sums of equation 1."""
         pseudo = self.translate(levels, real.shape[2:])
-        losses = map(functional.l1_loss, self.judge(pseudo), self.judge(real))
+        losses = map(functional.l1_loss, self.check(pseudo), self.check(real))
         return torch.stack(list(losses)).sum()

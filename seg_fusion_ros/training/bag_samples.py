@@ -1,7 +1,6 @@
 """Training frames from a bag: each camera's own image, with labels carried into its view."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,18 +9,28 @@ from numpy.typing import NDArray
 from seg_fusion_ros.datasets.split import Sample
 from seg_fusion_ros.errors import FileError
 from seg_fusion_ros.experts.classes import SemanticClass
+from seg_fusion_ros.metrics import UNKNOWN
 from seg_fusion_ros.recording.cache import DiskCache
-from seg_fusion_ros.recording.frames import Footage, Snapshot
+from seg_fusion_ros.recording.reader import FrameReader, Snapshot
 from seg_fusion_ros.sensors.camera import Camera
 from seg_fusion_ros.sensors.health import LOOSEST, blindness, measure
-from seg_fusion_ros.sensors.image import CameraImage, Size, shrunk, within
+from seg_fusion_ros.sensors.image import (
+    CameraImage,
+    Intrinsics,
+    Modality,
+    Size,
+    resize_nearest,
+    shrunk,
+    size_of,
+    within,
+)
 
 MIN_LABELLED_FRAMES = 2
 _RUNS = 3
 
 
 class BagSamples:
-    """A split whose frames lie on a cache."""
+    """A split whose frames are kept in a disk cache."""
 
     unlabelled: Sequence[Path] = ()
 
@@ -29,8 +38,8 @@ class BagSamples:
         self, name: str, classes: Sequence[SemanticClass], cache: DiskCache, largest: Size
     ) -> None:
         self.name, self.classes, self._cache, self._largest = name, classes, cache, largest
-        self._frames: list[tuple[list[CameraImage], str]] = []
-        """Each image holds one pixel here, to keep its type."""
+        self._frames: list[tuple[dict[Modality, Intrinsics | None], str]] = []
+        """The lenses of each frame's images, and its fingerprint."""
 
     def __len__(self) -> int:
         return len(self._frames)
@@ -38,22 +47,19 @@ class BagSamples:
     def add(self, seen: Snapshot, cameras: Sequence[Camera], labels: NDArray[np.uint8]) -> None:
         images = [shrunk(seen.images[camera], self._largest) for camera in cameras]
         for image in images:
-            pixels = np.ascontiguousarray(image.pixels).view(np.uint8)
-            self._cache.put((self, len(self), image.modality), pixels)
+            self._cache.put((self, len(self), image.modality), image.pixels)
         self._cache.put((self, len(self)), labels)
-        stubs = [replace(image, pixels=image.pixels[:1, :1].copy()) for image in images]
-        self._frames.append((stubs, seen.shots[cameras[0]].fingerprint))
+        lenses = {image.modality: image.intrinsics for image in images}
+        self._frames.append((lenses, seen.refs[cameras[0]].fingerprint))
 
     def size_for(self, image: CameraImage) -> Size:
         return within(image.size, self._largest)
 
     def read(self, index: int) -> Sample:
-        stubs, fingerprint = self._frames[index]
+        lenses, fingerprint = self._frames[index]
         images = {
-            stub.modality: replace(
-                stub, pixels=self._cache.get((self, index, stub.modality)).view(stub.pixels.dtype)
-            )
-            for stub in stubs
+            modality: CameraImage(modality, self._cache.get((self, index, modality)), lens)
+            for modality, lens in lenses.items()
         }
         return Sample(images, self._cache.get((self, index)), fingerprint=fingerprint)
 
@@ -73,28 +79,45 @@ def is_blind(image: CameraImage) -> bool:
 
 
 def from_ground_truth(
-    footage: Footage, cameras: Sequence[Camera], largest: Size, hold_back: float
+    reader: FrameReader, cameras: Sequence[Camera], largest: Size, hold_back: float
 ) -> tuple[BagSamples, BagSamples]:
     """To learn from, and to choose and calibrate on."""
-    survey, name = footage.survey, footage.recording.name
-    footage.require_one_view(cameras)
-    found = ((footage.shots_at(m.stamp_ns, cameras), m.labels) for m in survey.labelled)
-    usable = [(shots, labels) for shots, labels in found if labels and len(shots) == len(cameras)]
+    name = reader.recording.name
+    reader.require_one_view(cameras)
+    found = ((reader.refs_at(m.stamp_ns, cameras), m.labels) for m in reader.index.labelled)
+    usable = [(refs, labels) for refs, labels in found if labels and len(refs) == len(cameras)]
     if len(usable) < MIN_LABELLED_FRAMES:
         raise FileError(
             f"{name}: has {len(usable)} labelled frames; training needs {MIN_LABELLED_FRAMES}. "
             "Give labels with --labels, or let a model make them with --teacher"
         )
-    train, val = (BagSamples(name, footage.rig.classes(), footage.cache, largest) for _ in range(2))
-    fates = {
-        shots[cameras[0]].stamp_ns: (labels, val if held else train)
-        for (shots, labels), held in zip(usable, held_back(len(usable), hold_back), strict=True)
+    train, val = (BagSamples(name, reader.rig.classes(), reader.cache, largest) for _ in range(2))
+    by_stamp = {
+        refs[cameras[0]].stamp_ns: (labels, val if held else train)
+        for (refs, labels), held in zip(usable, held_back(len(usable), hold_back), strict=True)
     }
-    for seen in footage.snapshots([shots for shots, _ in usable], "gathering the frames"):
+    for seen in reader.snapshots([refs for refs, _ in usable], "gathering the frames"):
         if not any(is_blind(seen.images[camera]) for camera in cameras):
-            (labels, lessons), view = fates[seen.stamp_ns], footage.view_of(cameras[0])
-            size, ids = lessons.size_for(seen.images[cameras[0]]), survey.truth.read(labels)
-            lessons.add(seen, cameras, footage.carried(seen, ids, survey.view, view, size))
+            labels, samples = by_stamp[seen.stamp_ns]
+            size, view = samples.size_for(seen.images[cameras[0]]), reader.view_of(cameras[0])
+            registration = reader.registration(
+                [reader.index.view], view, seen.stamp_ns, seen.depths
+            )
+            ids = _warped(reader.index.labels.read(labels), registration.uv(0, size), size)
+            samples.add(seen, cameras, ids)
     if not len(train):
         raise FileError(f"{name}: {cameras[0].topic} is blind in the labelled frames; label others")
     return train, val
+
+
+def _warped(
+    labels: NDArray[np.uint8], uv: NDArray[np.float32] | None, size: Size
+) -> NDArray[np.uint8]:
+    """Labels of one view in another. What the first does not see is ignored."""
+    if uv is None:
+        return resize_nearest(labels, size)
+    x, y = (
+        np.clip(np.nan_to_num(plane) * side, 0, side - 1).astype(np.intp)
+        for plane, side in zip(uv, size_of(labels), strict=True)
+    )
+    return np.where(np.isnan(uv[0]), np.uint8(UNKNOWN), labels[y, x])
