@@ -32,9 +32,10 @@ local_costmap:
             dominant_priority: false
           solid:
             classes: [bed, books, chair, furniture, objects, picture, sofa, table, tv, wall, window]
-            # One sighting is lethal, however unsure: the doubt is mostly between two solid classes.
+            # One sighting is lethal at any confidence, because a low confidence mostly means
+            # doubt between two solid classes.
             base_cost: 254
             max_cost: 254
             mark_confidence: 0
             samples_to_max_cost: 1
-            dominant_priority: true  # Something new need not outvote the floor that was there.
+            dominant_priority: true  # A new obstacle replaces the floor in its cell at once.

@@ -1,4 +1,4 @@
-"""Segments a moment, fuses probabilities, and evaluates a recording, all without ROS.
+"""Segments images, fuses probabilities, and evaluates a recording, all without ROS.
 
 python examples/without_ros.py [SOURCE RIG]
 """
@@ -18,7 +18,7 @@ fused = fuser.segment({"rgb": np.zeros((480, 640, 3), np.uint8), "depth": depth_
 print("fused:", fused.experts, "left out:", fused.left_out)
 print("at the bottom:", fuser.classes[fused.labels[-1, 320]])
 
-# Softmaxes by expert, if you run the networks yourself.
+# Class probabilities by expert, if you run the networks yourself.
 chair = np.full((48, 64, 13), 0.02)
 chair[:, :, fuser.classes_of("rgb").index("chair")] = 0.76
 fused = fuser.fuse({"rgb": chair, "depth": chair}, size=(640, 480))

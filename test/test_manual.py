@@ -10,12 +10,12 @@ from seg_fusion_ros.cli.main import app
 from seg_fusion_ros.fusion.settings import FusionSettings, GroundPlane
 from seg_fusion_ros.launching.arguments import ARGUMENTS
 from seg_fusion_ros.names import LABEL_INFO, NAMESPACE, TF_MESSAGE, TF_STATIC
-from seg_fusion_ros.rig import ExpertEntry
+from seg_fusion_ros.rig import ExpertEntry, load_rig
 from seg_fusion_ros.sensors.camera import CameraEntry
 from support.builders import write_rig
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def table(page, heading):
@@ -41,10 +41,8 @@ def test_the_reference_has_the_running_nodes_topics_and_parameters(graph, tmp_pa
     graph.add_cameras("rgb")
     graph.start(write_rig(tmp_path, ["rgb"], dropout=True))
     graph.fuses("rgb")
-    topics = {
-        name: kind.split()[0] for name, (kind, *_) in table("fusion-node.md", "Topics").items()
-    }
-    parameters, published = table("fusion-node.md", "Parameters"), {}
+    topics = {name: kind.split()[0] for name, (kind, *_) in table("nodes.md", "Topics").items()}
+    parameters, published = table("nodes.md", "Parameters"), {}
     for node, role in (("fusion", "fusion"), ("expert_rgb", "expert")):
         for topic, (kind,) in graph.node.get_publisher_names_and_types_by_node(node, NAMESPACE):
             published[topic.removeprefix(f"{NAMESPACE}/").replace("/rgb/", "/<name>/")] = kind
@@ -67,17 +65,32 @@ def test_the_reference_has_the_running_nodes_topics_and_parameters(graph, tmp_pa
 def test_every_rig_key_launch_argument_and_command_is_listed():
     keys = {"classes", "cameras.NAME", *(f"fusion.{key}" for key in FusionSettings.model_fields)}
     keys |= {f"experts.NAME.{key}" for key in ExpertEntry.model_fields}
-    assert table("rigs.md", "The rig file").keys() == keys
-    assert table("cameras.md", "Real cameras").keys() == CameraEntry.model_fields.keys()
-    assert table("navigation.md", "Without depth").keys() == GroundPlane.model_fields.keys()
-    assert table("launching.md", "Launch arguments").keys() == ARGUMENTS.keys()
+    assert table("rig-file.md", "Experts and fusion").keys() == keys
+    assert table("rig-file.md", "Cameras").keys() == CameraEntry.model_fields.keys()
+    assert (
+        table("navigation.md", "Without a depth camera").keys() == GroundPlane.model_fields.keys()
+    )
+    assert table("nodes.md", "Launch arguments").keys() == ARGUMENTS.keys()
     commands = {one.name or one.callback.__name__ for one in app.registered_commands}
-    listed = {usage.split()[0] for usage in table("rigs.md", "Commands")}
+    listed = {usage.split()[0] for usage in table("nodes.md", "Commands")}
     assert listed == {name.replace("_", "-") for name in commands}
 
 
+def test_the_readme_lists_each_built_in_rigs_classes_in_the_order_of_their_ids():
+    listed = table("../README.md", "On a robot")
+    rig_files = (ROOT / "config/rigs").glob("*.yaml")
+    assert listed.keys() == {path.name.partition(".")[0] for path in rig_files}
+    for name, (_cameras, classes, *_) in listed.items():
+        assert classes.split(", ") == list(load_rig(name).class_names())
+
+
+def test_the_readme_links_to_every_page():
+    linked = re.findall(r"\]\(docs/([\w-]+\.md)\)", (ROOT / "README.md").read_text("utf-8"))
+    assert set(linked) == {page.name for page in (ROOT / "docs").glob("*.md")}
+
+
 def test_the_robots_launch_file_is_the_example():
-    shown = re.search(r"(?s)```python\n(.*?)```", (ROOT / "docs/launching.md").read_text("utf-8"))
+    shown = re.search(r"(?s)```python\n(.*?)```", (ROOT / "docs/running.md").read_text("utf-8"))
     assert shown[1] in (ROOT / "examples/robot.launch.py").read_text("utf-8")
 
 

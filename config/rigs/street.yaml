@@ -1,4 +1,5 @@
-# RGB and thermal on a street: the 9 classes of MFNet. For cameras apart, see seg-fusion align.
+# RGB and thermal on a street: the 9 classes of MFNet.
+# If the two cameras' images are not aligned, see docs/cameras.md.
 version: 1
 cameras:
   rgb: {topic: camera/camera/color/image_raw}

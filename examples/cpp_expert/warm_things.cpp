@@ -1,5 +1,5 @@
 // An expert in C++ that shares no code with seg_fusion_ros: whatever is warm is a person.
-// It reads mono16 on /thermal/image_raw. See docs/formats.md for the three messages.
+// It reads mono16 on /thermal/image_raw. See docs/expert-format.md for the three messages.
 #include <diagnostic_msgs/msg/diagnostic_status.h>
 #include <diagnostic_msgs/msg/key_value.h>
 #include <rcl/rcl.h>
@@ -55,16 +55,16 @@ std::string sha256(const std::string& text) {
   return hex;
 }
 
-bool is_usable(const Image& picture) {
-  return !std::strcmp(picture.encoding.data, "mono16") && !picture.is_bigendian &&
-         std::min(picture.width, picture.height) >= STRIDE && picture.step / 2 >= picture.width &&
-         picture.data.size >= size_t{picture.step} * picture.height;
+bool is_usable(const Image& image) {
+  return !std::strcmp(image.encoding.data, "mono16") && !image.is_bigendian &&
+         std::min(image.width, image.height) >= STRIDE && image.step / 2 >= image.width &&
+         image.data.size >= size_t{image.step} * image.height;
 }
 
-void publish_tensor(const rcl_publisher_t& publisher, const Image& picture) {
+void publish_tensor(const rcl_publisher_t& publisher, const Image& image) {
   Image* tensor = sensor_msgs__msg__Image__create();
-  std_msgs__msg__Header__copy(&picture.header, &tensor->header);
-  tensor->width = picture.width / STRIDE, tensor->height = picture.height / STRIDE;
+  std_msgs__msg__Header__copy(&image.header, &tensor->header);
+  tensor->width = image.width / STRIDE, tensor->height = image.height / STRIDE;
   tensor->step = 2 * tensor->width;
   assign(tensor->encoding, "8UC2");
   rosidl_runtime_c__uint8__Sequence__init(&tensor->data, tensor->step * tensor->height);
@@ -72,7 +72,7 @@ void publish_tensor(const rcl_publisher_t& publisher, const Image& picture) {
   for (size_t y = 0; y < tensor->height; ++y) {
     for (size_t x = 0; x < tensor->width; ++x) {
       const size_t row = STRIDE * y + STRIDE / 2, column = STRIDE * x + STRIDE / 2;
-      const uint8_t* pixel = picture.data.data + row * picture.step + 2 * column;
+      const uint8_t* pixel = image.data.data + row * image.step + 2 * column;
       const double warmth = ((pixel[0] | pixel[1] << 8) - WARM_COUNTS) / SOFTNESS_COUNTS;
       const double person = 1 / (1 + std::exp(-warmth));
       for (double p : {1 - person, person}) *out++ = std::min(255.0, std::round(-16 * std::log(p)));
@@ -120,31 +120,31 @@ int main(int argc, char** argv) {
   auto options = rcl_subscription_get_default_options();  // For a reliable camera.
   options.qos.depth = 1;
   check(rcl_subscription_init(&camera, &node, image_type, CAMERA.c_str(), &options));
-  auto waiting = rcl_get_zero_initialized_wait_set();
-  check(rcl_wait_set_init(&waiting, 1, 0, 0, 0, 0, 0, &context, rcl_get_default_allocator()));
+  auto wait_set = rcl_get_zero_initialized_wait_set();
+  check(rcl_wait_set_init(&wait_set, 1, 0, 0, 0, 0, 0, &context, rcl_get_default_allocator()));
 
   auto* card = std_msgs__msg__String__create();
   assign(card->data, CARD);
   check(rcl_publish(&cards, card, nullptr));
 
-  std::map<std::string, std::string> beat{
+  std::map<std::string, std::string> heartbeat{
     {"version", "1"}, {"instance", std::to_string(std::random_device{}())},
     {"card_hash", sha256(CARD)}, {"cameras", CAMERA}};
-  Image* picture = sensor_msgs__msg__Image__create();
-  for (Clock::time_point seen, beaten; rcl_context_is_valid(&context);) {
-    check(rcl_wait_set_clear(&waiting));
-    check(rcl_wait_set_add_subscription(&waiting, &camera, nullptr));
-    if (rcl_wait(&waiting, RCL_MS_TO_NS(20)) == RCL_RET_OK &&
-        rcl_take(&camera, picture, nullptr, nullptr) == RCL_RET_OK && is_usable(*picture)) {
-      publish_tensor(tensors, *picture);
-      beat["source_width"] = std::to_string(picture->width);
-      beat["source_height"] = std::to_string(picture->height);
-      seen = Clock::now();
+  Image* image = sensor_msgs__msg__Image__create();
+  for (Clock::time_point last_image, last_heartbeat; rcl_context_is_valid(&context);) {
+    check(rcl_wait_set_clear(&wait_set));
+    check(rcl_wait_set_add_subscription(&wait_set, &camera, nullptr));
+    if (rcl_wait(&wait_set, RCL_MS_TO_NS(20)) == RCL_RET_OK &&
+        rcl_take(&camera, image, nullptr, nullptr) == RCL_RET_OK && is_usable(*image)) {
+      publish_tensor(tensors, *image);
+      heartbeat["source_width"] = std::to_string(image->width);
+      heartbeat["source_height"] = std::to_string(image->height);
+      last_image = Clock::now();
     }
-    if (Clock::now() - beaten >= 100ms) {
-      beat["state"] = Clock::now() - seen < 500ms ? "ok" : "no input";
-      publish_heartbeat(heartbeats, beat);
-      beaten = Clock::now();
+    if (Clock::now() - last_heartbeat >= 100ms) {
+      heartbeat["state"] = Clock::now() - last_image < 500ms ? "ok" : "no input";
+      publish_heartbeat(heartbeats, heartbeat);
+      last_heartbeat = Clock::now();
     }
   }
 }
