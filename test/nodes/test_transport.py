@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from seg_fusion_ros.launching.dds import PROFILE_VARIABLES, transport_environment
-from seg_fusion_ros.nodes.base import foreseen_topic
+from seg_fusion_ros.nodes.base import topic_in_arguments
 
 PRIVATE = ["unshare", "-n"] if os.geteuid() == 0 else ["unshare", "-rn"]
 
@@ -68,4 +68,4 @@ def test_a_users_own_transport_is_left_alone(monkeypatch, variable):
     ],
 )
 def test_a_paced_topic_is_known_by_its_final_name(rules, topic):
-    assert foreseen_topic("labels", [word for rule in rules for word in ("-r", rule)]) == topic
+    assert topic_in_arguments("labels", [word for rule in rules for word in ("-r", rule)]) == topic
