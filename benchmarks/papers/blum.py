@@ -5,7 +5,7 @@ from pathlib import Path
 
 from benchmarks.papers.study import Score, Study, Table
 from benchmarks.papers.timing import times
-from seg_fusion_ros.datasets.urban import WITH_LANES
+from seg_fusion_ros.datasets.published import WITH_LANES
 
 _AS_PUBLISHED = ("abstain=false", "augmentation.holes=0")  # Its depth experts label every pixel.
 _ROWS = ("dirichlet", "bayes", "average", "rgb", "depth")

@@ -8,7 +8,7 @@ import typer
 
 from seg_fusion_ros.cli.options import Force
 from seg_fusion_ros.cli.terminal import console
-from seg_fusion_ros.datasets.folder import read_image
+from seg_fusion_ros.datasets.images import read_image
 from seg_fusion_ros.experts.card import CARD_FILE, WEIGHTS_FILE, Provenance
 from seg_fusion_ros.files.writing import claim_outputs
 from seg_fusion_ros.recording.sources import SIMULATOR, open_split

@@ -1,18 +1,22 @@
-"""Data sets on disk. A layout is one file, and one entry in LAYOUTS."""
+"""Data sets on disk. A new layout is a PublishedSplit, and an entry in LAYOUTS."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 from seg_fusion_ros.datasets.folder import DATASET_FILE, FolderSplit
 from seg_fusion_ros.datasets.images import find_entry
-from seg_fusion_ros.datasets.mfnet import MfnetSplit
-from seg_fusion_ros.datasets.paired import PairedSplit, PublishedSplit
-from seg_fusion_ros.datasets.urban import CityscapesSplit, SynthiaSplit
+from seg_fusion_ros.datasets.published import (
+    CityscapesSplit,
+    MfnetSplit,
+    PublishedSplit,
+    SynthiaSplit,
+)
+from seg_fusion_ros.datasets.split import PairedSplit
 from seg_fusion_ros.errors import FileError
 from seg_fusion_ros.sensors.image import MODALITIES, Modality
 
 LAYOUTS: tuple[type[PublishedSplit], ...] = (MfnetSplit, CityscapesSplit, SynthiaSplit)
-"""Besides our own. Their splits are named ROOT/train, ROOT/val and ROOT/test, folders or not."""
+"""Their splits are named ROOT/train, ROOT/val and ROOT/test, whether or not those are folders."""
 
 
 def open_folder(path: Path, modalities: Sequence[Modality], labelled: bool) -> PairedSplit:

@@ -1,18 +1,19 @@
-"""The class lists that labelling tools export beside their masks, CVAT's among them."""
+"""Reads the class lists that labelling tools export beside their masks, CVAT's among them."""
 
 import csv
 import json
 import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from seg_fusion_ros.datasets.images import find_entry
+from seg_fusion_ros.datasets.masks import UNLISTED, Legend
 from seg_fusion_ros.errors import FileError, brief
-from seg_fusion_ros.experts.classes import MAX_CLASSES
+from seg_fusion_ros.experts.classes import MAX_CLASSES, is_background, is_catch_all
 from seg_fusion_ros.files.yaml import read_text
+from seg_fusion_ros.metrics import UNKNOWN
 from seg_fusion_ros.sensors.drawing import Color
 
 LABELMAP, MASKS = "labelmap.txt", "SegmentationClass"
@@ -25,13 +26,7 @@ _BITS = (np.arange(256)[:, None] >> np.arange(9) & 1).reshape(256, 3, 3)
 VOC_COLORS = np.asarray(np.einsum("ibc,b->ic", _BITS, [128, 64, 32]), np.uint8)
 """(256, 3). PASCAL VOC deals an id's bits out to red, green and blue, from the top down."""
 
-
-def label_for(name: str) -> str:
-    """A class's name in CVAT."""
-    label = " ".join(re.sub("[:#]", "_", name).split())
-    return f"{label}_class" if label.casefold() == UNPAINTED else label
-
-
+_IGNORED = ("ignore", "__ignore__", UNCHECKED)
 _BYTE = "([0-9]{1,3})"
 _RGB = r"[\s,]+".join([_BYTE] * 3)
 _LABELMAP_LINE = re.compile(rf"([^:]+):\s*{_RGB}\s*(?::.*)?")
@@ -40,14 +35,113 @@ _NUMBERED_LINE = re.compile(r"(-?[0-9]{1,3})\s*[\s:,;]\s*(.+)")
 _NAME_COLUMNS = ("class", "name", "class_name", "class_names", "label")
 _ID_COLUMNS = ("pixel value", "pixel_value", "id", "index")
 
-
-class Label(NamedTuple):
-    name: str
-    value: int | Color
-    """Of its pixels in a mask."""
+_Label = tuple[str, int | Color]
+"""A label's name, and the id or colour of its pixels."""
 
 
-Parser = Callable[[str], Iterable[Label]]
+def label_for(name: str) -> str:
+    """A class's name in CVAT."""
+    label = " ".join(re.sub("[:#]", "_", name).split())
+    return f"{label}_class" if label.casefold() == UNPAINTED else label
+
+
+def find_class_list(masks: Path | None, folders_around: Iterable[Path]) -> Path | None:
+    """The list that lies among the masks, or else in the first of the other folders with one."""
+    found = [find_entry(masks, name) for name in (*_EXPORTED, *_GENERIC)] if masks else []
+    found += [find_entry(folder, name) for folder in folders_around for name in _EXPORTED]
+    return next((path for path in found if path and path.is_file()), None)
+
+
+def read_class_list(path: Path, wanted: Sequence[str]) -> Legend:
+    return parse_class_list(read_text(path), path, wanted)
+
+
+def parse_class_list(text: str, path: Path, wanted: Sequence[str]) -> Legend:
+    """Labels take the spelling of the `wanted` classes, and if they are all there, their order."""
+    label_of: dict[int, str] = {}
+    colors: dict[Color, int] = {}
+    for position, (name, value) in enumerate(_labels_in(text, path)):
+        if isinstance(value, int):
+            label_of[value] = name
+        else:
+            label_of[position], colors[value] = name, position
+    if not any(_is_unpainted(name) or is_catch_all(name) for name in label_of.values()):
+        label_of = {0: UNPAINTED} | label_of  # Some tools list only what was painted.
+
+    class_of = dict(zip(label_of, _classes_of(list(label_of.values()), wanted), strict=True))
+    classes = tuple(dict.fromkeys(filter(None, class_of.values())))
+    if len(classes) < 2:
+        raise FileError(f"{path}: has {len(classes)} labels besides {UNPAINTED}; it takes two")
+    if set(classes) == set(wanted):
+        classes = tuple(wanted)
+    table = np.array([UNLISTED] * UNKNOWN + [UNKNOWN], np.int16)
+    for number, name in class_of.items():
+        table[number] = classes.index(name) if name else UNKNOWN
+
+    declared = bool(colors)
+    if path.name.casefold().endswith("_names.txt"):
+        # LabelMe shows its ids in these colours, and an editor may have kept only the colours.
+        colors = {_color(VOC_COLORS[number].tolist()): number for number in (*label_of, UNKNOWN)}
+    return Legend(
+        str(path),
+        classes,
+        max(label_of) + 1,
+        colors,
+        colors_are_declared=declared,
+        white_is_declared=declared,
+        table=table,
+        unchecked_id=next((k for k, n in label_of.items() if n.casefold() == UNCHECKED), None),
+    )
+
+
+def _is_unpainted(label: str) -> bool:
+    return label.casefold().strip("_") == UNPAINTED
+
+
+def _classes_of(labels: Sequence[str], wanted: Sequence[str]) -> list[str | None]:
+    """Each label's class, or None if its pixels are ignored."""
+    wanted_by_key = {label_for(name).casefold(): name for name in wanted}
+    keys = [UNPAINTED if _is_unpainted(x) else label_for(x).casefold() for x in labels]
+    backgrounds = [key for key in keys if is_background(key) and key not in wanted_by_key]
+    unpainted = UNPAINTED if UNPAINTED in backgrounds or not backgrounds else backgrounds[0]
+    # In a project that did not start from our masks, unpainted pixels are the rig's catch-all.
+    catch_alls = [n for key, n in wanted_by_key.items() if is_catch_all(n) and key not in keys]
+    # With labels of its own it needs a catch-all, or its model could never say "none of these".
+    painted = {key for key in keys if key not in (*backgrounds, *_IGNORED)}
+    if painted - wanted_by_key.keys() and not any(map(is_catch_all, painted)):
+        catch_alls.append(UNPAINTED)
+    class_by_key: dict[str, str | None] = {
+        **dict.fromkeys((*backgrounds, *_IGNORED)),
+        f"{UNPAINTED}_class": UNPAINTED,
+        **wanted_by_key,
+        unpainted: catch_alls[0] if catch_alls and UNCHECKED not in keys else None,
+    }
+    return [class_by_key.get(key, label) for key, label in zip(keys, labels, strict=True)]
+
+
+def _labels_in(text: str, path: Path) -> list[_Label]:
+    """The file's name tells its format."""
+    labels: list[_Label] = []
+    try:
+        for name, value in (_EXPORTED | _GENERIC)[path.name.casefold()](text):
+            _check_label(name.strip(), value, labels)
+            labels.append((name.strip(), value))
+    except (ValueError, TypeError, AttributeError, ArithmeticError, RecursionError, csv.Error) as e:
+        raise FileError(f"{path}: {brief(e)}; mend it, or export again") from e
+    return labels
+
+
+def _check_label(name: str, value: int | Color, earlier: Sequence[_Label]) -> None:
+    numbers, kind = ([value], "id") if isinstance(value, int) else (list(value), "colour")
+    if not 0 < len(name) <= 100 or not 0 <= min(numbers) <= max(numbers) <= 255:
+        raise ValueError(f"{name!r:.40} needs a short name, and values from 0 to 255")
+    for other_name, other_value in earlier:
+        if other_name.casefold() == name.casefold():
+            raise ValueError(f"'{other_name}' and '{name}' have one name")
+        if other_value == value:
+            raise ValueError(f"'{other_name}' and '{name}' have one {kind}")
+    if len(earlier) == MAX_CLASSES:
+        raise ValueError(f"it has over {MAX_CLASSES} labels")
 
 
 def _lines(text: str, comments: bool = True) -> list[tuple[int, str]]:
@@ -76,26 +170,26 @@ def _color(values: Iterable[str | int]) -> Color:
     return red, green, blue
 
 
-def _labelmap(text: str) -> Iterable[Label]:
+def _labelmap(text: str) -> Iterable[_Label]:
     rows = _matches(text, _LABELMAP_LINE, "chair:204,51,0::")
-    return (Label(name, _color(rgb)) for name, *rgb in rows)
+    return ((name, _color(rgb)) for name, *rgb in rows)
 
 
-def _camvid(text: str) -> Iterable[Label]:
+def _camvid(text: str) -> Iterable[_Label]:
     rows = _matches(text, _CAMVID_LINE, "204 51 0 chair")
-    return (Label(name, _color(rgb)) for *rgb, name in rows)
+    return ((name, _color(rgb)) for *rgb, name in rows)
 
 
-def _names(text: str) -> Iterable[Label]:
+def _names(text: str) -> Iterable[_Label]:
     """One to a line, with or without its id. LabelMe gives __ignore__ no id."""
     names = [line for _, line in _lines(text) if line != "__ignore__"]
     numbered = [match for name in names if (match := _NUMBERED_LINE.fullmatch(name))]
     if len(numbered) == len(names):
-        return (Label(match[2], int(match[1])) for match in numbered)
-    return map(Label, names, range(len(names)))
+        return ((match[2], int(match[1])) for match in numbered)
+    return ((name, number) for number, name in enumerate(names))
 
 
-def _table(text: str) -> Iterable[Label]:
+def _table(text: str) -> Iterable[_Label]:
     lines = [(number, line) for number, line in _lines(text, comments=False) if line.strip(",;\t ")]
     delimiter = max(",;\t", key=lines[0][1].count) if lines else ","
     rows = csv.reader((line for _, line in lines), delimiter=delimiter, skipinitialspace=True)
@@ -108,21 +202,20 @@ def _table(text: str) -> Iterable[Label]:
         try:
             if any(map(str.strip, row[len(header) :])):
                 raise ValueError
-            yield Label(
-                cells[names[0]], _whole(cells[ids[0]]) if ids else _color(cells[k] for k in "rgb")
-            )
+            value = _whole(cells[ids[0]]) if ids else _color(cells[key] for key in "rgb")
+            yield cells[names[0]], value
         except (KeyError, ValueError):
             raise ValueError(
                 f"line {number} does not fit the columns {', '.join(header)}"
             ) from None
 
 
-def _supervisely(text: str) -> Iterable[Label]:
+def _supervisely(text: str) -> Iterable[_Label]:
     """Each id is written as a grey."""
-    return (Label(name, _color(rgb)[0]) for name, rgb in json.loads(text).items())
+    return ((name, _color(rgb)[0]) for name, rgb in json.loads(text).items())
 
 
-_EXPORTED: dict[str, Parser] = {
+_EXPORTED: dict[str, Callable[[str], Iterable[_Label]]] = {
     LABELMAP: _labelmap,
     "class_names.txt": _names,
     "label_names.txt": _names,
@@ -131,47 +224,5 @@ _EXPORTED: dict[str, Parser] = {
     "label_colors.txt": _camvid,
     "obj_class_to_machine_color.json": _supervisely,
 }
-_GENERIC: dict[str, Parser] = {"classes.txt": _names, "labels.txt": _names, "classes.csv": _table}
+_GENERIC = {"classes.txt": _names, "labels.txt": _names, "classes.csv": _table}
 """Other programs use these names too, so they count only among the masks."""
-
-
-def class_list_in(folder: Path, among_masks: bool = False) -> Path | None:
-    names = [*_EXPORTED, *(_GENERIC if among_masks else ())]
-    found = (find_entry(folder, name) for name in names)
-    return next((path for path in found if path and path.is_file()), None)
-
-
-def read_class_list(path: Path) -> list[Label]:
-    return parse_class_list(read_text(path), path)
-
-
-def parse_class_list(text: str, path: Path) -> list[Label]:
-    """The file's name tells its format."""
-    labels: list[Label] = []
-    try:
-        for name, value in (_EXPORTED | _GENERIC)[path.name.casefold()](text):
-            labels.append(_checked(Label(name.strip(), value), labels))
-    except (ValueError, TypeError, AttributeError, ArithmeticError, RecursionError, csv.Error) as e:
-        raise FileError(f"{path}: {brief(e)}; mend it, or export again") from e
-    return labels
-
-
-def usual_colors(path: Path, ids: Iterable[int]) -> dict[Color, int]:
-    """The colours in which this list's tool shows the ids. An editor may have kept only those."""
-    by_labelme = path.name.casefold().endswith("_names.txt")
-    return {_color(VOC_COLORS[k].tolist()): k for k in ids} if by_labelme else {}
-
-
-def _checked(label: Label, earlier: Sequence[Label]) -> Label:
-    numbers = [label.value] if isinstance(label.value, int) else label.value
-    if not 0 < len(label.name) <= 100 or not 0 <= min(numbers) <= max(numbers) <= 255:
-        raise ValueError(f"{label.name!r:.40} needs a short name, and values from 0 to 255")
-    for other in earlier:
-        if other.name.casefold() == label.name.casefold():
-            raise ValueError(f"'{other.name}' and '{label.name}' have one name")
-        if other.value == label.value:
-            kind = "id" if isinstance(label.value, int) else "colour"
-            raise ValueError(f"'{other.name}' and '{label.name}' have one {kind}")
-    if len(earlier) == MAX_CLASSES:
-        raise ValueError(f"it has over {MAX_CLASSES} labels")
-    return label

@@ -1,32 +1,35 @@
 """Our own layout: dataset.yaml, and <split>/<modality>/NAME.<ext> beside <split>/labels."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 from pydantic import Field, model_validator
 
-from seg_fusion_ros.datasets.class_lists import UNCHECKED, class_list_in
+from seg_fusion_ros.datasets.class_lists import UNCHECKED, find_class_list, read_class_list
 from seg_fusion_ros.datasets.images import (
-    DEEP_MODES,
     find_entry,
     images_in,
-    open_values,
-    read_rgb,
+    read_image,
 )
-from seg_fusion_ros.datasets.labelmap import Labelmap, reconciled
 from seg_fusion_ros.datasets.masks import Legend
-from seg_fusion_ros.datasets.paired import SPLITS, PairedSplit
-from seg_fusion_ros.errors import FileError, MessageError
-from seg_fusion_ros.experts.classes import Byte, ClassName, ClassNames, ids_by_color, with_colors
+from seg_fusion_ros.datasets.split import SPLITS, PairedSplit
+from seg_fusion_ros.errors import FileError
+from seg_fusion_ros.experts.classes import (
+    Byte,
+    ClassName,
+    ClassNames,
+    ids_by_color,
+    some_of,
+    with_colors,
+)
 from seg_fusion_ros.files.yaml import read_yaml
 from seg_fusion_ros.metrics import UNKNOWN
 from seg_fusion_ros.schema import Schema, Version
-from seg_fusion_ros.sensors.decoding.thermal import without_colour
 from seg_fusion_ros.sensors.image import CameraImage, Intrinsics, Modality, size_of
 
 DATASET_FILE = "dataset.yaml"
@@ -38,22 +41,35 @@ class DatasetFile(Schema):
     ignore_label: Annotated[int, Field(ge=0, le=65535)] = UNKNOWN
     focal_px: Annotated[float, Field(gt=0)] | None = None
     colors: dict[ClassName, tuple[Byte, Byte, Byte]] | None = None
-    """Of the classes, in label images that are painted."""
+    """Each class's colour, for masks that are painted in colours."""
 
-    def legend(self) -> Legend:
+    def legend(self, class_list: Path | None = None, list_is_nearer: bool = False) -> Legend:
+        """Unless this file gives colours, a labelling tool's `class_list` counts too.
+
+        The list gives the ids if it lies nearer to the masks. Otherwise the two must agree.
+        """
         ids = {name.casefold(): k for k, name in enumerate(self.classes)}
-        given = {color: ids[name.casefold()] for name, color in (self.colors or {}).items()}
-        colors = given or ids_by_color(with_colors(self.classes))
-        stated = "ignore_label" in self.model_fields_set and self.ignore_label == UNKNOWN
-        declared = bool(self.colors)
-        return Legend(
-            DATASET_FILE, len(ids), colors, declared, self.ignore_label, stated or declared
+        colors = {color: ids[name.casefold()] for name, color in (self.colors or {}).items()}
+        ignores_white = "ignore_label" in self.model_fields_set and self.ignore_label == UNKNOWN
+        own = Legend(
+            DATASET_FILE,
+            self.classes,
+            len(self.classes),
+            colors or ids_by_color(with_colors(self.classes)),
+            colors_are_declared=bool(colors),
+            ignore_label=self.ignore_label,
+            white_is_declared=ignores_white or bool(colors),
         )
-
-    def labelmap(self, listing: Path | None, nearer: bool) -> Labelmap:
-        """With any class list of a labelling tool, unless the colours leave no doubt."""
-        own = Labelmap(self.classes, self.legend())
-        return reconciled(own, listing, nearer) if listing and not self.colors else own
+        if colors or not class_list:
+            return own
+        listed = read_class_list(class_list, self.classes)
+        if list_is_nearer and listed.classes == own.classes:
+            declared = ignores_white or listed.white_is_declared
+            return replace(listed, ignore_label=self.ignore_label, white_is_declared=declared)
+        _require_same_ids(own, listed)
+        if listed.colors_are_declared:
+            return replace(listed, classes=own.classes, table=own.table)
+        return own
 
     @model_validator(mode="after")
     def _colors_are_of_classes(self) -> "DatasetFile":
@@ -78,52 +94,44 @@ class FolderSplit(PairedSplit):
         self.name = f"{root.resolve().name}/{folder.resolve().name}"
         self.classes = with_colors(self._file.classes)
         images = {modality: _images(folder, modality) for modality in modalities}
-        has_labels = labelled or find_entry(folder, "labels")
-        super().__init__(images, _images(folder, "labels") if has_labels else {}, labelled)
-        listing = None
-        if masks := find_entry(folder, "labels"):
-            listing = class_list_in(masks, True) or class_list_in(folder) or class_list_in(root)
-        labelmap = self._file.labelmap(listing, bool(listing and listing.parent != root))
-        others = (find_entry(root, f"{name}/labels") for name in SPLITS)
-        every = (images_in(one, labels=True).values() for one in others if one and one != masks)
-        self._labelmap = labelmap.for_masks(
-            chain(self._labels.values(), chain.from_iterable(every))
-        )
+        masks = find_entry(folder, "labels")
+        super().__init__(images, _images(folder, "labels") if labelled or masks else {}, labelled)
+
+        class_list = find_class_list(masks, [folder, root]) if masks else None
+        legend = self._file.legend(class_list, bool(class_list and class_list.parent != root))
+        self._legend = legend.for_masks(chain(self._labels.values(), _other_masks(root, masks)))
 
     def _read_image(self, path: Path, modality: Modality) -> CameraImage:
         pixels = read_image(path, modality, self._labels.get(path.stem.casefold())).pixels
         if self._file.focal_px is None:
             return CameraImage(modality, pixels)
         size = size_of(pixels)
-        return CameraImage(
-            modality, pixels, Intrinsics.centred(self._file.focal_px / size[0], size)
-        )
+        intrinsics = Intrinsics.centred(self._file.focal_px / size[0], size)
+        return CameraImage(modality, pixels, intrinsics)
 
     def _read_labels(self, path: Path) -> NDArray[np.uint8]:
-        if (ids := self._labelmap.read(path)) is None:
+        if (ids := self._legend.read(path)) is None:
             raise FileError(f"{path}: is still the model's; correct it, then delete {UNCHECKED}")
         return ids
 
 
-def read_image(path: Path, modality: Modality, mask: Path | None = None) -> CameraImage:
-    if modality == "rgb":
-        return CameraImage(modality, read_rgb(path, mask))
-    return CameraImage(modality, _plane(open_values(path, mask), modality, path))
+def _require_same_ids(own: Legend, listed: Legend) -> None:
+    ids = {listed.classes[k]: number for number, k in enumerate(listed.table) if 0 <= k < UNKNOWN}
+    moved = any(ids.get(name, number) != number for number, name in enumerate(own.classes))
+    if moved or listed.id_count != own.id_count:
+        examples = some_of([f"{number} is {name}" for name, number in ids.items()])
+        raise FileError(
+            f"{listed.origin}: gives the masks other classes or ids than {own.origin} "
+            f"({examples}); make the two agree, or remove the one that is wrong"
+        )
 
 
-def _plane(image: Image.Image, modality: Modality, path: Path) -> NDArray[Any]:
-    deep = image.mode in DEEP_MODES
-    if modality == "depth":
-        if not deep:
-            raise FileError(f"{path}: depth must be 16-bit millimetres, not mode {image.mode}")
-        return np.asarray(image, np.float32) * np.float32(0.001)
-    values = np.asarray(image if deep or image.mode in ("L", "F") else image.convert("RGB"))
-    if image.mode == "F" or not 0 <= values.min() <= values.max() < 2**16:
-        raise FileError(f"{path}: mode {image.mode} is not {modality}; save it with 8 or 16 bits")
-    try:
-        return without_colour(values.astype(np.uint16) if deep else values)
-    except MessageError as error:
-        raise FileError(f"{path}: {error}") from error
+def _other_masks(root: Path, own_folder: Path | None) -> Iterator[Path]:
+    """Those of the other splits, since white must mean the same in all of them."""
+    for split in SPLITS:
+        folder = find_entry(root, f"{split}/labels")
+        if folder and folder != own_folder:
+            yield from images_in(folder, labels=True).values()
 
 
 def _images(split: Path, name: str) -> dict[str, Path]:

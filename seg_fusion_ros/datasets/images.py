@@ -1,4 +1,4 @@
-"""Finding and opening image files, named as people name them."""
+"""Finds image files in any letter case, and opens them as a viewer shows them."""
 
 from pathlib import Path
 from typing import Any
@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from seg_fusion_ros.errors import FileError
-from seg_fusion_ros.sensors.image import MAX_SIDE, same_view
+from seg_fusion_ros.errors import FileError, MessageError
+from seg_fusion_ros.sensors.decoding.thermal import without_colour
+from seg_fusion_ros.sensors.image import MAX_SIDE, CameraImage, Modality, same_view
 
 DEEP_MODES = ("I", "I;16", "I;16B", "I;16L")
 JPEG_FORMATS = ("JPEG", "MPO")  # Phones write the second.
@@ -43,9 +44,8 @@ def images_in(folder: Path, pattern: str = "*", labels: bool = False) -> dict[st
 
 
 def open_image(path: Path, mask: Path | None = None) -> Image.Image:
-    """Upright, as a viewer shows it.
-
-    Some labelling tools ignore the EXIF orientation. The shape of its `mask` can prove that.
+    """The image in its EXIF orientation, unless the shape of its `mask` shows that the labelling
+    tool ignored that orientation.
     """
     try:
         with Image.open(path) as image:
@@ -58,8 +58,10 @@ def open_image(path: Path, mask: Path | None = None) -> Image.Image:
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise FileError(f"{path}: is not a readable image ({error}); replace it") from error
     upright.format = image.format
-    turned = not same_view(upright.size, image.size)
-    return image if turned and mask and same_view(open_image(mask).size, image.size) else upright
+    is_rotated = not same_view(upright.size, image.size)
+    if is_rotated and mask and same_view(open_image(mask).size, image.size):
+        return image
+    return upright
 
 
 def open_values(path: Path, mask: Path | None = None) -> Image.Image:
@@ -88,9 +90,30 @@ def read_ids(path: Path) -> NDArray[Any]:
 
 
 def read_first_channel(path: Path) -> NDArray[np.uint16]:
-    """Of a 16-bit image. Pillow would keep only the upper byte of a colour one."""
+    """Reads a 16-bit image. Pillow would keep only the upper byte of a colour one."""
     open_image(path)
     values = cv2.imread(str(path), cv2.IMREAD_UNCHANGED)
     if values is None or values.dtype != np.uint16:
         raise FileError(f"{path}: does not have 16 bits; use the file as it was published")
     return np.asarray(values if values.ndim == 2 else values[:, :, 2], np.uint16)
+
+
+def read_image(path: Path, modality: Modality, mask: Path | None = None) -> CameraImage:
+    if modality == "rgb":
+        return CameraImage(modality, read_rgb(path, mask))
+    return CameraImage(modality, _depth_or_thermal(open_values(path, mask), modality, path))
+
+
+def _depth_or_thermal(image: Image.Image, modality: Modality, path: Path) -> NDArray[Any]:
+    deep = image.mode in DEEP_MODES
+    if modality == "depth":
+        if not deep:
+            raise FileError(f"{path}: depth must be 16-bit millimetres, not mode {image.mode}")
+        return np.asarray(image, np.float32) * np.float32(0.001)
+    values = np.asarray(image if deep or image.mode in ("L", "F") else image.convert("RGB"))
+    if image.mode == "F" or not 0 <= values.min() <= values.max() < 2**16:
+        raise FileError(f"{path}: mode {image.mode} is not {modality}; save it with 8 or 16 bits")
+    try:
+        return without_colour(values.astype(np.uint16) if deep else values)
+    except MessageError as error:
+        raise FileError(f"{path}: {error}") from error

@@ -14,19 +14,19 @@ from seg_fusion_ros.datasets.class_lists import (
     LABELMAP,
     MASKS,
     UNCHECKED,
-    class_list_in,
+    find_class_list,
     read_class_list,
 )
 from seg_fusion_ros.datasets.folder import DATASET_FILE, DatasetFile
 from seg_fusion_ros.datasets.images import find_entry, images_in
-from seg_fusion_ros.datasets.labelmap import Labelmap, listed_labelmap
 from seg_fusion_ros.datasets.masks import Legend
 from seg_fusion_ros.errors import FileError, brief
 from seg_fusion_ros.experts.classes import SemanticClass, ids_by_color
 from seg_fusion_ros.files.writing import scratch_folder
 from seg_fusion_ros.files.yaml import read_yaml
+from seg_fusion_ros.metrics import UNKNOWN
 
-MAX_UNPACKED_BYTES, MAX_MEMBERS = 2**32, 200_000
+_MAX_UNPACKED_BYTES, _MAX_MEMBERS = 2**32, 200_000
 _NAME = re.compile(
     r"([0-9]{1,19})(?:\.([0-9]{1,9}))?(?:[-_ ]?[a-z][^.]*(?:\.rf\.[^.]*)?)?", re.IGNORECASE
 )
@@ -49,55 +49,36 @@ class StampedLabels:
     def __init__(
         self, folder: Path, classes: Sequence[SemanticClass], unpacked: bool = False
     ) -> None:
-        """Above a folder that was `unpacked` from a zip lies nothing of the user's."""
+        """If `folder` was `unpacked` from a zip, the folders above it are not the user's."""
         self.notes: list[str] = []
         self._folder, export = folder, _export_in(folder)
         masks = _masks_in(export)
         pattern = "**/*" if masks.name.casefold() == MASKS.casefold() else "*"
         self._paths = self._by_stamp(images_in(masks, pattern, labels=True))
-        around = [export, *export.resolve().parents[: 0 if unpacked else _levels_up(export)]]
-        labelmap = self._labelmap_of(masks, around, classes)
-        self._labelmap = labelmap.for_masks(self._paths.values())
-        self.classes = labelmap.classes
-        if self._labelmap.legend.black_and_white:
-            white = self.classes[labelmap.table[1]]
+        # Supervisely keeps its class list two levels above its masks.
+        levels_up = 2 if export.resolve().name == "masks_machine" else 1
+        above = () if unpacked else export.resolve().parents[:levels_up]
+        legend = self._find_legend(masks, export, above, classes)
+        self._legend, self.classes = legend.for_masks(self._paths.values()), legend.classes
+        if self._legend.black_and_white:
+            white = self.classes[legend.table[1]]
             self.notes.append(f"The masks are black and white, so white is read as {white}.")
 
-    def _labelmap_of(
-        self, masks: Path, around: Sequence[Path], classes: Sequence[SemanticClass]
-    ) -> Labelmap:
-        names = tuple(entry.name for entry in classes)
-        listing = class_list_in(masks, True) or next(filter(None, map(class_list_in, around)), None)
-        own = find_entry(masks, DATASET_FILE) or find_entry(around[0], DATASET_FILE)
-        if listing and (not own or listing.name.casefold() == LABELMAP):
-            if listing.name.casefold() != LABELMAP:
-                self.notes.append(f"The masks' classes are those of {listing.name}.")
-            return listed_labelmap(read_class_list(listing), listing, names)
-        if own:
-            above = listing and listing.parent not in (masks, around[0])
-            nearer = bool(listing and listing.parent == masks != own.parent)
-            return read_yaml(own, DatasetFile).labelmap(None if above else listing, nearer)
-        if masks.resolve().name.casefold().startswith(MASKS.casefold()):
-            raise FileError(
-                f"{self._folder}: has no {LABELMAP} or class_names.txt to name its classes; give "
-                "the whole export"
-            )
-        return Labelmap(names, Legend("the rig", len(classes), ids_by_color(classes)))
-
     def __iter__(self) -> Iterator[tuple[int, Path, NDArray[np.uint8]]]:
-        """Stamp, file and ids of those that are ground truth. `notes` then tells of the rest."""
+        """Each ground-truth mask's stamp, file and classes. `notes` then names the other masks."""
         paths, unchecked, empty = self._paths, [], []
         for stamp_ns, path in paths.items():
-            if (ids := self._labelmap.read(path)) is None:
+            if (ids := self._legend.read(path)) is None:
                 unchecked.append(path.name)
-            elif (ids == 255).all():
+            elif (ids == UNKNOWN).all():
                 empty.append(path.name)
             else:
                 yield stamp_ns, path, ids
         fix = f"Correct each, then delete its box {UNCHECKED}"
         if len(unchecked) + len(empty) == len(paths):
             cause = "every pixel is unpainted or 255, and so ignored"
-            cause = f"its masks are still the model's. {fix}" if unchecked else cause
+            if unchecked:
+                cause = f"its masks are still the model's. {fix}"
             raise FileError(f"{self._folder}: is not ground truth yet: {cause}")
         if unchecked:
             self.notes.append(
@@ -106,6 +87,29 @@ class StampedLabels:
             )
         if empty:
             self.notes.append(f"Empty masks were left out: {len(empty)}, such as {empty[0]}.")
+
+    def _find_legend(
+        self, masks: Path, export: Path, above: Sequence[Path], classes: Sequence[SemanticClass]
+    ) -> Legend:
+        names = tuple(entry.name for entry in classes)
+        class_list = find_class_list(masks, [export, *above])
+        dataset = find_entry(masks, DATASET_FILE) or find_entry(export, DATASET_FILE)
+        if class_list and class_list.name.casefold() == LABELMAP:
+            return read_class_list(class_list, names)
+        if dataset:
+            if class_list and class_list.parent not in (masks, export):
+                class_list = None
+            is_nearer = bool(class_list and class_list.parent == masks != dataset.parent)
+            return read_yaml(dataset, DatasetFile).legend(class_list, is_nearer)
+        if class_list:
+            self.notes.append(f"The masks' classes are those of {class_list.name}.")
+            return read_class_list(class_list, names)
+        if masks.resolve().name.casefold().startswith(MASKS.casefold()):
+            raise FileError(
+                f"{self._folder}: has no {LABELMAP} or class_names.txt to name its classes; give "
+                "the whole export"
+            )
+        return Legend("the rig", names, len(names), ids_by_color(classes))
 
     def _by_stamp(self, images: Mapping[str, Path]) -> dict[int, Path]:
         paths: dict[int, Path] = {}
@@ -125,37 +129,6 @@ class StampedLabels:
         return paths
 
 
-def _has_stamped_images(folder: Path) -> bool:
-    """JPEGs are the images, which some exports hold too."""
-    images = images_in(folder, labels=True).items()
-    return any(stamp_in(stem) is not None and "jp" not in p.suffix.lower() for stem, p in images)
-
-
-def _export_in(folder: Path) -> Path:
-    """The folder itself, or the export inside one that was zipped once more."""
-    if class_list_in(folder) or _has_stamped_images(folder) or _masks_in(folder) != folder:
-        return folder
-    inner = [one for one in sorted(folder.iterdir()) if one.is_dir() and class_list_in(one, True)]
-    if len(inner) > 1:
-        raise FileError(f"{folder}: holds both {inner[0]} and {inner[1]}; give one")
-    return inner[0] if inner else folder
-
-
-def _masks_in(export: Path) -> Path:
-    """Supervisely keeps them one folder further down."""
-    named = _MASK_FOLDERS[:2] if _has_stamped_images(export) else _MASK_FOLDERS
-    found = (*(find_entry(export, name) for name in named), *export.glob("*/masks_machine"))
-    folders = [folder for folder in found if folder and folder.is_dir()]
-    if len(folders) > 1 and folders[0].parent != export:
-        raise FileError(f"{export}: holds both {folders[0]} and {folders[1]}; give one")
-    return folders[0] if folders else export
-
-
-def _levels_up(folder: Path) -> int:
-    """How far above a folder of masks its class list may lie."""
-    return 2 if folder.resolve().name == "masks_machine" else 1
-
-
 @contextmanager
 def open_labels(path: Path, classes: Sequence[SemanticClass]) -> Iterator[StampedLabels]:
     if path.is_dir():
@@ -171,6 +144,32 @@ def open_labels(path: Path, classes: Sequence[SemanticClass]) -> Iterator[Stampe
             raise FileError(str(error).replace(str(scratch), str(path))) from error
 
 
+def _has_stamped_masks(folder: Path) -> bool:
+    """JPEGs do not count. They are the camera's images, which some exports hold too."""
+    images = images_in(folder, labels=True).items()
+    return any(stamp_in(stem) is not None and "jp" not in p.suffix.lower() for stem, p in images)
+
+
+def _export_in(folder: Path) -> Path:
+    """The folder itself, or the export inside one that was zipped once more."""
+    if find_class_list(None, [folder]) or _has_stamped_masks(folder) or _masks_in(folder) != folder:
+        return folder
+    inner = [one for one in sorted(folder.iterdir()) if one.is_dir() and find_class_list(one, [])]
+    if len(inner) > 1:
+        raise FileError(f"{folder}: holds both {inner[0]} and {inner[1]}; give one")
+    return inner[0] if inner else folder
+
+
+def _masks_in(export: Path) -> Path:
+    """Supervisely keeps them one folder further down."""
+    named = _MASK_FOLDERS[:2] if _has_stamped_masks(export) else _MASK_FOLDERS
+    found = (*(find_entry(export, name) for name in named), *export.glob("*/masks_machine"))
+    folders = [folder for folder in found if folder and folder.is_dir()]
+    if len(folders) > 1 and folders[0].parent != export:
+        raise FileError(f"{export}: holds both {folders[0]} and {folders[1]}; give one")
+    return folders[0] if folders else export
+
+
 def _unpack(path: Path, folder: Path) -> None:
     try:
         with zipfile.ZipFile(path) as archive:
@@ -179,9 +178,12 @@ def _unpack(path: Path, folder: Path) -> None:
                 for member in archive.infolist()
                 if not {"JPEGImages", "__MACOSX"}.intersection(PurePosixPath(member.filename).parts)
             ]
-            if len(members) > MAX_MEMBERS or sum(m.file_size for m in members) > MAX_UNPACKED_BYTES:
+            if (
+                len(members) > _MAX_MEMBERS
+                or sum(m.file_size for m in members) > _MAX_UNPACKED_BYTES
+            ):
                 raise FileError(
-                    f"{path}: holds over 4 GiB or {MAX_MEMBERS} files; unpack it yourself"
+                    f"{path}: holds over 4 GiB or {_MAX_MEMBERS} files; unpack it yourself"
                 )
             archive.extractall(folder, members)
     except (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError, OSError, ValueError) as error:

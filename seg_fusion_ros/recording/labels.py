@@ -11,8 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seg_fusion_ros.datasets.folder import DatasetFile
-from seg_fusion_ros.datasets.labelmap import white_can_be_second
-from seg_fusion_ros.datasets.masks import Legend, require_two_classes
+from seg_fusion_ros.datasets.masks import checked_ids, require_two_classes, white_can_be_second
 from seg_fusion_ros.datasets.split import label_table
 from seg_fusion_ros.datasets.stamped_labels import open_labels
 from seg_fusion_ros.errors import FileError, MessageError
@@ -102,7 +101,7 @@ class GroundTruth:
             ids = unpack(image, _ENCODINGS[image.encoding], 1)[:, :, 0]
         except MessageError as error:
             raise FileError(f"{place}: {error}") from error
-        return Legend("the rig", len(self._dataset.classes), {}).checked(ids, place)
+        return checked_ids(ids, len(self._dataset.classes), "the rig", place)
 
     def _read_folder(self, folder: Path) -> None:
         with open_labels(folder, self._rig_classes) as files:

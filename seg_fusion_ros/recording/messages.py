@@ -140,8 +140,8 @@ def sample_messages(sample: Sample, cameras: Sequence[Camera], stamp_ns: int) ->
     """In time order, and such that the rig's corrections lead back to the sample."""
     messages = []
     for camera in cameras:
-        if take := sample.take(camera):
-            image, taken_ns = take.image, stamp_ns - round(take.age_s * 1e9)
+        if timed := sample.image_of(camera):
+            image, taken_ns = timed.image, stamp_ns - round(timed.age_s * 1e9)
             frame_id = f"{camera.name}_optical_frame" if camera.parent else FRAME_ID
             header = header_message(taken_ns - round(camera.time_offset_s * 1e9), frame_id)
             messages += [

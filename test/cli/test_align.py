@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from seg_fusion_ros.calibration.extrinsics import fit_camera, parse_pairs, parse_position
-from seg_fusion_ros.datasets.simulator.eyes import cameras_of, expose
+from seg_fusion_ros.datasets.simulator import cameras_of, capture
 from seg_fusion_ros.datasets.simulator.street import Street
 from seg_fusion_ros.errors import FileError, SetupError
 from seg_fusion_ros.rig import load_rig
@@ -94,8 +94,8 @@ def test_from_a_bag_and_whole_pixels_it_recovers_the_simulators_thermal_camera(t
     in_process(*command)
     assert Image.open(tmp_path / "out/camera_thermal.png").size == SIZE
 
-    eyes = cameras_of(true)
-    depth_m = expose(eyes["thermal"], Street(0), 0, 0).images["depth"].pixels
+    cameras = cameras_of(true)
+    depth_m = capture(cameras["thermal"], Street(0), 0, 0).images["depth"].pixels
     for x, y in (
         (8, 30),
         (150, 25),
@@ -107,10 +107,10 @@ def test_from_a_bag_and_whole_pixels_it_recovers_the_simulators_thermal_camera(t
         (20, 55),
     ):
         place = (np.array([x, y]) + 0.5) / SIZE
-        point = eyes["thermal"].pose.apply(
-            rays_through(eyes["thermal"].lens, place) * (depth_m[y, x] or 100)
+        point = cameras["thermal"].pose.apply(
+            rays_through(cameras["thermal"].lens, place) * (depth_m[y, x] or 100)
         )
-        u, v = np.rint(project(eyes["rgb"].lens, point) * eyes["rgb"].size - 0.5)
+        u, v = np.rint(project(cameras["rgb"].lens, point) * cameras["rgb"].size - 0.5)
         command += ["--pair", f"{u},{v}:{x},{y}"]
     with pytest.raises(SetupError, match="give --fov"):
         in_process(*command)
@@ -124,7 +124,7 @@ def test_from_a_bag_and_whole_pixels_it_recovers_the_simulators_thermal_camera(t
     assert fitted.card_of("thermal") == true.card_of("thermal")
 
     edges = (np.asarray(Image.open(tmp_path / "out/edges.png")) == (0, 255, 0)).all(axis=2)
-    labels = expose(eyes["rgb"], Street(0), 0, 0).labels
+    labels = capture(cameras["rgb"], Street(0), 0, 0).labels
     borders = np.any([labels != np.roll(labels, s, a) for s in (-3, 3) for a in (0, 1)], axis=0)
     assert borders[edges].mean() > 0.7 > 2 * borders.mean()
     with pytest.raises(FileError, match="exists"):

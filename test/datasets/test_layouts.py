@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from seg_fusion_ros.datasets.paired import drawn
+from seg_fusion_ros.datasets.published import draw_split
 from seg_fusion_ros.errors import FileError
 from seg_fusion_ros.recording.sources import modalities_in, open_split
 from support.builders import bands
@@ -51,7 +51,9 @@ def test_the_splits_are_apart_and_the_same_for_every_modality(tmp_path, layout, 
 def test_a_draw_gives_each_frame_to_one_split_and_each_split_a_frame(stems):
     files = {stem: Path(stem) for stem in stems}
     shares = {"test": 0.1, "val": 0.1}
-    parts = [drawn({"rgb": files}, files, shares, name)[1] for name in ("train", "val", "test")]
+    parts = [
+        draw_split({"rgb": files}, files, shares, name)[1] for name in ("train", "val", "test")
+    ]
     assert all(parts)
     assert sorted(stem for part in parts for stem in part) == sorted(stems)
 

@@ -11,11 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from seg_fusion_ros.datasets import stamped_labels
 from seg_fusion_ros.datasets.class_lists import UNCHECKED, label_for, parse_class_list
 from seg_fusion_ros.datasets.folder import DatasetFile
-from seg_fusion_ros.datasets.labelmap import listed_labelmap
-from seg_fusion_ros.datasets.masks import mask_ids
 from seg_fusion_ros.datasets.stamped_labels import open_labels
 from seg_fusion_ros.errors import FileError
 from seg_fusion_ros.experts.classes import with_colors
@@ -53,7 +50,7 @@ def transparent():
 def read(image, colors=COLORS):
     stream = io.BytesIO()
     image.save(stream, "PNG")
-    return mask_ids(Image.open(stream), DatasetFile(classes=CLASSES, colors=colors).legend(), "x")
+    return DatasetFile(classes=CLASSES, colors=colors).legend().ids_in(Image.open(stream), "x")
 
 
 FORMS = {
@@ -110,7 +107,7 @@ def test_a_soft_edge_is_ignored_and_a_patch_of_a_strange_colour_is_named():
 
 
 def parse_labelmap(text, wanted, name="labelmap.txt"):
-    return listed_labelmap(parse_class_list(text, Path(name)), Path(name), wanted)
+    return parse_class_list(text, Path(name), wanted)
 
 
 def export(folder, labelmap=LABELMAP, image=None):
@@ -186,15 +183,17 @@ def test_a_wrong_export_names_its_cause(tmp_path, labelmap, message):
         loaded(tmp_path / "export.zip")
 
 
-def test_a_zip_cannot_write_outside_its_scratch_folder_nor_fill_the_disk(tmp_path, monkeypatch):
+def test_a_zip_cannot_write_outside_its_scratch_folder_nor_fill_the_disk(tmp_path):
     with zipfile.ZipFile(tmp_path / "bad.zip", "w") as archive:
         archive.writestr(f"../../../../../..{tmp_path}/escaped.txt", "x" * 99)
     with pytest.raises(FileError, match="has no image named by a stamp"):
         loaded(tmp_path / "bad.zip")
     assert not (tmp_path / "escaped.txt").exists()
-    monkeypatch.setattr(stamped_labels, "MAX_UNPACKED_BYTES", 98)
+    with zipfile.ZipFile(tmp_path / "huge.zip", "w") as archive:
+        archive.writestr("1.png", "x")
+        archive.getinfo("1.png").file_size = 5 << 30  # What the zip's directory will claim.
     with pytest.raises(FileError, match="unpack it yourself"):
-        loaded(tmp_path / "bad.zip")
+        loaded(tmp_path / "huge.zip")
     (tmp_path / "cut.zip").write_bytes((tmp_path / "bad.zip").read_bytes()[:50])
     with pytest.raises(FileError, match="is not a readable zip"):
         loaded(tmp_path / "cut.zip")

@@ -3,8 +3,7 @@ from itertools import combinations
 import numpy as np
 import pytest
 
-from seg_fusion_ros.datasets.simulator import CLASSES, SPLITS, Car
-from seg_fusion_ros.datasets.simulator.eyes import PLAIN, SIZE
+from seg_fusion_ros.datasets.simulator import CLASSES, DEFAULT_CAMERA, SIZE, SPLITS, Car
 from seg_fusion_ros.datasets.simulator.street import MARKING, PERSON, ROAD, SKY, Street
 
 
@@ -27,7 +26,9 @@ def test_depth_and_labels_agree_with_the_geometry():
     frame = pixels(0, 1.0, 0)
     assert set(np.unique(frame["labels"])) == set(range(len(CLASSES)))
     rows, columns = np.nonzero(np.isin(frame["labels"], (ROAD, MARKING)) & (frame["depth"] > 0))
-    below_m = frame["depth"][rows, columns] * ((rows + 0.5) / SIZE[1] - 0.5) / PLAIN.lens.fy
+    below_m = (
+        frame["depth"][rows, columns] * ((rows + 0.5) / SIZE[1] - 0.5) / DEFAULT_CAMERA.lens.fy
+    )
     assert below_m == pytest.approx(1.5, rel=0.05)
     assert not frame["depth"][frame["labels"] == SKY].any()
 

@@ -12,8 +12,7 @@ from PIL import Image
 
 from seg_fusion_ros.api import evaluate
 from seg_fusion_ros.datasets.class_lists import VOC_COLORS, parse_class_list
-from seg_fusion_ros.datasets.folder import read_image
-from seg_fusion_ros.datasets.labelmap import listed_labelmap
+from seg_fusion_ros.datasets.images import read_image
 from seg_fusion_ros.datasets.stamped_labels import open_labels
 from seg_fusion_ros.errors import FileError
 from seg_fusion_ros.experts.classes import with_colors
@@ -124,7 +123,7 @@ def test_in_a_data_set_a_list_beside_the_masks_counts_and_two_that_differ_are_re
 )
 def test_any_class_list_is_read_or_refused(name, text):
     try:
-        labelmap = listed_labelmap(parse_class_list(text, Path(name)), Path(name), RIG)
+        labelmap = parse_class_list(text, Path(name), RIG)
     except FileError:
         return
     assert set(range(len(labelmap.classes))) <= set(labelmap.table.tolist())

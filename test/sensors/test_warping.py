@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from seg_fusion_ros.datasets.simulator.eyes import cameras_of, expose
+from seg_fusion_ros.datasets.simulator import cameras_of, capture
 from seg_fusion_ros.datasets.simulator.street import Street
 from seg_fusion_ros.experts.tensor import from_probabilities, has_evidence
 from seg_fusion_ros.fusion.sampling import resample, sample_at
@@ -65,7 +65,7 @@ def test_a_floor_seen_at_a_grazing_angle_does_not_hide_itself():
 def test_the_simulators_views_land_on_one_another():
     eyes, street = cameras_of(load_rig("sim_unaligned")), Street(3)
     eyes["thermal"] = replace(eyes["thermal"], pose=Pose.of_angles((0.5, -0.2, 0), (2, -4, 3)))
-    seen = {name: expose(eye, street, 1.0, 0) for name, eye in eyes.items()}
+    seen = {name: capture(eye, street, 1.0, 0) for name, eye in eyes.items()}
     pairs = {name: CameraPair(eye.lens, eyes["rgb"].lens, eye.pose) for name, eye in eyes.items()}
     depth = Depth(thinned(seen["depth"].images["depth"].pixels), pairs["depth"])
     truth = resize_nearest(seen["rgb"].labels, GRID)

@@ -38,7 +38,7 @@ Triple = tuple[float, float, float]
 
 _LOOP_M = 180.0  # The street repeats, so a drive never ends and memory stays flat.
 _BEHIND_M = 20.0
-_SPEED = 4.0
+_SPEED_M_S = 4.0
 _KERB_M = 0.15
 _CAR_LANE_M = 1.7
 
@@ -52,45 +52,45 @@ class Street:
         wall_x = kerb_x + self._uniform(2.5, 4.0)
         self._pave(kerb_x, wall_x)
         for side in (-1, 1):
-            self._build(side, wall_x)
-            for z in self._places(12, 26):
+            self._buildings(side, wall_x)
+            for z in self._positions(12, 26):
                 self._tree(side * (kerb_x + self._uniform(0.9, 1.6)), z)
-            for z in self._places(14, 28):
+            for z in self._positions(14, 28):
                 self._lamp(side * (kerb_x + 0.3), z)
-            for z in self._places(6, 26):
+            for z in self._positions(6, 26):
                 self._car(side * (kerb_x - 1.1), z, 0.0)
-            for z in self._places(4, 16):
+            for z in self._positions(4, 16):
                 self._person(side * self._uniform(kerb_x + 0.4, wall_x - 0.5), _KERB_M, z)
-            for z in self._places(20, 50):
+            for z in self._positions(20, 50):
                 self._person(side * self._uniform(3.0, 3.3), 0.0, z)
-        for z in self._places(18, 45):
+        for z in self._positions(18, 45):
             self._car(-_CAR_LANE_M, z, -6.0)
-        self._car(_CAR_LANE_M, self._uniform(12, 25), _SPEED)
+        self._car(_CAR_LANE_M, self._uniform(12, 25), _SPEED_M_S)
         self._solids: Solids = np.array(self._parts, SOLID)
 
     def at(self, time_s: float) -> tuple[Solids, NDArray[np.float64]]:
         """The solids, and the (3,) position of the cameras."""
-        eye = np.array([1.3 + 0.5 * np.sin(time_s / 3), 1.5, _SPEED * time_s])
+        origin = np.array([1.3 + 0.5 * np.sin(time_s / 3), 1.5, _SPEED_M_S * time_s])
         solids = self._solids.copy()
-        ahead_m = solids["centre"][:, 2] + solids["speed"] * time_s - eye[2]
-        solids["centre"][:, 2] = eye[2] + (ahead_m + _BEHIND_M) % _LOOP_M - _BEHIND_M
-        return solids, eye
+        ahead_m = solids["centre"][:, 2] + solids["speed"] * time_s - origin[2]
+        solids["centre"][:, 2] = origin[2] + (ahead_m + _BEHIND_M) % _LOOP_M - _BEHIND_M
+        return solids, origin
 
     def _pave(self, kerb_x: float, wall_x: float) -> None:
         asphalt, slabs = self._grey(0.2, 0.38), self._grey(0.42, 0.62)
-        self._add(ROAD, (0, -0.5, 0), (kerb_x, 0.5, 300), asphalt, 19, speed=_SPEED)
+        self._add(ROAD, (0, -0.5, 0), (kerb_x, 0.5, 300), asphalt, 19, speed=_SPEED_M_S)
         for side in (-1, 1):
             centre, half = (side * (kerb_x + 100), 0, 0), (100, _KERB_M, 300)
-            self._add(SIDEWALK, centre, half, slabs, self._uniform(17, 19), speed=_SPEED)
+            self._add(SIDEWALK, centre, half, slabs, self._uniform(17, 19), speed=_SPEED_M_S)
         # Paint is as flat and as warm as the road: only the RGB camera can see it.
         paint = self._grey(0.8, 0.95)
         for z in np.arange(0, _LOOP_M, 6.0):
             self._add(MARKING, (0, 0, z), (0.14, 1e-3, 1.7), paint, 19)
-        for z in self._places(40, 80):
+        for z in self._positions(40, 80):
             for x in np.arange(-3.5, 3.6, 1.0):
                 self._add(MARKING, (x, 0, z), (0.27, 1e-3, 1.8), paint, 19)
 
-    def _build(self, side: int, wall_x: float) -> None:
+    def _buildings(self, side: int, wall_x: float) -> None:
         z = 0.0
         while z < _LOOP_M:
             length, height = self._uniform(4, 10), self._uniform(2.5, 7.5)
@@ -149,7 +149,7 @@ class Street:
     ) -> None:
         self._parts.append((shape, label, centre, half, color, celsius, speed))
 
-    def _places(self, nearest_m: float, farthest_m: float) -> list[float]:
+    def _positions(self, nearest_m: float, farthest_m: float) -> list[float]:
         along = np.cumsum(self._random.uniform(nearest_m, farthest_m, int(_LOOP_M / nearest_m)))
         return [float(z) for z in along[along < _LOOP_M]]
 
