@@ -4,8 +4,7 @@ import io
 from collections.abc import Sequence
 
 from seg_fusion_ros.evaluation.comparison import Comparison, Trial
-from seg_fusion_ros.evaluation.report.figures import Report
-from seg_fusion_ros.evaluation.report.summary import summarise
+from seg_fusion_ros.evaluation.report import Report, summarise
 from seg_fusion_ros.evaluation.variants import variants
 from seg_fusion_ros.recording.faults import parse_faults
 from seg_fusion_ros.recording.run import open_run

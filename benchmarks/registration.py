@@ -13,7 +13,7 @@ import numpy as np
 
 from benchmarks.evaluating import evaluate
 from seg_fusion_ros.calibration.store import save_rig
-from seg_fusion_ros.cli.pack import pack
+from seg_fusion_ros.cli.running import pack
 from seg_fusion_ros.evaluation.comparison import Comparison, Trial
 from seg_fusion_ros.evaluation.variants import variants
 from seg_fusion_ros.fusion.methods import AUTO

@@ -25,7 +25,12 @@ from seg_fusion_ros.errors import EXIT_BAD_INPUT, SegFusionError, SetupError, ex
 from seg_fusion_ros.files.folders import temporary_folder
 
 with explaining_imports():
-    from seg_fusion_ros.launching.arguments import ARGUMENTS, Launch, Parent, plan_launch
+    from seg_fusion_ros.launching.arguments import (
+        ARGUMENTS,
+        EnclosingLaunch,
+        LaunchPlan,
+        plan_launch,
+    )
     from seg_fusion_ros.launching.plan import RESPAWN_DELAY_S
 
 _log = get_logger("seg_fusion_ros")
@@ -43,7 +48,7 @@ def generate_launch_description() -> LaunchDescription:
 def _start(context: LaunchContext) -> list[Action]:
     given, alone = _inclusion(context)
     configurations = context.launch_configurations
-    parent = Parent(
+    parent = EnclosingLaunch(
         {name: configurations[name] for name in ARGUMENTS.keys() - given},
         configurations.get("ros_namespace") or "/",
         configurations.get("global_params", ()),
@@ -87,7 +92,7 @@ def _inclusion(context: LaunchContext) -> tuple[set[str], bool]:
     return ARGUMENTS.keys() & {perform_substitutions(context, name) for name in names}, alone
 
 
-def _nodes(launch: Launch, alone: bool) -> list[Action]:
+def _nodes(launch: LaunchPlan, alone: bool) -> list[Action]:
     nodes = {
         Node(
             executable=process.program[0],

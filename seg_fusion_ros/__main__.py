@@ -4,7 +4,7 @@ import os
 import sys
 
 from seg_fusion_ros.errors import EXIT_BAD_INPUT, SetupError, explaining_imports
-from seg_fusion_ros.launching.environment import NO_TELEMETRY
+from seg_fusion_ros.launching import NO_TELEMETRY
 
 
 def main() -> None:

@@ -15,6 +15,14 @@ EXIT_BAD_INPUT = 2
 """The exit status after one of these errors. Starting the process again would not help."""
 
 
+_PACKAGE = __name__.partition(".")[0]
+# colcon's scripts run under the Python that ran colcon, whichever environment is active.
+_FIX = (
+    "run make env in this package's folder, then build with .venv/bin/python -m colcon build, "
+    "and add .venv's site-packages to PYTHONPATH for ros2 launch"
+)
+
+
 class SegFusionError(Exception):
     """A fault in the input or the set-up, shown to the user without a traceback."""
 
@@ -34,7 +42,7 @@ class SetupError(SegFusionError):
 def listed(problems: Sequence[str]) -> str:
     """One to a line, so that a user can mend them all in one go."""
     more = len(problems) - _LINES_SHOWN
-    return "\n".join([*problems[:_LINES_SHOWN], *([f"and {more} more"] if more > 0 else [])])
+    return "\n".join([*problems[:_LINES_SHOWN], f"and {more} more"] if more > 0 else problems)
 
 
 def brief(error: BaseException) -> str:
@@ -42,16 +50,9 @@ def brief(error: BaseException) -> str:
     return " ".join(str(error).split())[:300]
 
 
-_PACKAGE = __name__.partition(".")[0]
-# colcon's scripts run under the Python that ran colcon, whichever environment is active.
-_FIX = (
-    "run make env in this package's folder, then build with .venv/bin/python -m colcon build, "
-    "and add .venv's site-packages to PYTHONPATH for ros2 launch"
-)
-
-
 @contextmanager
 def explaining_imports() -> Iterator[None]:
+    """Turns an old or missing library into a SetupError that says how to install it."""
     if outdated := list(_outdated()):
         raise SetupError(f"{sys.executable} has {', and '.join(outdated)}; upgrade, or {_FIX}")
     try:
@@ -64,7 +65,7 @@ def explaining_imports() -> Iterator[None]:
 
 
 def _outdated() -> Iterator[str]:
-    """One that is not found may be there under another name, as onnxruntime-gpu is."""
+    """The libraries that are too old. A missing one may be there under another name."""
     with suppress(metadata.PackageNotFoundError):
         for requirement in metadata.requires(_PACKAGE) or ():
             if least := re.fullmatch(r"([\w.-]+)[^;]*?>=([\d.]+)[^;]*", requirement):

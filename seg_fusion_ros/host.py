@@ -10,6 +10,10 @@ GpuKernel = Literal["torch", "triton"]
 Precision = Literal["half", "full"]
 
 
+_PR_SET_PDEATHSIG = 1
+_prctl = ctypes.CDLL(None).prctl
+
+
 class Placement(NamedTuple):
     """Where an expert is to run. On a CPU, its precision is full."""
 
@@ -32,10 +36,6 @@ def has_cuda_driver() -> bool:
     count = ctypes.c_int(0)
     started = driver.cuInit(0) == 0 and driver.cuDeviceGetCount(ctypes.byref(count)) == 0
     return started and count.value > 0
-
-
-_PR_SET_PDEATHSIG = 1
-_prctl = ctypes.CDLL(None).prctl
 
 
 def end_with_parent() -> None:

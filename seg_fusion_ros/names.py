@@ -30,7 +30,7 @@ _PART = "[A-Za-z_][A-Za-z0-9_]*"
 
 
 def robot_namespace_of(namespace: str) -> str:
-    """For a node in this namespace: the same, less a last part that is ours."""
+    """The namespace of a node, less a last part that is our own."""
     return namespace.removesuffix(NAMESPACE) or "/"
 
 
@@ -55,7 +55,8 @@ def expert_topic(expert: str, leaf: str) -> str:
 def camera_info_beside(image_topic: str) -> str:
     """Where image_transport and stereo_image_proc put it."""
     folder, slash, leaf = without_transport(image_topic).rpartition("/")
-    return f"{folder}{slash}{'left/' * (leaf == 'disparity')}camera_info"
+    info = "left/camera_info" if leaf == "disparity" else "camera_info"
+    return f"{folder}{slash}{info}"
 
 
 def without_transport(image_topic: str) -> str:

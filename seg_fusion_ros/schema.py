@@ -21,7 +21,7 @@ def _lower(value: object) -> object:
 
 
 def _versions_up_to(newest: int) -> AfterValidator:
-    """Each version of a format so far only adds to the last, so a record becomes the newest."""
+    """So far, each version of a format only adds keys, so an old record is a valid new one."""
 
     def migrated(version: int) -> int:
         if not 1 <= version <= newest:
@@ -71,11 +71,8 @@ class Schema(BaseModel):
         for key in value:
             if key not in known:
                 near = difflib.get_close_matches(str(key)[:80].lower(), known, n=1)
-                fix = (
-                    f"did you mean '{near[0]}'?"
-                    if near
-                    else f"use {', '.join(known) or 'no keys here'}"
-                )
+                choices = ", ".join(known) or "no keys here"
+                fix = f"did you mean '{near[0]}'?" if near else f"use {choices}"
                 raise ValueError(f"unknown key '{str(key)[:80]}'; {fix}")
         return {key: item for key, item in value.items() if item is not None}
 

@@ -43,4 +43,4 @@ def test_an_install_holds_launch_config_and_models_and_runs_outside_the_checkout
         command = [(prefix / script).with_name(node), "--ros-args", "-p", "rig:=nowhere"]
         refusal = subprocess.run(command, capture_output=True, timeout=60, **options)
         assert (refusal.returncode, "nowhere" in refusal.stderr) == (2, True)
-    assert (packages / "seg_fusion_ros" / "evaluation" / "report" / "page.html").is_file()
+    assert (packages / "seg_fusion_ros" / "evaluation" / "report_page.html").is_file()

@@ -24,7 +24,7 @@ def test_its_miou_is_the_papers_own(real_data):
 def test_each_row_of_the_ablation_is_another_network_and_the_last_is_the_default():
     from benchmarks.papers.zhang import ABLATION, switches
     from seg_fusion_ros.networks.abmdrnet import AbmdrNet
-    from seg_fusion_ros.networks.network import Blueprint
+    from seg_fusion_ros.networks.network import NetworkSpec
     from seg_fusion_ros.training.recipe import load_recipe
 
     outputs = set()
@@ -32,7 +32,7 @@ def test_each_row_of_the_ablation_is_another_network_and_the_last_is_the_default
         changes = [*switches(row), "settings.auxiliary_backbone=test_resnet"]
         settings = load_recipe("abmdrnet", None, changes).network_settings()
         torch.manual_seed(0)
-        network = AbmdrNet(Blueprint([3, 1], 4, "test_resnet", False), settings)
+        network = AbmdrNet(NetworkSpec([3, 1], 4, "test_resnet", False), settings)
         logits, own_loss = network.supervised(torch.rand(2, 3, 49, 50), torch.rand(2, 1, 49, 50))
         (logits.square().mean() + own_loss).backward()
         assert all(p.grad is not None for p in network.parameters() if p.requires_grad), row

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seg_fusion_ros.cli.calibrate import calibrate
+from seg_fusion_ros.cli.models import train
 from seg_fusion_ros.cli.terminal import console, progress_bar
-from seg_fusion_ros.cli.train import train
 from seg_fusion_ros.errors import FileError
 from seg_fusion_ros.evaluation.comparison import Comparison, Trial
 from seg_fusion_ros.evaluation.variants import variants
@@ -25,8 +25,8 @@ from seg_fusion_ros.recording.sources import open_split
 from seg_fusion_ros.rig import ExpertEntry, Rig, RigFile, load_rig
 from seg_fusion_ros.sensors.camera import CameraEntry
 from seg_fusion_ros.sensors.health import Blindness
+from seg_fusion_ros.training.output_dir import OutputDir
 from seg_fusion_ros.training.recipe import load_recipe
-from seg_fusion_ros.training.workshop import OutputDir
 
 Table = dict[str, dict[str, float]]
 """By row and column."""
@@ -62,12 +62,12 @@ class Study:
     def expert(self, title: str, network: str, modality: str, changes: Sequence[str] = ()) -> Path:
         """One that was trained here before, in the same way, is kept. A killed run resumes."""
         folder = self.out / f"{Path(self.dataset).resolve().name}-{title}"
-        changes, workshop = [*changes, *self.changes], OutputDir(folder)
-        if not (folder / CARD_FILE).exists() or workshop.checkpoint.path.exists():
+        changes, output = [*changes, *self.changes], OutputDir(folder)
+        if not (folder / CARD_FILE).exists() or output.checkpoint.exists():
             train(self.dataset, folder, modality, network=network, changes=changes)
             return folder
         frames = len(open_split(f"{self.dataset}/train", [], labelled=True))
-        found = (load_recipe(None, str(workshop.recipe)), read_card(folder).provenance.frames)
+        found = (load_recipe(None, str(output.recipe)), read_card(folder).provenance.frames)
         if found != (load_recipe(network, None, changes), frames):
             raise FileError(f"{folder}: has another recipe or other data; choose another --out")
         console.print(f"Keeping {folder}.")

@@ -8,8 +8,8 @@ from typing import Any
 from benchmarks.speed.timing import Timing
 from benchmarks.stage import Spell, Stage, staged
 from benchmarks.viewer import VIEWER, viewer_of
+from seg_fusion_ros.launching import NODE_VARIABLES
 from seg_fusion_ros.launching.dds import PROFILE_VARIABLES
-from seg_fusion_ros.launching.environment import NODE_VARIABLES
 from seg_fusion_ros.launching.plan import Plan, Process
 from seg_fusion_ros.rig import Rig, load_rig
 

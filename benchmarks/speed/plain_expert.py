@@ -9,25 +9,25 @@ from torch.nn import functional
 
 from seg_fusion_ros.experts.preprocessing import channels, preprocess
 from seg_fusion_ros.networks import NETWORKS
-from seg_fusion_ros.networks.network import Blueprint
+from seg_fusion_ros.networks.network import NetworkSpec
 from seg_fusion_ros.nodes import messages
 from seg_fusion_ros.schema import Schema
 from seg_fusion_ros.sensors.decoding import decode
-from seg_fusion_ros.training.inheritance import Parent
+from seg_fusion_ros.training.fine_tuning import BaseExpert
 
 
 class PlainExpert:
     """It shares our decoding and preprocessing, and does not judge its images."""
 
     def __init__(self, folder: Path) -> None:
-        parent = Parent.at(folder)
+        parent = BaseExpert.at(folder)
         card, made = parent.card, parent.card.provenance
         assert made.network
         assert made.backbone
         self._spec = card.inputs[0]
-        blueprint = Blueprint([channels(self._spec)], len(card.classes), made.backbone, False)
-        network = NETWORKS[made.network](blueprint, Schema())
-        parent.bequeath(network, list(card.class_names))
+        network_spec = NetworkSpec([channels(self._spec)], len(card.classes), made.backbone, False)
+        network = NETWORKS[made.network](network_spec, Schema())
+        parent.copy_weights_to(network, list(card.class_names))
         # Channels last is the faster layout on a CPU.
         self._network = network.eval().to(memory_format=torch.channels_last)
 

@@ -1,1 +1,1 @@
-"""The seg-fusion command: one file per subcommand."""
+"""The seg-fusion command. Each subcommand imports its heavy libraries only when it runs."""

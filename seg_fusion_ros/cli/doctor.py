@@ -9,9 +9,9 @@ import typer
 
 from seg_fusion_ros.cli.options import RIG_HELP, Force, RobotNamespace
 from seg_fusion_ros.cli.terminal import console, print_table
+from seg_fusion_ros.doctor import printable
 from seg_fusion_ros.doctor.observation import Choose, Observation, observe_bag
-from seg_fusion_ros.doctor.sections import printable
-from seg_fusion_ros.doctor.starter import camera_topics, candidates, starter_rig
+from seg_fusion_ros.doctor.starter import camera_topics, find_cameras, starter_rig
 from seg_fusion_ros.errors import FileError, SetupError
 from seg_fusion_ros.files.writing import claim_outputs
 from seg_fusion_ros.files.yaml import typed_path, write_yaml
@@ -23,7 +23,7 @@ from seg_fusion_ros.recording.messages import loss_notes
 from seg_fusion_ros.recording.sources import is_bag, refuse_writing_into_a_bag
 from seg_fusion_ros.rig import Rig, load_rig
 
-EXIT_UNWELL = 1
+EXIT_ERRORS_FOUND = 1
 
 
 def doctor(
@@ -32,7 +32,9 @@ def doctor(
     ] = None,
     source: Annotated[str | None, typer.Option(help="A bag. Default: the live system.")] = None,
     seconds: Annotated[float, typer.Option(min=0.5, max=600, help="How long to watch.")] = 3,
-    namespace: Annotated[str, typer.Option(help="Of a running fusion node.")] = RELATIVE_NAMESPACE,
+    namespace: Annotated[
+        str, typer.Option(help="That of a running fusion node.")
+    ] = RELATIVE_NAMESPACE,
     robot_namespace: RobotNamespace = "/",
     out: Annotated[
         Path | None, typer.Option(help="For the starter rig. Default: rig.yaml.")
@@ -40,7 +42,7 @@ def doctor(
     force: Force = False,
 ) -> None:
     """Check the cameras, models and calibration, and name a fix for each problem."""
-    from seg_fusion_ros.doctor.cameras import Cameras  # Imports ONNX Runtime.
+    from seg_fusion_ros.doctor.cameras import CameraChecks
     from seg_fusion_ros.doctor.experts import examine_expert, examine_fusion
 
     robot = absolute_namespace(robot_namespace)
@@ -58,7 +60,7 @@ def doctor(
         seen = _observe(source, lambda _: topics, seconds, namespace)
         loaded = seen.remapped(loaded)
 
-    cameras = Cameras(loaded, seen, robot)
+    cameras = CameraChecks(loaded, seen, robot)
     experts = (examine_expert(name, loaded, cameras, seen) for name in loaded.expert_names)
     sections = [*cameras.sections.values(), *experts, examine_fusion(loaded, seen)]
     for section in sections:
@@ -66,7 +68,7 @@ def doctor(
     errors, warnings = sum(len(s.errors) for s in sections), sum(len(s.warnings) for s in sections)
     console.print(f"Errors: {errors}. Warnings: {warnings}.")
     if errors:
-        raise typer.Exit(EXIT_UNWELL)
+        raise typer.Exit(EXIT_ERRORS_FOUND)
 
 
 def _load(rig: str | Path, robot: str) -> Rig:
@@ -93,8 +95,8 @@ def _observe(source: str | None, choose: Choose, seconds: float, namespace: str)
 
 
 def _write_starter(seen: Observation, namespace: str, out: Path, force: bool) -> Rig:
-    rows = []
-    for one in (found := candidates(seen, namespace)):
+    found, rows = find_cameras(seen, namespace), []
+    for one in found:
         image, rate_hz = one.image, seen.traces[one.topic].rate_hz
         size = f"{image.size[0]}x{image.size[1]}" if image else ""
         facts = [one.form, size, f"{rate_hz:.1f}" if rate_hz else "", one.frame_id[:80]]
@@ -102,8 +104,9 @@ def _write_starter(seen: Observation, namespace: str, out: Path, force: bool) ->
     if rows:
         print_table(["topic", "looks like", "encoding", "size", "Hz", "frame"], rows)
     file = starter_rig(found, namespace)
-    for one in (one for one in found if one.problem):
-        console.print(printable(f"Left out {one.topic}: {one.problem}."))
+    for one in found:
+        if one.problem:
+            console.print(printable(f"Left out {one.topic}: {one.problem}."))
     claim_outputs([out], force)
     write_yaml(out, file, with_defaults=False)
     console.print(f"Wrote a starter rig: {out}\n")

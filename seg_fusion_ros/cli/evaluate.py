@@ -42,7 +42,7 @@ def evaluate(
     """Replay a recording without ROS, and compare every expert and method on it."""
     from seg_fusion_ros.evaluation.comparison import Trial  # Imports ONNX Runtime.
     from seg_fusion_ros.evaluation.evaluate import PAGE, evaluate_rig
-    from seg_fusion_ros.evaluation.report.tables import tables
+    from seg_fusion_ros.evaluation.report_page import tables
     from seg_fusion_ros.evaluation.variants import variants
 
     loaded = load_rig(rig)

@@ -19,7 +19,7 @@ Faults = Annotated[
     ),
 ]
 RobotNamespace = Annotated[
-    str, typer.Option(help="Of the rig's relative topics, as if a launch file had pushed it.")
+    str, typer.Option(help="The namespace of the rig's relative topics, as if it were pushed.")
 ]
 LabelsFolder = Annotated[
     Path | None, typer.Option(help="A bag's ground truth: CVAT's export, or images named by stamp.")

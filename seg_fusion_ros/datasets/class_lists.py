@@ -75,8 +75,7 @@ def parse_class_list(text: str, path: Path, wanted: Sequence[str]) -> Legend:
     if set(classes) == set(wanted):
         classes = tuple(wanted)
     table = np.array([UNLISTED] * UNKNOWN + [UNKNOWN], np.int16)
-    for number, name in class_of.items():
-        table[number] = classes.index(name) if name else UNKNOWN
+    table[list(class_of)] = [classes.index(name) if name else UNKNOWN for name in class_of.values()]
 
     declared = bool(colors)
     if path.name.casefold().endswith("_names.txt"):

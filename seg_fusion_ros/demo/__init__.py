@@ -1,1 +1,1 @@
-"""The demo: a scripted story over the real nodes."""
+"""The demo: the real nodes on a simulated drive or a data set, with cameras that fail."""

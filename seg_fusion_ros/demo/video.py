@@ -32,12 +32,12 @@ class Video:
         return self._writer.isOpened()
 
     def is_whole(self) -> bool:
-        """Once it is closed. OpenCV reports no failed write, but the file's index comes last."""
+        """Call it after `close`. OpenCV reports no failed write, but it writes the index last."""
         stored = cv2.VideoCapture(str(self._path))
         return not self._frames or stored.get(cv2.CAP_PROP_FRAME_COUNT) == self._frames
 
     def add(self, seen: ReceivedFrame, title: str) -> None:
-        """An image that did not arrive keeps its last one, as in a viewer."""
+        """Where an image did not arrive, the last one stays, as in a viewer."""
         self._canvas[:_TITLE_PX] = 0
         caption(self._canvas, title)
         self.draw(seen)
@@ -60,7 +60,7 @@ class Video:
 
 
 @contextmanager
-def recording(path: Path, rig: Rig, rate_hz: float) -> Iterator[Video]:
+def open_video(path: Path, rig: Rig, rate_hz: float) -> Iterator[Video]:
     with replacing(path) as draft:
         video = Video(draft, rig, rate_hz)
         failure = FileError(f"{path}: OpenCV cannot write it; is the disk full?")

@@ -1,11 +1,11 @@
-"""Each expert's device, model and calibration, and the fusion node's."""
+"""Examines each expert's device, model and calibration, and the fusion node's."""
 
 import time
 from collections.abc import Iterable
 
-from seg_fusion_ros.doctor.cameras import Cameras
+from seg_fusion_ros.doctor import Section
+from seg_fusion_ros.doctor.cameras import CameraChecks
 from seg_fusion_ros.doctor.observation import Observation
-from seg_fusion_ros.doctor.sections import Section
 from seg_fusion_ros.errors import SegFusionError
 from seg_fusion_ros.experts.backends import open_model
 from seg_fusion_ros.experts.camera_input import require_one_view
@@ -19,16 +19,16 @@ from seg_fusion_ros.fusion.rules import ExpertParams, RuleCache
 from seg_fusion_ros.rig import Rig
 
 _CALIBRATE = "run seg-fusion calibrate"
-_TRIALS = 3
+_TIMED_RUNS = 3
 
 
-def examine_expert(name: str, rig: Rig, cameras: Cameras, seen: Observation) -> Section:
+def examine_expert(name: str, rig: Rig, cameras: CameraChecks, seen: Observation) -> Section:
     section, entry = Section(f"expert {name}"), rig.file.experts[name]
     try:
         card = rig.card_of(name)
         reads = " and ".join(f"{i.modality} at {i.width}x{i.height}" for i in card.inputs)
         section.facts["model"] = f"{entry.model}: reads {reads}, {len(card.classes)} classes"
-        _calibration(section, card)
+        _check_calibration(section, card)
         expert = open_model(rig.folder_of(name), card, rig.placement_of(name))
         section.facts["device"] = "; ".join([expert.network.device, *expert.passed_over])
         if rig.mapping_of(name).partial:
@@ -37,7 +37,7 @@ def examine_expert(name: str, rig: Rig, cameras: Cameras, seen: Observation) -> 
         if all(camera.name in cameras.images for camera in own):
             require_one_view([cameras.views[camera.name] for camera in own], cameras.geometry)
             took_s = []
-            for _ in range(_TRIALS):
+            for _ in range(_TIMED_RUNS):
                 start_s = time.perf_counter()
                 expert.infer([cameras.images[camera.name] for camera in own])
                 took_s.append(time.perf_counter() - start_s)
@@ -53,14 +53,13 @@ def examine_expert(name: str, rig: Rig, cameras: Cameras, seen: Observation) -> 
 
 
 def examine_fusion(rig: Rig, seen: Observation) -> Section:
-    section = Section("fusion", {"method": rig.file.fusion.method})
+    settings = rig.file.fusion
+    section = Section("fusion", {"method": settings.method})
     try:
-        section.facts["device"] = open_kernel(
-            rig.file.fusion.device, rig.file.fusion.gpu_kernel
-        ).device
+        section.facts["device"] = open_kernel(settings.device, settings.gpu_kernel).device
         rig.check_method()
-        _joint_calibration(section, rig)
-        _serving(section, rig)
+        _check_joint_calibration(section, rig)
+        _check_every_expert_is_used(section, rig)
     except SegFusionError as error:
         section.errors.append(str(error))
     if seen.live:
@@ -71,20 +70,19 @@ def examine_fusion(rig: Rig, seen: Observation) -> Section:
     return section
 
 
-def _calibration(section: Section, card: Card) -> None:
+def _check_calibration(section: Section, card: Card) -> None:
     if made := card.valid_calibration:
         section.facts["calibration"] = f"on {made.frames} frames of {made.source}"
         return
-    section.facts["calibration"] = state = (
-        "for other weights or classes" if card.calibration else "none"
-    )
+    state = "for other weights or classes" if card.calibration else "none"
+    section.facts["calibration"] = state
     section.warnings.append(
         f"its calibration is {state}, so it is left out beside a calibrated expert that knows "
         f"its classes; {_CALIBRATE}"
     )
 
 
-def _joint_calibration(section: Section, rig: Rig) -> None:
+def _check_joint_calibration(section: Section, rig: Rig) -> None:
     joint, names = rig.joint_calibration(), rig.expert_names
     section.facts["calibration"] = (
         f"on {joint.frames} frames of {joint.source}" if joint else "none"
@@ -98,18 +96,18 @@ def _joint_calibration(section: Section, rig: Rig) -> None:
         )
 
 
-def _serving(section: Section, rig: Rig) -> None:
+def _check_every_expert_is_used(section: Section, rig: Rig) -> None:
     """Asks the fusion node's rules: with every camera working, then with only an expert's own."""
     classes, settings, profiles = rig.class_names(), rig.file.fusion, {}
     for name in rig.expert_names:
         card, mapping = rig.card_of(name), rig.mapping_of(name)
         voter = ExpertParams.of(name, card, mapping, tuple(c.topic for c in rig.cameras_of(name)))
         profiles[name] = Profile(card, (), mapping, voter, card)
-    roster, book = Roster(classes, [], settings), RuleCache(classes, rig.joint_calibration())
+    roster, rules = Roster(classes, [], settings), RuleCache(classes, rig.joint_calibration())
 
     def standings(names: Iterable[str]) -> dict[str, ExpertState]:
         healthy, rhythms = {n: profiles[n] for n in names}, dict.fromkeys(profiles, Rhythm.STEADY)
-        return roster.standings_among(healthy, settings.method, book.is_fitted, rhythms)
+        return roster.standings_among(healthy, settings.method, rules.is_fitted, rhythms)
 
     for name, usual in standings(profiles).items():
         own = set(profiles[name].voter.cameras)
@@ -117,7 +115,7 @@ def _serving(section: Section, rig: Rig) -> None:
         if usual.state != "ok" and last.state != "ok":
             fix = f"; {_CALIBRATE} to fuse both, or remove one" if last.stands_by else ""
             section.errors.append(
-                f"{name} can never serve, whichever cameras work: {last.cause}{fix}"
+                f"{name} can never be fused, whichever cameras work: {last.cause}{fix}"
             )
     named = joined(tuple(profile.mapping for profile in profiles.values())).named
     if unnamed := [name for k, name in enumerate(classes) if k not in named]:

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from seg_fusion_ros.evaluation.comparison import Comparison, Trial
-from seg_fusion_ros.evaluation.report.figures import Report
-from seg_fusion_ros.evaluation.report.page import render
-from seg_fusion_ros.evaluation.report.summary import summarise
+from seg_fusion_ros.evaluation.report import Report, summarise
+from seg_fusion_ros.evaluation.report_page import render
 from seg_fusion_ros.files.writing import claim_outputs, replacing, scratch_file
 from seg_fusion_ros.recording.progress import Progress, silent
 from seg_fusion_ros.recording.run import open_run

@@ -4,12 +4,18 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryFile
 
 from seg_fusion_ros.errors import FileError, SetupError
 
 PACKAGE = "seg_fusion_ros"
+
+
+_ROOM_BYTES = 4 << 20
+"""More than the compiled code or a node's log takes."""
+_TEMPORARY = ("/tmp", "/var/tmp", "/dev/shm")
 
 
 @cache
@@ -34,11 +40,6 @@ def models_folder() -> Path:
     return share_folder() / "models"
 
 
-_ROOM_BYTES = 4 << 20
-"""More than the compiled code or a node's log takes."""
-_TEMPORARY = ("/tmp", "/var/tmp", "/dev/shm")
-
-
 def ros_home() -> Path:
     """Where ROS keeps a user's files, such as the logs."""
     return _expanded(os.environ.get("ROS_HOME") or "~/.ros")
@@ -56,25 +57,24 @@ def can_keep_ros_log() -> bool:
 
 
 def has_room(folder: Path) -> bool:
-    """It need not exist yet. Only a trial shows a quota as well as a full disk."""
+    """The folder need not exist yet. Only a test write shows a quota as well as a full disk."""
     nearest = next(filter(os.path.lexists, (folder, *folder.absolute().parents)))
     try:
-        with TemporaryFile(dir=nearest) as trial:
-            os.posix_fallocate(trial.fileno(), 0, _ROOM_BYTES)
+        with TemporaryFile(dir=nearest) as probe:
+            os.posix_fallocate(probe.fileno(), 0, _ROOM_BYTES)
     except OSError:
         return False
     return True
 
 
 def folder_with_room(*usual: Path) -> Path | None:
-    """The first of these, or else one of the last one's name among the user's temporary files."""
-    return next(filter(has_room, usual), None) or next(
-        filter(has_room, (private / usual[-1].name for private in _private_folders())), None
-    )
+    """The first of these with room, or else a temporary folder that is named after the last."""
+    temporary = (private / usual[-1].name for private in _private_folders())
+    return next(filter(has_room, chain(usual, temporary)), None)
 
 
 def temporary_folder() -> Path:
-    """The system's, which other users share."""
+    """The system's temporary folder, which other users share."""
     if folder := next(filter(has_room, _temporary_folders()), None):
         return folder
     tried = ", ".join(map(str, _temporary_folders()))

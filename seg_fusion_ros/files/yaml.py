@@ -31,6 +31,12 @@ _TAGS = {"!", *(_STANDARD + name for name in ("str", "int", "float", "bool", "nu
 _MERGE = "<<"
 
 
+MAX_JSON_BYTES, MAX_JSON_VALUES, MAX_JSON_PARTS = 4 << 20, 200_000, 5_000
+"""A calibrated card of 255 classes has at most 3 MB, 140,000 values and 1,700 of the rest."""
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
 class TooLargeError(ValueError):
     """The text passes one of the limits."""
 
@@ -66,14 +72,16 @@ class _Builder:
         starts = (event for event in self._events if isinstance(event, yaml.DocumentStartEvent))
         content = self._value(next(self._events), 0) if next(starts, None) else None
         if second := next(starts, None):
-            raise _fault(second, "starts a second document; remove one")
+            raise _error_at(second, "starts a second document; remove one")
         return content
 
     def _value(self, event: Any, depth: int) -> Any:
         if isinstance(event, yaml.AliasEvent):
             return self._alias(event)
         if event.tag is not None and event.tag not in _TAGS:
-            raise _fault(event, f"has the tag {event.tag.replace(_STANDARD, '!!'):.80}; remove it")
+            raise _error_at(
+                event, f"has the tag {event.tag.replace(_STANDARD, '!!'):.80}; remove it"
+            )
         numbers, others, characters = self._numbers, self._others, self._characters
         if isinstance(event, yaml.ScalarEvent):
             value = self._scalar(event)
@@ -107,9 +115,9 @@ class _Builder:
         merged: dict[Any, Any] = {}
         while not isinstance(event := next(self._events), yaml.MappingEndEvent):
             if isinstance(key := self._value(event, depth), list | dict):
-                raise _fault(event, "has a list or a block as a key")
+                raise _error_at(event, "has a list or a block as a key")
             if key in block:
-                raise _fault(event, f"repeats the key {key!r:.80}; remove one")
+                raise _error_at(event, f"repeats the key {key!r:.80}; remove one")
             if key and key[0] in _NUMBER_STARTS:
                 self._count(-1, 1, 0)  # A key is never a number.
             value = self._value(next(self._events), depth)
@@ -118,13 +126,15 @@ class _Builder:
                 continue
             for source in reversed(value) if isinstance(value, list) else [value]:
                 if not isinstance(source, dict):
-                    raise _fault(event, "merges something that is not a block")
+                    raise _error_at(event, "merges something that is not a block")
                 merged |= source
         return merged | block
 
     def _alias(self, event: Any) -> Any:
         if event.anchor not in self._anchors:
-            raise _fault(event, f"has the alias *{event.anchor:.80}, but no such value before it")
+            raise _error_at(
+                event, f"has the alias *{event.anchor:.80}, but no such value before it"
+            )
         value, *size = self._anchors[event.anchor]
         self._aliased = True
         self._count(*size)
@@ -142,17 +152,8 @@ class _Builder:
             excess = f"{MAX_YAML_BYTES >> 20} MiB of text"
         else:
             return
-        raise TooLargeError(f"holds over {excess}{' with its aliases' * self._aliased}")
-
-
-def _fault(event: Any, what: str) -> ValueError:
-    return ValueError(f"line {event.start_mark.line + 1} {what}")
-
-
-MAX_JSON_BYTES, MAX_JSON_VALUES, MAX_JSON_PARTS = 4 << 20, 200_000, 5_000
-"""A calibrated card of 255 classes has at most 3 MB, 140,000 values and 1,700 of the rest."""
-
-Model = TypeVar("Model", bound=BaseModel)
+        aliases = " with its aliases" if self._aliased else ""
+        raise TooLargeError(f"holds over {excess}{aliases}")
 
 
 def typed_path(text: str | Path) -> Path:
@@ -167,25 +168,11 @@ def read_text(path: Path) -> str:
         raise FileError(f"{path}: is not UTF-8 text; save it as that") from error
 
 
-def _read_bytes(path: Path) -> bytes:
-    """A pipe or a device does not tell its size beforehand."""
-    try:
-        with path.open("rb") as stream:
-            data = stream.read(MAX_YAML_BYTES + 1)
-    except OSError as error:
-        raise FileError(f"{path}: {error.strerror}; check the path") from error
-    except ValueError as error:
-        raise FileError(f"{str(path)!r:.200}: is not a path ({error})") from error
-    if len(data) > MAX_YAML_BYTES:
-        raise FileError(f"{path}: is over {MAX_YAML_BYTES >> 20} MiB; is it the right file?")
-    return data
-
-
 def read_yaml(path: Path, model: type[Model]) -> Model:
     """Read a YAML file into `model`, or raise a FileError that names the file and the key."""
     try:
         if issubclass(model, Schema):
-            return cast(Model, _record(_read_bytes(path), model))
+            return cast(Model, _parsed_record(_read_bytes(path), model))
         return model.model_validate(parse_yaml(_read_bytes(path)))
     except ValidationError as error:
         raise FileError(f"{path}: {explain(error)}") from error
@@ -193,12 +180,6 @@ def read_yaml(path: Path, model: type[Model]) -> Model:
         raise FileError(f"{path}: {error}; is it the right file?") from error
     except ValueError as error:
         raise FileError(f"{path}: is not valid YAML: {error}") from error
-
-
-@lru_cache(16)
-def _record(data: bytes, model: type[Schema]) -> Schema:
-    """A command reads each card several times. The readers can share it, as it is immutable."""
-    return model.model_validate(parse_yaml(data))
 
 
 def yaml_value(text: str) -> Any:
@@ -229,3 +210,27 @@ def write_yaml(path: Path, record: BaseModel, with_defaults: bool = True) -> Non
         raise FileError(f"{path}: is not written, since it {error}") from error
     with replacing(path) as draft:
         draft.write_bytes(data)
+
+
+def _error_at(event: Any, what: str) -> ValueError:
+    return ValueError(f"line {event.start_mark.line + 1} {what}")
+
+
+def _read_bytes(path: Path) -> bytes:
+    """A pipe or a device does not tell its size beforehand."""
+    try:
+        with path.open("rb") as stream:
+            data = stream.read(MAX_YAML_BYTES + 1)
+    except OSError as error:
+        raise FileError(f"{path}: {error.strerror}; check the path") from error
+    except ValueError as error:
+        raise FileError(f"{str(path)!r:.200}: is not a path ({error})") from error
+    if len(data) > MAX_YAML_BYTES:
+        raise FileError(f"{path}: is over {MAX_YAML_BYTES >> 20} MiB; is it the right file?")
+    return data
+
+
+@lru_cache(16)
+def _parsed_record(data: bytes, model: type[Schema]) -> Schema:
+    """A command reads each card several times. The readers can share it, as it is immutable."""
+    return model.model_validate(parse_yaml(data))

@@ -32,17 +32,20 @@ from seg_fusion_ros.files.yaml import write_yaml
 from seg_fusion_ros.fusion.guesses import own_answer
 from seg_fusion_ros.fusion.kernels import open_kernel
 from seg_fusion_ros.importing.facts import Facts
-from seg_fusion_ros.importing.locating import folder_of_sidecars, is_pretrained
-from seg_fusion_ros.importing.onnx_file import learn_input, read_onnx
-from seg_fusion_ros.importing.outputs import BACKGROUND, Trial, learn_output_name
-from seg_fusion_ros.importing.sidecars import learn_from_sidecars
+from seg_fusion_ros.importing.model_files import (
+    config_folder,
+    is_safetensors,
+    learn_from_configs,
+    learn_input,
+    read_onnx,
+)
+from seg_fusion_ros.importing.outputs import BACKGROUND, OutputAdapter, learn_output_name
 from seg_fusion_ros.schema import explain
 from seg_fusion_ros.sensors.image import CameraImage, width_of
 
 OVERLAY_FILE = "sample.png"
-_WIDEST_TENSOR = (
-    160  # Finer scores cost bandwidth and fusing time, and labels are upsampled anyway.
-)
+# Finer scores cost bandwidth and fusing time, and labels are upsampled anyway.
+_MAX_TENSOR_WIDTH = 160
 _NORMALISE = (
     "--normalise imagenet (which is rgb), unit (0 to 1), symmetric (-1 to 1) or raw (0 to 255); "
     "or --mean and --std"
@@ -50,7 +53,7 @@ _NORMALISE = (
 
 
 @dataclass(frozen=True)
-class Imported:
+class ImportedExpert:
     card: Card
     weights: bytes
     sample: CameraImage
@@ -67,23 +70,25 @@ class Imported:
 
 def import_expert(
     path: Path, name: str, facts: Facts, sample: CameraImage, provenance: Provenance
-) -> Imported:
+) -> ImportedExpert:
     """`facts` holds the flags, and ends up with all that was found out."""
-    learn_from_sidecars(folder_of_sidecars(path), facts)
-    weights = _exported(path, name, facts) if is_pretrained(path) else read_onnx(path, facts)
+    learn_from_configs(config_folder(path), facts)
+    weights = (
+        _export_safetensors(path, name, facts) if is_safetensors(path) else read_onnx(path, facts)
+    )
     model, session = onnx.load_from_string(weights), open_session(weights, name)
     learn_input(session, name, facts)
     learn_output_name(model, session, name, facts)
     facts.need("layout", "--layout nchw or nhwc: where its input has the channels")
-    spec = _input(name, facts)
-    trial = Trial(model, preprocess(sample, spec).features, name, facts)
-    weights = trial.model.SerializeToString()
+    spec = _input_spec(name, facts)
+    adapter = OutputAdapter(model, preprocess(sample, spec).features, name, facts)
+    weights = adapter.model.SerializeToString()
     found = {
         "sha256": hashlib.sha256(weights).hexdigest(),
         "output": facts.values["output"],
-        "output_name": trial.output_name,
+        "output_name": adapter.output_name,
         "layout": facts.values["output_layout"],
-        "shrink": math.ceil(trial.width / _WIDEST_TENSOR),
+        "shrink": math.ceil(adapter.width / _MAX_TENSOR_WIDTH),
     }
     classes = with_colors(_checked_classes(facts.values["classes"], facts))
     card = Card.model_validate(
@@ -95,10 +100,10 @@ def import_expert(
             "provenance": provenance,
         }
     )
-    return _tried(card, weights, sample, name)
+    return _run_as_a_node(card, weights, sample, name)
 
 
-def _exported(path: Path, name: str, facts: Facts) -> bytes:
+def _export_safetensors(path: Path, name: str, facts: Facts) -> bytes:
     try:
         from seg_fusion_ros.importing.hugging_face import channels_of, export, load_model
     except ImportError as error:
@@ -106,19 +111,19 @@ def _exported(path: Path, name: str, facts: Facts) -> bytes:
             f"{name}: exporting it needs the torch extra ({error}); install it"
         ) from error
     model = load_model(path, name)
-    facts.insist("the export", "layout", "nchw")
-    facts.insist("its config", "channels", channels_of(model))
-    spec = _input(name, facts)
+    facts.enforce("the export", "layout", "nchw")
+    facts.enforce("its config", "channels", channels_of(model))
+    spec = _input_spec(name, facts)
     return export(model, len(spec.mean or ()), spec.size, name)
 
 
-def _input(name: str, facts: Facts) -> Input:
-    """Asks for all that is still unknown."""
+def _input_spec(name: str, facts: Facts) -> Input:
+    """The card's input. Raises an error that asks for all the facts that are still unknown."""
     modality, channels = facts.values["modality"], facts.values.get("channels")
     if (modality, channels) == ("rgb", 1):
         raise SetupError(f"{name}: takes one channel; add --modality thermal or depth")
     classes = facts.need("classes", "--classes: their names between commas, or a file of them")
-    size = facts.need("size", "--size WIDTHxHEIGHT: of its input")
+    size = facts.need("size", "--size WIDTHxHEIGHT: the size of its input")
     mean = facts.need("mean", "--mean and --std, in metres" if modality == "depth" else _NORMALISE)
     entry = {"modality": modality, "layout": facts.values.get("layout")}
     if modality == "rgb":
@@ -127,7 +132,7 @@ def _input(name: str, facts: Facts) -> Input:
         question = "--window LOW,HIGH: the counts that become black and white; or auto, per image"
         window = facts.need("window", question)
         entry["window"] = None if window == "auto" else window
-    facts.ask(name)
+    facts.raise_if_missing(name)
     channels = 3 if modality == "rgb" else channels or len(mean)
     for key in ("mean", "std"):
         if len(values := facts.values[key]) not in (1, channels):
@@ -152,8 +157,7 @@ def _checked_classes(names: Sequence[str], facts: Facts) -> Sequence[str]:
         raise SetupError(f"the classes of {facts.origins['classes']}: {explain(error)}") from error
 
 
-def _tried(card: Card, weights: bytes, sample: CameraImage, name: str) -> Imported:
-    """As a node would load and run it."""
+def _run_as_a_node(card: Card, weights: bytes, sample: CameraImage, name: str) -> ImportedExpert:
     with scratch_folder() as draft:
         (draft / WEIGHTS_FILE).write_bytes(weights)
         try:
@@ -164,4 +168,4 @@ def _tried(card: Card, weights: bytes, sample: CameraImage, name: str) -> Import
     took_s, names = time.perf_counter() - start_s, card.class_names
     size = width_of(sample.size, 640)
     labels, _ = own_answer(open_kernel("cpu"), tensor, ClassMapping.of(names, names), size)
-    return Imported(card, weights, sample, labels, took_s)
+    return ImportedExpert(card, weights, sample, labels, took_s)

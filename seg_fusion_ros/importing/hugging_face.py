@@ -13,11 +13,11 @@ from seg_fusion_ros.datasets.images import find_entry
 from seg_fusion_ros.errors import FileError, brief
 from seg_fusion_ros.experts.classes import some_of
 from seg_fusion_ros.files.writing import scratch_folder
-from seg_fusion_ros.importing.locating import INDEX, WEIGHTS
-from seg_fusion_ros.importing.sidecars import CONFIG, read_json
+from seg_fusion_ros.importing.model_files import CONFIG, INDEX, WEIGHTS, read_json
 from seg_fusion_ros.networks.export import as_onnx
 from seg_fusion_ros.sensors.image import Size
 
+_MASK_CLASSIFIERS = ("maskformer", "mask2former")
 _LOADS_MORE = (
     "auto_map",
     "implementation",
@@ -58,7 +58,7 @@ def load_model(path: Path, name: str) -> nn.Module:
 
     Only the weights that the files lack require a gradient, so that `export` can trace them.
     """
-    config = _plain(read_json(find_entry(path.parent, CONFIG) or path.parent / CONFIG), name)
+    config = _safe_config(read_json(find_entry(path.parent, CONFIG) or path.parent / CONFIG), name)
     loader = _loader(str(config.get("model_type")), name)
     transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
     transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
@@ -100,7 +100,7 @@ def export(model: nn.Module, channels: int, size: Size, name: str) -> bytes:
     if scores.requires_grad:  # Published files often lack weights that are never used.
         missing = [key[len("model.") :] for key, p in model.named_parameters() if p.requires_grad]
         raise FileError(
-            f"{name}: has no weights for {some_of(missing)}, which would answer at random; "
+            f"{name}: has no weights for {some_of(missing)}, which would give random scores; "
             "choose a model that was trained for semantic segmentation"
         )
     try:
@@ -126,20 +126,19 @@ def _loader(kind: str, name: str) -> Any:
     names = transformers.models.auto.modeling_auto
     if kind in names.MODEL_FOR_SEMANTIC_SEGMENTATION_MAPPING_NAMES:
         return transformers.AutoModelForSemanticSegmentation
-    if kind in ("maskformer", "mask2former"):
+    if kind in _MASK_CLASSIFIERS:
         return transformers.AutoModelForUniversalSegmentation
-    known = ", ".join(
-        [*names.MODEL_FOR_SEMANTIC_SEGMENTATION_MAPPING_NAMES, "maskformer", "mask2former"]
-    )
+    known = ", ".join([*names.MODEL_FOR_SEMANTIC_SEGMENTATION_MAPPING_NAMES, *_MASK_CLASSIFIERS])
     raise FileError(
         f"{name}: its model_type {kind!r:.60} is not one of {known}. Code that comes with a model "
         "is never run; export it as ONNX"
     )
 
 
-def _plain(value: Any, name: str) -> Any:
+def _safe_config(value: Any, name: str) -> Any:
+    """A config without the keys by which the library would fetch code or other files."""
     if isinstance(value, list):
-        return [_plain(item, name) for item in value]
+        return [_safe_config(item, name) for item in value]
     if not isinstance(value, dict):
         return value
     for key in ("backbone", "architecture"):
@@ -148,7 +147,7 @@ def _plain(value: Any, name: str) -> Any:
                 raise FileError(f"{name}: its {key} is in other files; export the model as ONNX")
             value = value | {key: None}
     return {
-        key: _plain(item, name)
+        key: _safe_config(item, name)
         for key, item in value.items()
         if not key.startswith("_") and not any(part in key for part in _LOADS_MORE)
     }

@@ -1,8 +1,8 @@
-"""From whatever a graph gives to one map of scores for each class, found out on a sample."""
+"""Turns whatever a graph gives into one map of scores for each class, by running a sample."""
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -11,18 +11,31 @@ from numpy.typing import NDArray
 from seg_fusion_ros.errors import FileError, brief
 from seg_fusion_ros.experts.classes import is_catch_all
 from seg_fusion_ros.experts.runtime import BYTES, INPUT_TYPES, as_input, open_session
-from seg_fusion_ros.importing.facts import Facts
-from seg_fusion_ros.importing.flags import SIGMOID_LOGITS
-from seg_fusion_ros.importing.graph import decision, ending_in, ints, last_step, with_background
-from seg_fusion_ros.importing.instances import has_instances, merged
-from seg_fusion_ros.importing.onnx_file import GRAPH, listing, metadata_of
-from seg_fusion_ros.importing.sidecars import CONFIG
+from seg_fusion_ros.importing.facts import SIGMOID_LOGITS, Facts
+from seg_fusion_ros.importing.graph import (
+    deciding_node,
+    ending_in,
+    has_instances,
+    ints,
+    merge_instances,
+    metadata_of,
+    producing_node,
+    with_background,
+)
+from seg_fusion_ros.importing.model_files import CONFIG, GRAPH, describe_tensors
 from seg_fusion_ros.sensors.image import Size
 
 BACKGROUND = "background"
 _FLOATS = INPUT_TYPES.keys() - {BYTES}
 _NO_CLASS_LOGIT, _NO_CLASS_SHARE = -3.0, 0.1
 _NO_SCORES = "fusing needs scores for each class and pixel; export the model with its logits"
+
+
+class _ScoreLayout(NamedTuple):
+    order: str
+    classes: int
+    height: int
+    width: int
 
 
 def learn_output_name(model: onnx.ModelProto, session: Any, place: str, facts: Facts) -> None:
@@ -33,27 +46,27 @@ def learn_output_name(model: onnx.ModelProto, session: Any, place: str, facts: F
         return
     if metadata.get("task") in ("detect", "classify", "pose", "obb", "depth"):
         raise FileError(f"{place}: its task is '{metadata['task']}'; use a segmentation model")
-    decided = [o.name for o in outputs if decision(model, o.name)]
-    floats = [o for o in outputs if o.type in _FLOATS and o.name not in decided]
+    class_ids = [o.name for o in outputs if deciding_node(model, o.name)]
+    floats = [o for o in outputs if o.type in _FLOATS and o.name not in class_ids]
     maps = [o.name for o in floats if len(o.shape) in (0, 4)]
-    if not (usable := [*maps, *decided, *(o.name for o in floats if o.name not in maps)]):
-        raise FileError(f"{place}: gives {listing(outputs)}, but {_NO_SCORES}")
-    # One channel beside class ids is their confidence.
-    several = [o.name for o in floats if o.name in maps and 1 not in o.shape[1:]]
-    scores = several or decided or maps or usable
-    usual = scores if len(scores) == 1 else [name for name in scores if name in ("out", "logits")]
-    facts.learn(GRAPH, output_name=usual[0] if len(usual) == 1 else None)
-    if (name := facts.need("output_name", f"--output-name {' or '.join(scores)}")) not in (
-        None,
-        *usable,
-    ):
+    usable = [*maps, *class_ids, *(o.name for o in floats if o.name not in maps)]
+    if not usable:
+        raise FileError(f"{place}: gives {describe_tensors(outputs)}, but {_NO_SCORES}")
+    # One channel beside class ids is their confidence, so the ids rank before such a map.
+    multi_channel = [o.name for o in floats if o.name in maps and 1 not in o.shape[1:]]
+    best = multi_channel or class_ids or maps or usable
+    usual = best if len(best) == 1 else [name for name in best if name in ("out", "logits")]
+    if len(usual) == 1:
+        facts.learn(GRAPH, output_name=usual[0])
+    name = facts.need("output_name", f"--output-name {' or '.join(best)}")
+    if name is not None and name not in usable:
         raise FileError(
-            f"--output-name: {place} has no scores '{name}'; choose {' or '.join(scores)}"
+            f"--output-name: {place} has no scores '{name}'; choose {' or '.join(best)}"
         )
 
 
-class Trial:
-    """Edits `model` until a node can read it, and tells `facts` how."""
+class OutputAdapter:
+    """Edits `model` until a node can read it, and adds to `facts` how to read it."""
 
     def __init__(
         self, model: onnx.ModelProto, features: NDArray[np.float32], place: str, facts: Facts
@@ -69,8 +82,8 @@ class Trial:
         activation, decided_by = self._undo_decision()
         scores = self._scores()
         self.width = scores.shape[2]
-        """Of its scores."""
-        self._learn_kind(scores, activation, decided_by)
+        """The width of its scores."""
+        self._interpret(scores, activation, decided_by)
 
     def _run(self, names: Sequence[str] | None = None) -> dict[str, NDArray[Any]]:
         session = open_session(self.model.SerializeToString(), self._place)
@@ -89,25 +102,27 @@ class Trial:
     def _merge_instances(self) -> None:
         shapes = {name: output.shape for name, output in self._run().items()}
         count = len(self._facts.values["classes"])
-        model, has_background = merged(self.model, shapes, count, self._size, self._place)
+        model, has_background = merge_instances(self.model, shapes, count, self._size, self._place)
         self._edit(model)
-        self._facts.insist("merging its instances", "output", "probabilities")
+        self._facts.enforce("merging its instances", "output", "probabilities")
         if has_background:
             self._add_background_class(count)
 
     def _undo_decision(self) -> tuple[str, str]:
         """Returns the operator that made the scores, and any that made class ids of them."""
-        name, how = self.output_name, ""
-        while decided := decision(self.model, name):  # The graph has loaded, so it has no cycle.
-            name, how = decided.input[0], how or decided.op_type
-        step = last_step(self.model, name)
-        if how:
+        name, decided_by = self.output_name, ""
+        while decided := deciding_node(
+            self.model, name
+        ):  # The graph has loaded, so it has no cycle.
+            name, decided_by = decided.input[0], decided_by or decided.op_type
+        step = producing_node(self.model, name)
+        if decided_by:
             self._edit(ending_in(self.model, "y = Identity(x)", x=name))
-            self._facts.learn(GRAPH, scores=f"taken from before its {how}")
-        return step.op_type if step else "", how
+            self._facts.learn(GRAPH, scores=f"taken from before its {decided_by}")
+        return step.op_type if step else "", decided_by
 
     def _scores(self) -> NDArray[np.float32]:
-        """(K, h, w)"""
+        """The sample's (K, h, w) scores. A flat output is reshaped in the graph too."""
         place, facts = self._place, self._facts
         (output,) = self._run([self.output_name]).values()
         if not np.isfinite(output).all():
@@ -115,18 +130,18 @@ class Trial:
                 f"{place}: gives NaN or infinity for the sample; check the export and --std"
             )
         names, aspect = facts.values["classes"], self._size[0] / self._size[1]
-        readings = _readings(output.shape, aspect, facts.values["layout"] == "nhwc")
-        if not readings:
+        layouts = _layouts_of(output.shape, aspect, facts.values["layout"] == "nhwc")
+        if not layouts:
             raise FileError(f"{place}: gives the shape {output.shape}, but {_NO_SCORES}")
-        if readings[0][1] == 1 and output.max() > 1 and (output == np.rint(output)).all():
+        if layouts[0].classes == 1 and output.max() > 1 and (output == np.rint(output)).all():
             raise FileError(f"{place}: gives class ids from no ArgMax at its end, but {_NO_SCORES}")
-        counts = (
-            len(names),
-            len(names) - any(map(is_catch_all, names)),
-            1 if len(names) == 2 else 0,
-        )
-        if not (fitting := [one for count in counts for one in readings if one[1] == count]):
-            raise self._miscount(readings[0][1], output.shape)
+        # The model may lack a channel for the catch-all, and one channel may serve two classes.
+        counts = [len(names), len(names) - any(map(is_catch_all, names))]
+        if len(names) == 2:
+            counts.append(1)
+        fitting = [one for count in counts for one in layouts if one.classes == count]
+        if not fitting:
+            raise self._class_count_error(layouts[0].classes, output.shape)
         layout, count, height, width = fitting[0]
         shape = (1, count, height, width) if layout == "nchw" else (1, height, width, count)
         if output.shape != shape:
@@ -136,33 +151,35 @@ class Trial:
         scores = np.asarray(output.reshape(shape)[0], np.float32)
         return scores if layout == "nchw" else np.moveaxis(scores, -1, 0)
 
-    def _miscount(self, count: int, shape: tuple[int, ...], more: str = "") -> FileError:
+    def _class_count_error(self, count: int, shape: tuple[int, ...], more: str = "") -> FileError:
         return FileError(
             f"{self._place}: gives {count} classes in the shape {shape}, but "
             f"{self._facts.origins['classes']} names {len(self._facts.values['classes'])}; give "
             f"one name for each with --classes{more}"
         )
 
-    def _learn_kind(self, scores: NDArray[np.float32], activation: str, decided_by: str) -> None:
-        sigmoid = activation in ("Sigmoid", "HardSigmoid") or decided_by.startswith("Greater")
-        exclusive = activation == "Softmax" or decided_by in ("ArgMax", "TopK")
+    def _interpret(self, scores: NDArray[np.float32], activation: str, decided_by: str) -> None:
+        """Finds out whether they are logits or probabilities, and adds any missing background."""
         facts, names = self._facts, self._facts.values["classes"]
-        bounded = scores.min() >= 0 and scores.max() <= 1.001
-        summed = bounded and np.allclose(scores.sum(axis=0), 1, atol=0.02) and not sigmoid
-        if not bounded and facts.values.get("output") == "probabilities":
+        is_sigmoid = activation in ("Sigmoid", "HardSigmoid") or decided_by.startswith("Greater")
+        is_exclusive = activation == "Softmax" or decided_by in ("ArgMax", "TopK")
+        is_bounded = scores.min() >= 0 and scores.max() <= 1.001
+        sums_to_1 = is_bounded and not is_sigmoid and np.allclose(scores.sum(axis=0), 1, atol=0.02)
+        lacks_catch_all = len(scores) < len(names) or not any(map(is_catch_all, names))
+        may_need_background = lacks_catch_all and len(scores) > 1 and not is_exclusive
+
+        if not is_bounded and facts.values.get("output") == "probabilities":
             raise FileError(
                 f"--output: {self._place} gives values outside 0 to 1, so they are logits"
             )
-        open_ended = len(scores) < len(names) or not any(map(is_catch_all, names))
-        open_ended &= len(scores) > 1 and not exclusive
-        if sigmoid:
-            facts.learn(GRAPH, output="probabilities" if bounded else SIGMOID_LOGITS)
-        elif bounded and (summed or len(scores) == 1 or activation == "Softmax"):
+        if is_sigmoid:
+            facts.learn(GRAPH, output="probabilities" if is_bounded else SIGMOID_LOGITS)
+        elif is_bounded and (sums_to_1 or len(scores) == 1 or activation == "Softmax"):
             facts.learn("the sample", output="probabilities")
-        elif bounded:
+        elif is_bounded:
             question = "its scores are 0 to 1, but do not sum to 1"
             facts.need("output", f"--output logits or probabilities: {question}")
-        elif open_ended and self._shows_no_class(scores):
+        elif may_need_background and self._shows_no_class(scores):
             facts.need(
                 "output",
                 f"--output logits if it was trained with a softmax, or {SIGMOID_LOGITS} if with "
@@ -170,15 +187,19 @@ class Trial:
             )
         else:
             facts.learn("the sample", output="logits")
-        facts.ask(self._place)
+        facts.raise_if_missing(self._place)
+
         kind = facts.values["output"]
-        if open_ended and (kind == SIGMOID_LOGITS or (kind == "probabilities" and not summed)):
+        are_independent = kind == SIGMOID_LOGITS or (kind == "probabilities" and not sums_to_1)
+        if may_need_background and are_independent:
             self._derive_background(kind, len(scores))
         elif len(names) == 1:
             self._add_background_class(1)
         elif 1 < len(scores) < len(names):
-            fix = f", or with one sigmoid per class, --output {SIGMOID_LOGITS}"
-            raise self._miscount(len(scores), (1, *scores.shape), fix * (not bounded))
+            fix = (
+                "" if is_bounded else f", or with one sigmoid per class, --output {SIGMOID_LOGITS}"
+            )
+            raise self._class_count_error(len(scores), (1, *scores.shape), fix)
         if facts.values["output"] == SIGMOID_LOGITS:
             facts.values["output"] = "logits"
 
@@ -192,8 +213,8 @@ class Trial:
         order = [0, 1, 2, 3] if values["output_layout"] == "nchw" else [0, 3, 1, 2]
         steps = f"""
             planes = Transpose <perm = {order}> (x)
-            chances = {"Sigmoid" if kind == SIGMOID_LOGITS else "Identity"}(planes)
-            {with_background(self.model, "chances")}
+            probs = {"Sigmoid" if kind == SIGMOID_LOGITS else "Identity"}(planes)
+            {with_background(self.model, "probs")}
         """
         self._edit(ending_in(self.model, steps, x=self.output_name))
         values.update(output="probabilities", output_layout="nchw")
@@ -201,7 +222,7 @@ class Trial:
         self._add_background_class(count)
 
     def _add_background_class(self, count: int) -> None:
-        """Before the model's `count` classes. A catch-all that was named besides stands for it."""
+        """Puts it before the model's `count` classes. An extra catch-all name becomes its name."""
         names = list(self._facts.values["classes"])
         unused = BACKGROUND if BACKGROUND not in map(str.casefold, names) else "void"
         name = next(filter(is_catch_all, names)) if len(names) > count else unused
@@ -209,10 +230,8 @@ class Trial:
         self._facts.learn("the classes, where none reaches 0.5", background=name)
 
 
-def _readings(
-    shape: tuple[int, ...], aspect: float, channels_last: bool
-) -> list[tuple[str, int, int, int]]:
-    """Each layout, classes, height and width that these values may have, the likeliest first."""
+def _layouts_of(shape: tuple[int, ...], aspect: float, channels_last: bool) -> list[_ScoreLayout]:
+    """The ways to read an output of this shape, the likeliest first."""
     sides = list(shape)
     while len(sides) > 3 and 1 in sides:
         sides.remove(1)
@@ -220,13 +239,15 @@ def _readings(
     if len(sides) > 3 or math.prod(sides) < 4:
         return []
     a, b, c = sides
-    found = [("nchw", a, b, c), ("nhwc", c, a, b)][:: -1 if channels_last else 1]
+    found = [_ScoreLayout("nchw", a, b, c), _ScoreLayout("nhwc", c, a, b)]
+    if channels_last:
+        found.reverse()
     if 1 in sides:  # The pixels may lie in one row, as Keras models have them.
         first, second = ([side for side in sides if side > 1] + [1])[:2]
-        for layout, count, cells in (("nhwc", second, first), ("nchw", first, second)):
+        for order, count, cells in (("nhwc", second, first), ("nchw", first, second)):
             height = max(round(math.sqrt(cells / aspect)), 1)
             if cells % height == 0 and count > 1:
-                found.append((layout, count, height, cells // height))
+                found.append(_ScoreLayout(order, count, height, cells // height))
     # The classes lie along the axis that leaves the image's shape to the other two.
-    found = [one for one in found if min(one[2:]) > 1]
-    return [one for one in found if 0.75 < one[3] / one[2] / aspect < 1.33] or found[:2]
+    found = [one for one in found if min(one.height, one.width) > 1]
+    return [one for one in found if 0.75 < one.width / one.height / aspect < 1.33] or found[:2]

@@ -10,9 +10,8 @@ from pydantic import ValidationError
 
 from seg_fusion_ros.errors import SetupError
 from seg_fusion_ros.files.yaml import typed_path
-from seg_fusion_ros.launching.dds import confining_variables
-from seg_fusion_ros.launching.parameter_files import parameters_for
-from seg_fusion_ros.launching.plan import Plan, Process
+from seg_fusion_ros.launching.dds import isolation_variables
+from seg_fusion_ros.launching.plan import Plan, Process, parameters_for
 from seg_fusion_ros.launching.rviz import users_config
 from seg_fusion_ros.names import FUSION_NODE, RELATIVE_NAMESPACE, absolute_namespace, in_namespace
 from seg_fusion_ros.recording.sources import SIMULATOR, is_bag
@@ -29,7 +28,7 @@ ARGUMENTS = {
     "rviz": ("false", "Open RViz on the overlay and the cloud."),
     "demo": ("false", "Play the simulator, on this machine only. The default rig becomes sim."),
     "bag": ("", "Play this ROS 1 or ROS 2 bag on the rig's camera topics, in a loop."),
-    "namespace": (RELATIVE_NAMESPACE, "Of the nodes and their topics, below any pushed one."),
+    "namespace": (RELATIVE_NAMESPACE, "The nodes' namespace, below any that was pushed."),
     "use_sim_time": ("false", "Take the time from /clock."),
     "respawn": ("true", "Start a node again when it dies."),
 }
@@ -39,7 +38,7 @@ _INHERITED = ("rig", "use_sim_time")
 
 
 @dataclass(frozen=True)
-class Parent:
+class EnclosingLaunch:
     """What the launch files around ours have set."""
 
     arguments: Mapping[str, str] = field(default_factory=dict)
@@ -51,7 +50,7 @@ class Parent:
 
 
 @dataclass(frozen=True)
-class Launch:
+class LaunchPlan:
     processes: list[Process]
     parameter_files: list[Path]
     environment: dict[str, str | None]
@@ -67,38 +66,40 @@ class _Switches(Schema):
     respawn: bool = True
 
 
-def plan_launch(arguments: Mapping[str, str], parent: Parent) -> Launch:
-    """An argument overrides `params_file`, and that the parent's parameters and arguments."""
+def plan_launch(arguments: Mapping[str, str], parent: EnclosingLaunch) -> LaunchPlan:
+    """An argument overrides `params_file`, which overrides what the enclosing launch has set."""
     given = {name: value for name, value in arguments.items() if value}
     namespace = given.get("namespace", RELATIVE_NAMESPACE)
     namespace = absolute_namespace(in_namespace(namespace, parent.namespace))
     files = [typed_path(given["params_file"]).absolute()] if "params_file" in given else []
     fusion_node = in_namespace(FUSION_NODE, namespace)
     parameters = parameters_for(fusion_node, [*parent.parameters, *files])
-    parents = {n: v for n, v in parent.arguments.items() if v not in ("", ARGUMENTS[n][0])}
-    given = {n: parents[n] for n in _INHERITED if n in parents and n not in parameters} | given
+    of_parent = {n: v for n, v in parent.arguments.items() if v not in ("", ARGUMENTS[n][0])}
+    for name in _INHERITED:
+        if name in of_parent and name not in parameters:
+            given.setdefault(name, of_parent[name])
 
-    on, settings = _switches(given), parameters | given
+    switches, settings = _switches(given), parameters | given
     rig = settings.get("rig") or DEFAULT_RIG
     plan = Plan(
-        load_rig("sim" if on.demo and rig == DEFAULT_RIG else rig, _overrides(settings)),
+        load_rig("sim" if switches.demo and rig == DEFAULT_RIG else rig, _overrides(settings)),
         _overrides(given),
         namespace,
-        on.use_sim_time,
-        on.respawn,
+        switches.use_sim_time,
+        switches.respawn,
         parameters.get("robot_namespace") or parent.namespace,
     )
-    launch = Launch(plan.graph(), files, {}, [])
-    if source := _source(on.demo, given.get("bag", "")):
+    launch = LaunchPlan(plan.graph(), files, {}, [])
+    if source := _source(switches.demo, given.get("bag", "")):
         launch.processes.append(plan.player(source))
-    if on.rviz:
+    if switches.rviz:
         launch.processes.append(rviz := _rviz(plan))
         launch.notes.append(f"RViz opens and saves {rviz.program[-1]}")
-    if on.demo:  # Simulated frames must not reach a real robot's camera topics.
-        launch.environment.update(confining_variables())
+    if switches.demo:  # Simulated frames must not reach a real robot's camera topics.
+        launch.environment.update(isolation_variables())
         middleware = launch.environment["RMW_IMPLEMENTATION"]
         launch.notes.append(f"the demo stays on this machine, and uses {middleware}")
-    if ignored := sorted(parents.keys() - set(_INHERITED)):
+    if ignored := sorted(of_parent.keys() - set(_INHERITED)):
         launch.notes.append(
             f"not using the enclosing launch's {', '.join(ignored)}; "
             "give any that is meant for the fusion nodes to their IncludeLaunchDescription"

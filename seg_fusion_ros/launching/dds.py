@@ -22,14 +22,27 @@ from seg_fusion_ros.files.folders import ros_home, share_folder
 from seg_fusion_ros.files.writing import scratch_folder
 
 PROFILE_VARIABLES = ("FASTDDS_DEFAULT_PROFILES_FILE", "FASTRTPS_DEFAULT_PROFILES_FILE")
-"""From Kilted on, and before it."""
+"""The first is read from Kilted on, and the second before it."""
 PACED_BYTES_PER_MS = 135_000
 """Two datagrams."""
 _HUMBLE_RCLPY, _KILTED_RCLPY = 3, 9
 _PROFILES_IN_WORKING_FOLDER = ("DEFAULT_FASTDDS_PROFILES.xml", "DEFAULT_FASTRTPS_PROFILES.xml")
 _UNDER_A_SEGMENT_BYTES = 500_000
 _SOCKET_BYTES = 4 << 20
-"""As in the profile."""
+"""The size of the socket buffers, as in the profile."""
+
+
+# These two honour the discovery range. Zenoh does not, and its router may lead to any robot.
+_ISOLATING_RMWS = ("rmw_fastrtps_cpp", "rmw_cyclonedds_cpp")
+_PEER_VARIABLES = (
+    "ROS_STATIC_PEERS",
+    "ROS_DISCOVERY_SERVER",
+    "ROS2_EASY_MODE",
+    "CYCLONEDDS_URI",  # A user's own DDS profile may name peers on other hosts.
+    *PROFILE_VARIABLES,
+)
+_DOMAINS = range(30, 101)  # Their ports lie below Linux's ephemeral range.
+_FIRST_PORT, _PORTS_PER_DOMAIN = 7400, 250
 
 
 def transport_environment() -> dict[str, str]:
@@ -43,7 +56,7 @@ def transport_environment() -> dict[str, str]:
         release = int(metadata.version("rclpy").partition(".")[0])
     except metadata.PackageNotFoundError:
         return {}
-    # Humble confines a node by adding a transport, so ours would undo ROS_LOCALHOST_ONLY.
+    # Humble isolates a node by adding a transport, so ours would undo ROS_LOCALHOST_ONLY.
     if release <= _HUMBLE_RCLPY and os.environ.get("ROS_LOCALHOST_ONLY") == "1":
         return {}
     return {PROFILE_VARIABLES[0] if release >= _KILTED_RCLPY else PROFILE_VARIABLES[1]: ours}
@@ -51,7 +64,7 @@ def transport_environment() -> dict[str, str]:
 
 @contextmanager
 def node_transport(paced: Sequence[Sequence[str]]) -> Iterator[bool]:
-    """Make the process's first node inside it. Yields whether the topics are paced.
+    """Create the process's first node in this block. Yields whether the topics are paced.
 
     `paced` holds groups of absolute topics. Each group shares PACED_BYTES_PER_MS.
     """
@@ -60,22 +73,59 @@ def node_transport(paced: Sequence[Sequence[str]]) -> Iterator[bool]:
         return
     ((variable, path),) = selection.items()
     profile = _with_pacing(Path(path).read_text("utf-8"), paced)
-    range_ = os.environ.get("ROS_AUTOMATIC_DISCOVERY_RANGE")
-    confined = range_ == "LOCALHOST" or os.environ.get("ROS_LOCALHOST_ONLY") == "1"
+    discovery_range = os.environ.get("ROS_AUTOMATIC_DISCOVERY_RANGE")
+    is_isolated = discovery_range == "LOCALHOST" or os.environ.get("ROS_LOCALHOST_ONLY") == "1"
     with ExitStack() as stack:
         file = Path(path)
         with suppress(FileError):  # Where no folder has room, the profile serves as it is.
-            file = stack.enter_context(_stored(_for_localhost(profile) if confined else profile))
+            file = stack.enter_context(
+                _profile_file(_for_localhost(profile) if is_isolated else profile)
+            )
         os.environ[variable] = str(file)
         stack.callback(os.environ.update, {variable: path})
         os.environ.setdefault("RMW_FASTRTPS_PUBLICATION_MODE", "AUTO")  # As the profile says.
-        if confined:
-            stack.enter_context(_adjusting_ros_transports())
+        if is_isolated:
+            stack.enter_context(_without_shared_memory())
         yield file != Path(path)
 
 
+def isolation_variables() -> dict[str, str | None]:
+    """The variables that keep a process on this machine. None removes a variable."""
+    middleware = os.environ.get("RMW_IMPLEMENTATION")
+    return {
+        "RMW_IMPLEMENTATION": middleware if middleware in _ISOLATING_RMWS else _ISOLATING_RMWS[0],
+        "ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST",
+        # Humble knows only the older variable, which later releases warn about.
+        "ROS_LOCALHOST_ONLY": "1" if os.environ.get("ROS_DISTRO") == "humble" else None,
+        "SKIP_DEFAULT_XML_FILE": "1",  # A profile in the working folder.
+        **dict.fromkeys(_PEER_VARIABLES),
+    }
+
+
 @contextmanager
-def _stored(profile: str) -> Iterator[Path]:
+def private_domain() -> Iterator[int]:
+    """Put this process and its children on localhost, in a domain that nobody else is using."""
+    before = dict(os.environ)
+    busy = {(port - _FIRST_PORT) // _PORTS_PER_DOMAIN for port in _udp_ports()}
+    free = [d for d in _DOMAINS if d not in busy and str(d) != before.get("ROS_DOMAIN_ID")]
+    for domain in random.SystemRandom().sample(free, len(free)):
+        with socket.socket(socket.AF_UNIX) as claim:
+            try:
+                claim.bind(f"\0seg_fusion_ros.domain.{domain}")  # Released even if we are killed.
+            except OSError:
+                continue
+            changes = isolation_variables() | {"ROS_DOMAIN_ID": str(domain)}
+            _set_variables(changes)
+            try:
+                yield domain
+            finally:
+                _set_variables({name: before.get(name) for name in changes})
+            return
+    raise SetupError("every ROS domain from 30 to 100 is in use on this machine; stop some graphs")
+
+
+@contextmanager
+def _profile_file(profile: str) -> Iterator[Path]:
     """Fast DDS resolves the path, so a file in memory will not do."""
     with scratch_folder() as folder:
         (file := folder / "fastdds.xml").write_text(profile, "utf-8")
@@ -83,7 +133,7 @@ def _stored(profile: str) -> Iterator[Path]:
 
 
 @contextmanager
-def _adjusting_ros_transports() -> Iterator[None]:
+def _without_shared_memory() -> Iterator[None]:
     """On localhost, ROS adds shared memory and UDP whatever the profile says, and has no switch.
 
     Fast DDS goes on without shared memory if it cannot make the file for its segment.
@@ -96,6 +146,7 @@ def _adjusting_ros_transports() -> Iterator[None]:
         yield
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    # ROS's UDP transport ignores the profile's buffer sizes too.
     for path in filter(Path.is_socket, list(Path("/proc/self/fd").iterdir())):
         with socket.fromfd(int(path.name), socket.AF_INET, socket.SOCK_DGRAM) as own:
             for option in (socket.SO_RCVBUF, socket.SO_SNDBUF):
@@ -149,54 +200,6 @@ def _for_localhost(profile: str) -> str:
 
 def _inserted(profile: str, elements: str, before: str) -> str:
     return profile.replace(before, elements + before, 1)
-
-
-# These two honour the discovery range. Zenoh does not, and its router may lead to any robot.
-_CONFINABLE = ("rmw_fastrtps_cpp", "rmw_cyclonedds_cpp")
-_WAYS_OUT = (
-    "ROS_STATIC_PEERS",
-    "ROS_DISCOVERY_SERVER",
-    "ROS2_EASY_MODE",
-    "CYCLONEDDS_URI",  # A user's own DDS profile may name peers on other hosts.
-    *PROFILE_VARIABLES,
-)
-_DOMAINS = range(30, 101)  # Their ports lie below Linux's ephemeral range.
-_FIRST_PORT, _PORTS_PER_DOMAIN = 7400, 250
-
-
-def confining_variables() -> dict[str, str | None]:
-    """Those that keep a process on this machine, whatever is set now. None removes a variable."""
-    middleware = os.environ.get("RMW_IMPLEMENTATION")
-    return {
-        "RMW_IMPLEMENTATION": middleware if middleware in _CONFINABLE else _CONFINABLE[0],
-        "ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST",
-        # Humble knows only the older variable, which later releases warn about.
-        "ROS_LOCALHOST_ONLY": "1" if os.environ.get("ROS_DISTRO") == "humble" else None,
-        "SKIP_DEFAULT_XML_FILE": "1",  # A profile in the working folder.
-        **dict.fromkeys(_WAYS_OUT),
-    }
-
-
-@contextmanager
-def private_domain() -> Iterator[int]:
-    """Put this process and its children on localhost, in a domain that nobody else is using."""
-    before = dict(os.environ)
-    busy = {(port - _FIRST_PORT) // _PORTS_PER_DOMAIN for port in _udp_ports()}
-    free = [d for d in _DOMAINS if d not in busy and str(d) != before.get("ROS_DOMAIN_ID")]
-    for domain in random.SystemRandom().sample(free, len(free)):
-        with socket.socket(socket.AF_UNIX) as claim:
-            try:
-                claim.bind(f"\0seg_fusion_ros.domain.{domain}")  # Released even if we are killed.
-            except OSError:
-                continue
-            changes = confining_variables() | {"ROS_DOMAIN_ID": str(domain)}
-            _set_variables(changes)
-            try:
-                yield domain
-            finally:
-                _set_variables({name: before.get(name) for name in changes})
-            return
-    raise SetupError("every ROS domain from 30 to 100 is in use on this machine; stop some graphs")
 
 
 def _set_variables(changes: Mapping[str, str | None]) -> None:

@@ -1,12 +1,21 @@
-"""From a rig to a list of processes. The launch file, `run`, `play` and the demo all use it."""
+"""From a rig and ROS parameter files to a list of processes.
+
+The launch file, `run`, `play` and the demo all use it.
+"""
 
 import json
+import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
-from seg_fusion_ros.errors import SetupError
+from pydantic import RootModel
+
+from seg_fusion_ros.errors import FileError, SetupError
 from seg_fusion_ros.files.folders import PACKAGE
+from seg_fusion_ros.files.yaml import read_yaml
 from seg_fusion_ros.host import has_cuda_driver
 from seg_fusion_ros.names import (
     FUSION_NODE,
@@ -21,6 +30,10 @@ from seg_fusion_ros.rig import NO_OVERRIDES, Overrides, Rig
 RESPAWN_DELAY_S = 2.0
 
 ParameterValue = str | float | bool
+
+
+_PARAMETERS_KEY = "ros__parameters"
+_WILDCARDS = {"*": "/[^/]+", "**": "(/[^/]+)*"}
 
 
 @dataclass(frozen=True)
@@ -57,7 +70,7 @@ class Plan:
     """None leaves it to the parameter files."""
     respawn: bool = False
     robot_namespace: str = "/"
-    """Of the rig's relative topics, and of a relative `namespace`."""
+    """The rig's relative topics lie in it, and so does a relative `namespace`."""
 
     def graph(self, experts: Sequence[str] | None = None, fusion: bool = True) -> list[Process]:
         """Checks what it can first, so that a wrong rig or card stops before anything starts."""
@@ -102,6 +115,42 @@ class Plan:
         return Process(name, program, {}, essential, self.respawn, self.node_namespace, parameters)
 
 
+def parameters_for(node: str, sources: Iterable[tuple[str, Any] | str | Path]) -> dict[str, str]:
+    """The parameters that the node of this full name will get, as text.
+
+    They are read before the nodes start, since the rig decides which to start. A source is a
+    (name, value) pair or a parameter file, and the last one wins.
+    """
+    found: dict[str, Any] = {}
+    for source in sources:
+        if isinstance(source, tuple):
+            found.update([source])
+            continue
+        content = read_yaml(Path(source), RootModel[Any]).root
+        for names, section in _sections(content, [], source):
+            pattern = "".join(_WILDCARDS.get(name, f"/{re.escape(name)}") for name in names)
+            if re.fullmatch(pattern, node):
+                found |= section
+    return {name: str(value) for name, value in found.items() if value is not None}
+
+
 def _check_device(device: str) -> None:
     if device == "cuda" and not has_cuda_driver():
         raise SetupError("device is cuda, but no NVIDIA GPU answers; set device to auto or cpu")
+
+
+def _sections(
+    block: Any, names: list[str], path: str | Path
+) -> Iterator[tuple[list[str], Mapping[str, Any]]]:
+    """A node's name may be written in one key, or with each namespace as a block."""
+    if not isinstance(block, dict) or (_PARAMETERS_KEY in block and not names):
+        place = f"{'/'.join(names):.80} " if names else ""
+        raise FileError(
+            f"{path}: {place}is not in ROS's parameter format; write the node's name or /**, "
+            f"under it {_PARAMETERS_KEY}, and under that the parameters"
+        )
+    for key, inner in block.items():
+        if key == _PARAMETERS_KEY and isinstance(inner, dict):
+            yield names, inner
+        else:
+            yield from _sections(inner, [*names, *filter(None, str(key).split("/"))], path)

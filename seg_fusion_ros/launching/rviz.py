@@ -38,20 +38,20 @@ def users_config(rig: str, experts: Sequence[str], namespace: str) -> Path:
 
 def config_for(experts: Sequence[str], namespace: str) -> dict[str, Any]:
     config: dict[str, Any] = yaml.safe_load((share_folder() / "config/fusion.rviz").read_bytes())
-    manager = config["Visualization Manager"]
-    sample = next(one for one in manager["Displays"] if one["Name"].startswith(_EXPERT))
+    view = config["Visualization Manager"]
+    sample = next(one for one in view["Displays"] if one["Name"].startswith(_EXPERT))
     shown = [
         (one, one["Topic"]["Value"].removeprefix(f"{NAMESPACE}/"))
-        for one in manager["Displays"]
+        for one in view["Displays"]
         if not one["Name"].startswith(_EXPERT)
     ]
     shown += [(sample | {"Name": _EXPERT + name}, expert_topic(name, "color")) for name in experts]
-    manager["Displays"] = [
+    view["Displays"] = [
         one | {"Topic": one["Topic"] | {"Value": in_namespace(topic, namespace)}}
         for one, topic in shown
     ]
-    manager["Global Options"]["Fixed Frame"] = body_frame(namespace)
-    closed = [one["Name"] for one in manager["Displays"] if not one["Enabled"]]
+    view["Global Options"]["Fixed Frame"] = body_frame(namespace)
+    closed = [one["Name"] for one in view["Displays"] if not one["Enabled"]]
     config["Window Geometry"]["QMainWindow State"] = _window_state(closed).hex()
     return config
 

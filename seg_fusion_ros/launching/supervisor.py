@@ -89,7 +89,8 @@ def supervise(processes: list[Process], report: Callable[[str], None]) -> None:
                     raise SetupError(f"{process.name} stopped for the cause above")
                 again = process.respawn and code != EXIT_BAD_INPUT
                 with suppress(OSError):  # A log on a full disk is no reason to stop the others.
-                    report(f"{process.name} ended with status {code}{', restarting' * again}")
+                    outcome = ", restarting" if again else ""
+                    report(f"{process.name} ended with status {code}{outcome}")
                 if again:
                     waiting[process.name] = time.monotonic() + RESPAWN_DELAY_S
             time.sleep(_POLL_S)

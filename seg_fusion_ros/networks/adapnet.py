@@ -6,8 +6,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from seg_fusion_ros.networks.layers import conv_block, transposed, trimmed
-from seg_fusion_ros.networks.network import Blueprint, Network
+from seg_fusion_ros.networks.network import Network, NetworkSpec, conv_block, transposed, trimmed
 from seg_fusion_ros.schema import Schema
 
 DILATIONS = {
@@ -20,7 +19,7 @@ DILATIONS = {
     15: (2, 8),
     16: (2, 16),
 }
-"""Of the multi-scale blocks, by their number among ResNet-50's sixteen."""
+"""Those of each multi-scale block, by its number among ResNet-50's sixteen."""
 _BLOCK_7_FILTERS = 64  # Half of ResNet's, as in the authors' network of 28.5 M parameters.
 _STEM_FILTERS = 64
 
@@ -47,18 +46,18 @@ class TwoScales(nn.Module):
 class AdapNet(Network):
     Settings = AdapNetSettings
 
-    def __init__(self, blueprint: Blueprint, settings: AdapNetSettings) -> None:
-        super().__init__(blueprint, settings)
-        if blueprint.backbone.partition(".")[0] != "resnet50":
+    def __init__(self, spec: NetworkSpec, settings: AdapNetSettings) -> None:
+        super().__init__(spec, settings)
+        if spec.backbone.partition(".")[0] != "resnet50":
             raise ValueError("this network needs a resnet50")
-        resnet = self.backbone = blueprint.encoder(0, output_stride=16, out_indices=(2, 4))
-        resnet.conv1 = _with_a_layer_before(resnet.conv1)
+        resnet = self.backbone = spec.encoder(0, output_stride=16, out_indices=(2, 4))
+        resnet.conv1 = deepened_stem(resnet.conv1)
         blocks = [*resnet.layer1, *resnet.layer2, *resnet.layer3, *resnet.layer4]
         _narrow(blocks[6], _BLOCK_7_FILTERS)
         for number, dilations in DILATIONS.items():
             blocks[number - 1].conv2 = TwoScales(blocks[number - 1].conv2.weight, dilations)
 
-        units, classes = settings.units, blueprint.classes
+        units, classes = settings.units, spec.classes
         fine, coarse = resnet.feature_info.channels()
         self.skip = conv_block(fine, units)[:2]
         self.coarse = nn.Sequential(
@@ -73,7 +72,7 @@ class AdapNet(Network):
 
 
 @torch.no_grad()
-def _with_a_layer_before(stem: Any) -> nn.Sequential:
+def deepened_stem(stem: Any) -> nn.Sequential:
     """A 3x3 layer, then the 7x7 one. Together they start out computing what `stem` does.
 
     The new layer passes on each channel and its negative, since relu(x) - relu(-x) = x.

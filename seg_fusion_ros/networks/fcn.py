@@ -8,8 +8,7 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
-from seg_fusion_ros.networks.layers import enlarged
-from seg_fusion_ros.networks.network import Blueprint, Network, Sampler
+from seg_fusion_ros.networks.network import DropoutSampler, Network, NetworkSpec, enlarged
 from seg_fusion_ros.schema import Schema
 
 _STRIDE = 8
@@ -27,11 +26,11 @@ class FcnSettings(DecoderSettings):
 class _Vgg(nn.Module):
     """Split after the third pooling, where the dropout sits."""
 
-    def __init__(self, blueprint: Blueprint, camera: int) -> None:
+    def __init__(self, spec: NetworkSpec, camera: int) -> None:
         super().__init__()
-        if not blueprint.backbone.startswith("vgg"):
+        if not spec.backbone.startswith("vgg"):
             raise ValueError("this network needs a VGG")
-        layers = list(blueprint.encoder(camera).children())
+        layers = list(spec.encoder(camera).children())
         pools = [at for at, layer in enumerate(layers) if isinstance(layer, nn.MaxPool2d)]
         for at in pools:
             layers[at].ceil_mode = True  # Otherwise the last rows of an odd size go unseen.
@@ -59,11 +58,11 @@ class _Decoder(nn.Module):
 class Fcn(Network):
     Settings = FcnSettings
 
-    def __init__(self, blueprint: Blueprint, settings: FcnSettings) -> None:
-        super().__init__(blueprint, settings)
+    def __init__(self, spec: NetworkSpec, settings: FcnSettings) -> None:
+        super().__init__(spec, settings)
         self.settings = settings
-        self.backbone = _Vgg(blueprint, 0)
-        self.decoder = _Decoder(1, settings.units, blueprint.classes)
+        self.backbone = _Vgg(spec, 0)
+        self.decoder = _Decoder(1, settings.units, spec.classes)
 
     def forward(self, features: Tensor) -> Tensor:
         pool3 = self.backbone.to_pool3(features)
@@ -71,11 +70,11 @@ class Fcn(Network):
         logits: Tensor = self.decoder(*self.backbone(pool3), features.shape[2:])
         return logits
 
-    def sampler(self) -> Sampler | None:
+    def sampler(self) -> DropoutSampler | None:
         return _FcnSampler(self) if self.settings.dropout else None
 
 
-class _FcnSampler(Sampler):
+class _FcnSampler(DropoutSampler):
     def __init__(self, network: Fcn) -> None:
         super().__init__()
         self.backbone, self.decoder = network.backbone, network.decoder
@@ -98,10 +97,10 @@ class FuseFcn(Network):
     cameras = 2
     Settings = DecoderSettings
 
-    def __init__(self, blueprint: Blueprint, settings: DecoderSettings) -> None:
-        super().__init__(blueprint, settings)
-        self.backbone = nn.ModuleList(_Vgg(blueprint, camera) for camera in range(self.cameras))
-        self.decoder = _Decoder(self.cameras, settings.units, blueprint.classes)
+    def __init__(self, spec: NetworkSpec, settings: DecoderSettings) -> None:
+        super().__init__(spec, settings)
+        self.backbone = nn.ModuleList(_Vgg(spec, camera) for camera in range(self.cameras))
+        self.decoder = _Decoder(self.cameras, settings.units, spec.classes)
 
     def forward(self, *features: Tensor) -> Tensor:
         levels = [

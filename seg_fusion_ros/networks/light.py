@@ -3,8 +3,7 @@
 from torch import Tensor, nn
 from torch.nn import functional
 
-from seg_fusion_ros.networks.layers import conv_block
-from seg_fusion_ros.networks.network import Blueprint, Network
+from seg_fusion_ros.networks.network import Network, NetworkSpec, conv_block
 from seg_fusion_ros.schema import Schema
 
 _WIDTHS = (32, 48, 96, 128)  # At strides 4, 8, 16 and 32: thin where there are many pixels.
@@ -13,11 +12,11 @@ _WIDTHS = (32, 48, 96, 128)  # At strides 4, 8, 16 and 32: thin where there are 
 class Light(Network):
     """Its logits have a quarter of the input's height and width."""
 
-    def __init__(self, blueprint: Blueprint, settings: Schema) -> None:
-        super().__init__(blueprint, settings)
-        encoder = blueprint.encoder(0)
+    def __init__(self, spec: NetworkSpec, settings: Schema) -> None:
+        super().__init__(spec, settings)
+        encoder = spec.encoder(0)
         depths = encoder.feature_info.channels()[-len(_WIDTHS) :]
-        if blueprint.backbone.startswith("mobilenetv3"):
+        if spec.backbone.startswith("mobilenetv3"):
             # Past its first block, the coarsest stage serves ImageNet's classifier: it holds half
             # of the weights, and adds no measurable accuracy to segmentation.
             depths[-1] = encoder.blocks[-1][0].conv.in_channels
@@ -30,7 +29,7 @@ class Light(Network):
             nn.Sequential(conv_block(width, width, 3, groups=width), conv_block(width, width))
             for width in _WIDTHS[:-1]
         )
-        self.classify = nn.Conv2d(_WIDTHS[0], blueprint.classes, 1)
+        self.classify = nn.Conv2d(_WIDTHS[0], spec.classes, 1)
 
     def forward(self, features: Tensor) -> Tensor:
         levels = self.backbone(features)[-len(_WIDTHS) :]

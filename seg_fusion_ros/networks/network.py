@@ -1,4 +1,4 @@
-"""What the trainer and the export expect of a network."""
+"""What the trainer and the export expect of a network, and the layers that networks share."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 import timm
 from torch import Tensor, nn
+from torch.nn import functional
 
 from seg_fusion_ros.schema import Schema
 
@@ -13,9 +14,11 @@ _SAFETENSORS_ONLY = {"hf_hub_filename": "model.safetensors", "url": None}  # The
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class NetworkSpec:
+    """What a network is built for."""
+
     channels: Sequence[int]
-    """Of each camera's features."""
+    """The number of input channels of each camera."""
     classes: int
     backbone: str
     pretrained: bool
@@ -42,7 +45,7 @@ class Network(nn.Module):
     Settings: ClassVar[type[Schema]] = Schema
     """The recipe's `settings` block."""
 
-    def __init__(self, blueprint: Blueprint, settings: Any) -> None:
+    def __init__(self, spec: NetworkSpec, settings: Any) -> None:
         super().__init__()
 
     def supervised(self, *features: Tensor) -> tuple[Tensor, Tensor]:
@@ -50,12 +53,12 @@ class Network(nn.Module):
         logits = self(*features)
         return logits, logits.new_zeros(())
 
-    def sampler(self) -> "Sampler | None":
+    def sampler(self) -> "DropoutSampler | None":
         """The network with its dropout exposed, if it has any."""
         return None
 
 
-class Sampler(nn.Module):
+class DropoutSampler(nn.Module):
     """(1, C, H, W) features and (S, c, y, x) dropout factors to logits and a (1, h, w) variance.
 
     The first factors give the logits. The variance is that of the softmax under the others,
@@ -66,5 +69,30 @@ class Sampler(nn.Module):
     samples: int
 
     def factor_shape(self, features: Tensor) -> Sequence[int]:
-        """(c, y, x)"""
+        """The (c, y, x) of the dropout factors for these features."""
         raise NotImplementedError
+
+
+def conv_block(
+    inputs: int, outputs: int, kernel: int = 1, groups: int = 1, stride: int = 1, dilation: int = 1
+) -> nn.Sequential:
+    padding = dilation * (kernel // 2)
+    return nn.Sequential(
+        nn.Conv2d(inputs, outputs, kernel, stride, padding, dilation, groups, bias=False),
+        nn.BatchNorm2d(outputs),
+        nn.ReLU(inplace=True),
+    )
+
+
+def transposed(inputs: int, outputs: int, factor: int, bias: bool = False) -> nn.ConvTranspose2d:
+    """Enlarges by exactly `factor`, which is even."""
+    return nn.ConvTranspose2d(inputs, outputs, 2 * factor, factor, factor // 2, bias=bias)
+
+
+def trimmed(maps: Tensor, size: Sequence[int]) -> Tensor:
+    """Halving an odd side rounds up, so enlarging it again overhangs at the bottom and right."""
+    return maps[:, :, : size[0], : size[1]]
+
+
+def enlarged(maps: Tensor, factor: int, size: Sequence[int]) -> Tensor:
+    return trimmed(functional.interpolate(maps, scale_factor=factor, mode="bilinear"), size)

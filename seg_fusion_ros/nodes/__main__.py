@@ -8,7 +8,7 @@ from contextlib import suppress
 from importlib import import_module
 
 from seg_fusion_ros.errors import EXIT_BAD_INPUT, SegFusionError, explaining_imports
-from seg_fusion_ros.launching.environment import adopt_node_environment
+from seg_fusion_ros.launching import adopt_node_environment
 
 
 def fusion_node() -> None:

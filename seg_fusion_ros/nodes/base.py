@@ -16,8 +16,8 @@ from rclpy.parameter import Parameter
 from rclpy.signals import SignalHandlerOptions
 
 from seg_fusion_ros.errors import SegFusionError, SetupError, brief
+from seg_fusion_ros.launching import ros_log_arguments
 from seg_fusion_ros.launching.dds import node_transport
-from seg_fusion_ros.launching.environment import ros_log_arguments
 from seg_fusion_ros.names import DIAGNOSTICS, GROUND_TRUTH, NAMESPACE, TF_STATIC, robot_namespace_of
 from seg_fusion_ros.nodes.loop import Loop
 from seg_fusion_ros.nodes.remapping import foreseen_topic, robot_resolver

@@ -8,7 +8,7 @@ import rclpy
 from rclpy.context import Context
 from rclpy.signals import SignalHandlerOptions
 
-from seg_fusion_ros.launching.environment import ros_log_arguments
+from seg_fusion_ros.launching import ros_log_arguments
 
 
 @contextmanager

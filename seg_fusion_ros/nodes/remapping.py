@@ -7,7 +7,7 @@ from itertools import pairwise
 from rclpy.node import Node
 
 from seg_fusion_ros.errors import SetupError
-from seg_fusion_ros.launching.parameter_files import parameters_for
+from seg_fusion_ros.launching.plan import parameters_for
 from seg_fusion_ros.names import NAMESPACE, absolute_namespace, absolute_topic, in_namespace
 
 

@@ -14,7 +14,7 @@ from seg_fusion_ros.training.recipe import Augmentation
 
 
 @dataclass(frozen=True)
-class _View:
+class _RandomView:
     """In fractions of the image, so that it shows the same of cameras of any size."""
 
     extent: float
@@ -23,16 +23,16 @@ class _View:
     roll_rad: float
 
     @staticmethod
-    def draw(how: Augmentation, random: np.random.Generator) -> "_View":
-        extent = float(np.exp(-random.uniform(*np.log(how.zoom))))
-        x, y = 0.5 + random.uniform(-0.5, 0.5, 2) * max(abs(1 - extent), how.shift)
-        roll_rad = float(np.radians(random.uniform(-how.roll_deg, how.roll_deg)))
-        return _View(extent, (x, y), random.random() < how.mirror, roll_rad)
+    def draw(settings: Augmentation, random: np.random.Generator) -> "_RandomView":
+        extent = float(np.exp(-random.uniform(*np.log(settings.zoom))))
+        x, y = 0.5 + random.uniform(-0.5, 0.5, 2) * max(abs(1 - extent), settings.shift)
+        roll_rad = float(np.radians(random.uniform(-settings.roll_deg, settings.roll_deg)))
+        return _RandomView(extent, (x, y), random.random() < settings.mirror, roll_rad)
 
-    def of(self, array: NDArray[Any], size: Size, interpolation: int) -> NDArray[Any]:
+    def warp(self, array: NDArray[Any], size: Size, interpolation: int) -> NDArray[Any]:
         cos, sin = np.cos(self.roll_rad), np.sin(self.roll_rad)
-        turn = np.array([[cos, -sin], [sin, cos]]) * (-1 if self.mirror else 1, 1)
-        linear = (self.extent * np.array(size_of(array)) / size)[:, None] * turn
+        rotation = np.array([[cos, -sin], [sin, cos]]) * (-1 if self.mirror else 1, 1)
+        linear = (self.extent * np.array(size_of(array)) / size)[:, None] * rotation
         centre = np.array(self.centre) * size_of(array) - 0.5
         to_source = np.column_stack([linear, centre - linear @ ((np.array(size) - 1) / 2)])
         flags = interpolation | cv2.WARP_INVERSE_MAP
@@ -48,27 +48,27 @@ def augment(
     images: Sequence[CameraImage],
     labels: NDArray[np.uint8],
     specs: Sequence[Input],
-    how: Augmentation,
+    settings: Augmentation,
     random: np.random.Generator,
 ) -> tuple[list[CameraImage], NDArray[np.uint8]]:
     """One random view of a frame's images and labels, all at the network's input size."""
-    view, varied = _View.draw(how, random), []
+    view, varied = _RandomView.draw(settings, random), []
     for image, spec in zip(images, specs, strict=True):
         if isinstance(spec, DepthInput):
-            depth_m = view.of(image.pixels, spec.size, cv2.INTER_NEAREST)
-            if how.sensor:
+            depth_m = view.warp(image.pixels, spec.size, cv2.INTER_NEAREST)
+            if settings.sensor:
                 depth_m = depth_m * float(np.exp(random.uniform(-0.15, 0.15)))
-            if random.random() < how.holes:
+            if random.random() < settings.holes:
                 depth_m = _with_holes(depth_m, random)
             whole = image.intrinsics or Intrinsics.centred(spec.focal_ratio, image.size)
             varied.append(CameraImage("depth", depth_m, view.intrinsics(whole)))
         else:
-            pixels = view.of(image.pixels, spec.size, cv2.INTER_LINEAR)
+            pixels = view.warp(image.pixels, spec.size, cv2.INTER_LINEAR)
             vary = _vary_rgb if image.modality == "rgb" else _vary_thermal
             varied.append(
-                CameraImage(image.modality, vary(pixels, random) if how.sensor else pixels)
+                CameraImage(image.modality, vary(pixels, random) if settings.sensor else pixels)
             )
-    return varied, view.of(labels, specs[0].size, cv2.INTER_NEAREST)
+    return varied, view.warp(labels, specs[0].size, cv2.INTER_NEAREST)
 
 
 def _vary_rgb(pixels: NDArray[np.uint8], random: np.random.Generator) -> NDArray[Any]:

@@ -23,11 +23,11 @@ Zoom = Annotated[float, Field(ge=0.5, le=4)]
 Count = Annotated[int, Field(ge=1, le=10**8)]
 
 
-class Optimiser(Schema):
+class OptimiserSettings(Schema):
     kind: Annotated[Literal["adamw", "sgd", "rmsprop"], AnyCase]
     rate: Annotated[float, Field(gt=0, le=10)]
     backbone_share: Share = 1.0
-    """Of the rate, for the backbone."""
+    """The backbone's share of the rate."""
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
     """AdamW's first beta, and RMSProp's decay."""
     weight_decay: Share = 0.0
@@ -40,7 +40,7 @@ class Schedule(Schema):
     """Per epoch, where it is exponential."""
 
 
-class Loss(Schema):
+class LossSettings(Schema):
     class_weight_power: Annotated[float, Field(ge=0, le=2)] = 0.0
     """A class weighs (1 / ln(1.02 + frequency)) to this power."""
     soft_iou: Annotated[float, Field(ge=0, le=100)] = 0.0
@@ -74,15 +74,15 @@ class Recipe(Schema):
     settings: dict[str, Any] = Field(default_factory=dict)
     size: Annotated[str, AnyCase, AfterValidator(_size)]
     batch: Annotated[int, Field(ge=1, le=4096)]
-    """Over all the processes."""
+    """Summed over all the processes."""
     steps: Count | None = None
     epochs: Count | None = None
     validations: Annotated[int, Field(ge=1, le=1000)] = 8
     seed: Annotated[int, Field(ge=0, le=2**32)] = 0
     precision: Annotated[Literal["auto", "float32", "bfloat16", "float16"], AnyCase] = "auto"
-    optimiser: Optimiser
+    optimiser: OptimiserSettings
     schedule: Schedule = Schedule()
-    loss: Loss = Loss()
+    loss: LossSettings = LossSettings()
     augmentation: Augmentation = Augmentation()
     abstain: bool = True
     """Whether a depth expert leaves holes to the others, or learns to label them."""
@@ -95,7 +95,7 @@ class Recipe(Schema):
 
     @property
     def largest_size(self) -> Size:
-        """Of an image, that augmentation can make use of."""
+        """The largest image that augmentation can make use of."""
         zoom, (width, height) = max(self.augmentation.zoom[1], 1), self.input_size
         return round(width * zoom), round(height * zoom)
 
@@ -118,23 +118,19 @@ class Recipe(Schema):
         return self
 
 
-_Block = RootModel[dict[str, Any]]
-
-
 def load_recipe(
     network: str | None,
     file: str | None = None,
     changes: Sequence[str] = (),
     flags: Mapping[str, object] | None = None,
-    inherited: dict[str, Any] | None = None,
+    from_base: dict[str, Any] | None = None,
 ) -> Recipe:
-    """The network's recipe, then `inherited`, the user's file, each KEY=VALUE, and `flags`."""
-    layers = [(f"--set {change}", _parse(change)) for change in changes]
-    layers += [(f"--{key}", {key: value}) for key, value in (flags or {}).items()]
+    """The network's recipe, changed by `from_base`, then the file, `changes` and `flags`."""
+    layers = [("--from", from_base)] if from_base else []
     if file is not None:
-        layers.insert(0, (file, read_yaml(_recipe_path(file), _Block).root))
-    if inherited is not None:
-        layers.insert(0, ("--from", inherited))
+        layers.append((file, read_yaml(_recipe_path(file), RootModel[dict[str, Any]]).root))
+    layers += [(f"--set {change}", _parse(change)) for change in changes]
+    layers += [(f"--{key}", {key: value}) for key, value in (flags or {}).items()]
     given = [network, *(layer.get("network") for _, layer in layers)]
     names = list(dict.fromkeys(str(name).strip().lower() for name in given if name))
     if len(names) > 1:

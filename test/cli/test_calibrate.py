@@ -8,10 +8,10 @@ from PIL import Image
 
 from seg_fusion_ros.calibration.store import is_shipped
 from seg_fusion_ros.errors import FileError
-from seg_fusion_ros.experts.card import Provenance, read_card
+from seg_fusion_ros.experts.card import MAX_FINGERPRINTS, Provenance, read_card
 from seg_fusion_ros.files.folders import models_folder
 from seg_fusion_ros.files.yaml import write_yaml
-from seg_fusion_ros.recording import run
+from seg_fusion_ros.recording.sources import open_split
 from seg_fusion_ros.rig import load_rig
 from seg_fusion_ros.sensors.health import ImageLimits
 from support.builders import contents, in_process, seg_fusion, write_dataset, write_rig
@@ -215,15 +215,14 @@ def test_classes_that_the_labels_lack_count_in_the_figures_and_the_choice(tmp_pa
     assert report["auto"]["miou"] > report["average"]["miou"] + 10
 
 
-def test_frames_past_a_full_cards_fingerprints_do_not_count_as_fresh(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("listed", "fresh"), [(MAX_FINGERPRINTS - 1, 4), (MAX_FINGERPRINTS, 2)])
+def test_frames_past_a_full_cards_fingerprints_do_not_count_as_fresh(tmp_path, listed, fresh):
     rig, split = write_rig(tmp_path, ["rgb"]), write_dataset(tmp_path / "data", frames=6)
-    with run.open_run(load_rig(rig), str(split)) as opened:
-        prints = sorted(shot.fingerprint for shot in opened.survey.feeds["rgb"].shots)
-    made = read_card(tmp_path / "rgb").model_copy(
-        update={"provenance": Provenance(fingerprints=prints[2:4])}
-    )
+    frames = open_split(str(split), ["rgb"], labelled=True)
+    own = sorted(frames.read(index).images["rgb"].fingerprint() for index in range(6))
+    lower = [f"{number:0{len(own[0])}x}" for number in range(listed - 2)]
+    provenance = Provenance(fingerprints=[*lower, *own[2:4]])
+    made = read_card(tmp_path / "rgb").model_copy(update={"provenance": provenance})
     write_yaml(tmp_path / "rgb" / "card.yaml", made)
-    for most, fresh in ((3, 4), (2, 2)):
-        monkeypatch.setattr(run, "MAX_FINGERPRINTS", most)
-        with run.open_run(load_rig(rig), str(split)) as opened:
-            assert len(opened.survey.labelled) == fresh
+    in_process("calibrate", split, "--rig", rig, "--accept")
+    assert load_rig(rig).card_of("rgb").calibration.frames == fresh

@@ -17,7 +17,7 @@ def play(out, *arguments):
     return phases
 
 
-def test_the_story_is_played_scored_and_filmed(tmp_path):
+def test_the_phases_are_played_scored_and_recorded(tmp_path):
     phases = play(tmp_path, "--seconds", 12)
     assert [(p["phase"], p["method"], p["experts"]) for p in phases] == [
         ("day", "pooled", "depth,rgb,thermal"),
@@ -54,7 +54,7 @@ def test_on_mfnet_a_blinded_camera_is_set_aside_and_returns(tmp_path, real_data)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
-def test_it_confines_its_nodes_and_leaves_none_behind(tmp_path, domain, number):
+def test_it_isolates_its_nodes_and_leaves_none_behind(tmp_path, domain, number):
     command = [*SEG_FUSION, "demo", "--out", tmp_path, "--seconds", "5"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     with subprocess.Popen(command, **pipes) as demo:

@@ -3,9 +3,9 @@ import re
 import numpy as np
 import pytest
 
-from seg_fusion_ros.doctor.cameras import Cameras
+from seg_fusion_ros.doctor.cameras import CameraChecks
 from seg_fusion_ros.doctor.observation import Observation
-from seg_fusion_ros.doctor.starter import candidates, starter_rig
+from seg_fusion_ros.doctor.starter import find_cameras, starter_rig
 from seg_fusion_ros.errors import FileError, SetupError
 from seg_fusion_ros.rig import load_rig
 from support import forms
@@ -224,8 +224,10 @@ def test_what_cannot_be_read_is_named_with_its_own_cause(doctor, tmp_path):
     kinds = {"/rgb/image/ffmpeg": "ffmpeg_image_transport_msgs/msg/FFMPEGPacket"}
     seen, fix = Observation(True, kinds), "republish .* -r in/ffmpeg:=/rgb/image/ffmpeg"
     with pytest.raises(SetupError, match=fix):
-        starter_rig(candidates(seen, "/"))
-    assert re.search(fix, Cameras(load_rig(write_rig(tmp_path)), seen).sections["rgb"].errors[0])
+        starter_rig(find_cameras(seen, "/"))
+    assert re.search(
+        fix, CameraChecks(load_rig(write_rig(tmp_path)), seen).sections["rgb"].errors[0]
+    )
 
 
 def test_cameras_that_are_all_still_get_a_warning_and_no_error(doctor, tmp_path):

@@ -23,10 +23,12 @@ def with_second(folder, classes=CLASSES, rig_classes=CLASSES, calibrated=True):
 
 
 @pytest.mark.parametrize(("calibrated", "cause"), [(True, "stands by"), (False, "uncalibrated")])
-def test_an_expert_that_can_never_serve_is_an_error_until_calibrated(tmp_path, calibrated, cause):
+def test_an_expert_that_can_never_be_fused_is_an_error_until_calibrated(
+    tmp_path, calibrated, cause
+):
     rig = with_second(tmp_path, calibrated=calibrated)
     (error,) = findings(rig).errors
-    assert error.startswith("second can never serve")
+    assert error.startswith("second can never be fused")
     assert cause in error
     in_process("calibrate", write_dataset(tmp_path / "data"), "--rig", rig)
     assert not findings(rig).errors

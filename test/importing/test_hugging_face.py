@@ -17,7 +17,7 @@ torch = pytest.importorskip("torch", reason="needs the torch extra")
 transformers = pytest.importorskip("transformers", reason="needs the torch extra")
 
 from seg_fusion_ros.importing.hugging_face import load_model
-from seg_fusion_ros.importing.locating import locate
+from seg_fusion_ros.importing.model_files import locate
 
 
 def assert_it_answers_as_the_library_does(model, out):
@@ -70,7 +70,7 @@ def test_a_name_is_fetched_through_the_hubs_cache(tmp_path):
         ("pickle", "pytorch_model.bin could run code"),
         ("own architecture", "model_type 'own' is not one of .*never run"),
         ("classes", "weights do not fit config.json in decode_head.classifier"),
-        ("no head", "has no weights for decode_head.* at random"),
+        ("no head", "has no weights for decode_head.* random scores"),
         ("backbone", "its backbone is in other files"),
         ("cut", "cannot be loaded"),
     ],

@@ -14,9 +14,8 @@ from seg_fusion_ros.errors import FileError, SegFusionError, SetupError
 from seg_fusion_ros.experts.card import read_card
 from seg_fusion_ros.experts.model import Model
 from seg_fusion_ros.experts.tensor import PROBABILITY
-from seg_fusion_ros.importing.facts import Facts
-from seg_fusion_ros.importing.flags import typed_facts
-from seg_fusion_ros.importing.sidecars import classes_in, learn_from_sidecars
+from seg_fusion_ros.importing.facts import Facts, classes_in, typed_facts
+from seg_fusion_ros.importing.model_files import learn_from_configs
 from support.builders import bands, card, in_process, seg_fusion, tiny_network
 from support.foreign import IMAGENET, PRIMARIES, tensor_of, write_graph
 
@@ -248,7 +247,7 @@ def test_any_sidecar_is_read_or_refused(tmp_path_factory, content):
         (folder / name).write_text(json.dumps(content))
     assert all(isinstance(name, str) for name in classes_in(json.dumps(content)) or [])
     try:
-        learn_from_sidecars(folder, facts)
+        learn_from_configs(folder, facts)
     except FileError:
         return
     assert min(facts.values.get("size", [1])) >= 1

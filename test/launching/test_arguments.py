@@ -9,12 +9,12 @@ import yaml
 from seg_fusion_ros.errors import FileError, SetupError
 from seg_fusion_ros.files.folders import share_folder
 from seg_fusion_ros.host import has_cuda_driver
-from seg_fusion_ros.launching.arguments import ARGUMENTS, Parent, plan_launch
+from seg_fusion_ros.launching.arguments import ARGUMENTS, EnclosingLaunch, plan_launch
 from support.builders import write_rig
 
 
 def processes(parent=None, **arguments):
-    return {one.name: one for one in plan_launch(arguments, parent or Parent()).processes}
+    return {one.name: one for one in plan_launch(arguments, parent or EnclosingLaunch()).processes}
 
 
 def parameter_file(path, node="/**", **parameters):
@@ -51,13 +51,13 @@ def test_the_default_is_the_indoor_rig_with_respawn():
 )
 def test_the_demo_plays_the_simulator_on_this_machine_only(monkeypatch, middleware, used):
     monkeypatch.setenv("RMW_IMPLEMENTATION", middleware)
-    launch = plan_launch({"demo": "true"}, Parent())
+    launch = plan_launch({"demo": "true"}, EnclosingLaunch())
     assert {"player", "expert_thermal"} <= {one.name for one in launch.processes}
     assert launch.environment["ROS_AUTOMATIC_DISCOVERY_RANGE"] == "LOCALHOST"
     assert launch.environment["RMW_IMPLEMENTATION"] == used
     for way_out in ("ROS_DISCOVERY_SERVER", "ROS_STATIC_PEERS", "CYCLONEDDS_URI"):
         assert launch.environment[way_out] is None
-    assert not plan_launch({}, Parent()).environment
+    assert not plan_launch({}, EnclosingLaunch()).environment
 
 
 @pytest.mark.parametrize(
@@ -70,13 +70,13 @@ def test_the_demo_plays_the_simulator_on_this_machine_only(monkeypatch, middlewa
     ],
 )
 def test_the_namespace_lies_below_a_pushed_one(pushed, argument, namespace):
-    for process in processes(Parent(namespace=pushed), namespace=argument).values():
+    for process in processes(EnclosingLaunch(namespace=pushed), namespace=argument).values():
         assert (process.namespace, process.parameters["robot_namespace"]) == (namespace, pushed)
 
 
 def test_of_a_parents_arguments_only_the_rig_and_the_clock_are_ours():
     theirs = {"namespace": "", "device": "/dev/video0", "rviz": "true", "respawn": "false"}
-    launch = plan_launch({}, Parent(theirs | {"rig": "street", "use_sim_time": "True"}))
+    launch = plan_launch({}, EnclosingLaunch(theirs | {"rig": "street", "use_sim_time": "True"}))
     assert [one.name for one in launch.processes] == ["fusion", "expert_rgb", "expert_thermal"]
     for process in launch.processes:
         assert (process.namespace, process.respawn) == ("/seg_fusion", True)
@@ -87,7 +87,7 @@ def test_of_a_parents_arguments_only_the_rig_and_the_clock_are_ours():
 
 def test_an_argument_overrides_the_parameter_file_and_that_the_parents_parameters(tmp_path):
     def rig(*parent_parameters, **arguments):
-        parent = Parent({"rig": "sim_unaligned"}, "/robot1", parent_parameters)
+        parent = EnclosingLaunch({"rig": "sim_unaligned"}, "/robot1", parent_parameters)
         return Path(processes(parent, **arguments)["fusion"].parameters["rig"]).stem
 
     theirs = parameter_file(tmp_path / "theirs.yaml", rig="indoor")
@@ -100,7 +100,7 @@ def test_an_argument_overrides_the_parameter_file_and_that_the_parents_parameter
 
 def test_what_no_argument_sets_is_left_to_the_parameter_file(tmp_path):
     path = parameter_file(tmp_path / "p.yaml", method="bayes", use_sim_time=True)
-    launch = plan_launch({"params_file": path}, Parent())
+    launch = plan_launch({"params_file": path}, EnclosingLaunch())
     assert (launch.parameter_files, launch.notes) == ([Path(path)], [])
     assert not {"method", "use_sim_time"} & launch.processes[0].parameters.keys()
 
@@ -111,13 +111,17 @@ def test_a_parameter_file_that_is_wrong_or_for_other_nodes_is_named(tmp_path):
         processes(params_file=str(path))
     with pytest.raises(SetupError, match="choose one of"):
         processes(params_file=parameter_file(path, method="best"))
-    launch = plan_launch({"params_file": parameter_file(path, "fusion", method="best")}, Parent())
+    launch = plan_launch(
+        {"params_file": parameter_file(path, "fusion", method="best")}, EnclosingLaunch()
+    )
     assert launch.notes == [f"{path} sets nothing for /seg_fusion/fusion or its experts"]
 
 
 def test_rviz_shows_the_rigs_own_experts_in_the_robots_namespace(rviz_config, tmp_path):
     rig = write_rig(tmp_path / "rig", ("rgb", "thermal"), pair=True)
-    config = yaml.safe_load(rviz_config(Parent(namespace="/robot1"), rig=str(rig)).read_text())
+    config = yaml.safe_load(
+        rviz_config(EnclosingLaunch(namespace="/robot1"), rig=str(rig)).read_text()
+    )
     manager = config["Visualization Manager"]
     shown = {one["Name"]: one["Topic"]["Value"] for one in manager["Displays"]}
     experts = {name: topic for name, topic in shown.items() if "/experts/" in topic}

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from rclpy.node import Node
 
 from seg_fusion_ros.errors import FileError
-from seg_fusion_ros.launching.parameter_files import parameters_for
+from seg_fusion_ros.launching.plan import parameters_for
 from seg_fusion_ros.nodes.context import own_context
 
 NODE = "/robot/seg/fusion"

@@ -10,13 +10,18 @@ torch = pytest.importorskip("torch", reason="needs the torch extra")
 
 from torch import nn
 
-from seg_fusion_ros.networks.abmdrnet import AbmdrNet, AbmdrNetSettings
-from seg_fusion_ros.networks.abmdrnet.bridging import Bridge
-from seg_fusion_ros.networks.abmdrnet.context import Context, Pyramid
-from seg_fusion_ros.networks.abmdrnet.weighting import Blend, Fusion
-from seg_fusion_ros.networks.network import Blueprint
-from seg_fusion_ros.training.loss import SegmentationLoss
+from seg_fusion_ros.networks.abmdrnet import (
+    AbmdrNet,
+    AbmdrNetSettings,
+    Blend,
+    Bridge,
+    ContextModule,
+    LevelFusion,
+    Pyramid,
+)
+from seg_fusion_ros.networks.network import NetworkSpec
 from seg_fusion_ros.training.recipe import load_recipe
+from seg_fusion_ros.training.trainer import SegmentationLoss
 
 
 @pytest.fixture(autouse=True)
@@ -54,7 +59,7 @@ def channel_weights(first, second, blend):
 
 def small_network(**settings):
     settings = AbmdrNetSettings(auxiliary_backbone="test_resnet", **settings)
-    return AbmdrNet(Blueprint([3, 1], 4, "test_resnet", False), settings)
+    return AbmdrNet(NetworkSpec([3, 1], 4, "test_resnet", False), settings)
 
 
 class Powers(nn.Module):
@@ -116,7 +121,7 @@ def test_equation_2_gives_one_weight_per_channel():
 
 def test_equation_3_adds_each_level_to_the_next():
     shapes = [(2, 9, 7), (3, 5, 4), (4, 3, 2), (5, 2, 1)]
-    fusion = Fusion([shape[0] for shape in shapes], "channel").eval()
+    fusion = LevelFusion([shape[0] for shape in shapes], "channel").eval()
     first, second = ([torch.randn(1, *shape) for shape in shapes] for _ in range(2))
     expected = None
     for level, result in enumerate(fusion(first, second)):
@@ -156,7 +161,7 @@ class Given(nn.Module):
 
 
 def in_context(fused, scales, *options):
-    context = Context(fused.shape[1], *options)
+    context = ContextModule(fused.shape[1], *options)
     context.pyramid = Given(scales)
     return plain(context(fused))
 
@@ -216,7 +221,9 @@ def test_equation_13_weights_each_pixel_by_its_class():
 def test_by_default_the_context_modules_sit_on_resnet_50s_levels_3_and_4():
     recipe = load_recipe("abmdrnet")
     with torch.device("meta"):
-        network = AbmdrNet(Blueprint([3, 1], 9, recipe.backbone, False), recipe.network_settings())
+        network = AbmdrNet(
+            NetworkSpec([3, 1], 9, recipe.backbone, False), recipe.network_settings()
+        )
     contexts = (network.spatial_context, network.channel_context)
     assert [context.pyramid.merge[0].out_channels for context in contexts] == [512, 1024]
     assert [len(encoder.layer3) for encoder in network.backbone] == [6, 6]

@@ -6,14 +6,14 @@ from seg_fusion_ros.networks.adapnet import (
     AdapNet,
     AdapNetSettings,
     TwoScales,
-    _with_a_layer_before,
+    deepened_stem,
 )
-from seg_fusion_ros.networks.network import Blueprint
+from seg_fusion_ros.networks.network import NetworkSpec
 
 
 def test_its_blocks_have_the_published_dilations_and_an_output_stride_of_16():
     with torch.device("meta"):
-        resnet = AdapNet(Blueprint([3], 12, "resnet50", False), AdapNetSettings()).backbone
+        resnet = AdapNet(NetworkSpec([3], 12, "resnet50", False), AdapNetSettings()).backbone
         block7, block16 = resnet(torch.zeros(2, 3, 384, 768))
     assert (block7.shape[1:], block16.shape[1:]) == ((512, 48, 96), (2048, 24, 48))
     blocks = [*resnet.layer1, *resnet.layer2, *resnet.layer3, *resnet.layer4]
@@ -34,4 +34,4 @@ def test_the_added_first_layer_keeps_what_a_pretrained_stem_computes(channels):
         torch.randn(1, channels, 33, 40),
     )
     expected = stem(image)
-    assert (_with_a_layer_before(stem).eval()(image) - expected).std() < 0.02 * expected.std()
+    assert (deepened_stem(stem).eval()(image) - expected).std() < 0.02 * expected.std()

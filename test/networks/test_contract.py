@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 import yaml
 
@@ -19,7 +20,7 @@ torch = pytest.importorskip("torch", reason="needs the torch extra")
 from safetensors.torch import load_file
 
 from seg_fusion_ros.networks import NETWORKS
-from seg_fusion_ros.networks.network import Blueprint
+from seg_fusion_ros.networks.network import NetworkSpec
 from seg_fusion_ros.training.recipe import load_recipe
 
 SMALL = {
@@ -52,7 +53,7 @@ def trained(request, tmp_path_factory):
     recipe = load_recipe(None, str(folder / "expert/training/recipe.yaml"))
     widths = list(map(channels, card.inputs))
     network = NETWORKS[name](
-        Blueprint(widths, 3, recipe.backbone, False), recipe.network_settings()
+        NetworkSpec(widths, 3, recipe.backbone, False), recipe.network_settings()
     )
     network.load_state_dict(load_file(folder / "expert/training/weights.safetensors"))
     rig = {
@@ -120,17 +121,24 @@ def test_its_variance_is_that_of_the_softmax_under_dropout(trained):
     if trained.card.dropout is None:
         assert trained.network.sampler() is None
         return
-    scores, variance = expert.network.run([features[0].numpy()], sample=True)
-    assert np.allclose(scores, expert.network.run([features[0].numpy()])[0], atol=1e-4)
-    samples = []
-    for factors in torch.from_numpy(expert.network._factors[1:]):
-        assert (factors == 0).float().mean() == pytest.approx(0.2, abs=0.02)
-        pool3 = trained.network.backbone.to_pool3
-        with pool3.register_forward_hook(lambda _, __, out, factors=factors: out * factors):
+    shape = trained.network.sampler().factor_shape(features)
+    factors = (np.random.default_rng(0).random((4, *shape)) >= 0.2) / np.float32(0.8)
+    factors[0] = 1  # The pass without dropout, which gives the logits.
+    samples, pool3 = [], trained.network.backbone.to_pool3
+    for own in torch.from_numpy(factors[1:]):
+        with pool3.register_forward_hook(lambda _, __, out, own=own: out * own):
             samples.append(trained.network(features)[0].softmax(0).detach().numpy())
     expected = np.var(samples, axis=0).mean(axis=0)
-    assert len(samples) == 3
-    assert np.abs(variance - expected).max() < 0.01 * expected.max()
+
+    session = onnxruntime.InferenceSession(trained.folder / "expert/model.onnx")
+    inputs = {trained.card.inputs[0].modality: features.numpy(), "dropout": factors}
+    logits, variance = session.run(["logits", "variance"], inputs)
+    assert np.abs(variance[0] - expected).max() < 0.01 * expected.max()
+
+    # A node draws its own factors, at the same rate.
+    scores, own_variance = expert.network.run([features[0].numpy()], sample=True)
+    assert np.allclose(scores, logits[0], atol=1e-4)
+    assert 1 / 3 < own_variance.mean() / expected.mean() < 3
 
 
 def test_every_trained_parameter_gets_a_gradient(trained):
@@ -148,6 +156,6 @@ def test_every_trained_parameter_gets_a_gradient(trained):
 def test_it_has_as_many_parameters_as_the_authors_network(name, millions):
     recipe, kind = load_recipe(name), NETWORKS[name]
     with torch.device("meta"):
-        blueprint = Blueprint([3] * kind.cameras, 12, recipe.backbone, False)
-        network = kind(blueprint, recipe.network_settings())
+        spec = NetworkSpec([3] * kind.cameras, 12, recipe.backbone, False)
+        network = kind(spec, recipe.network_settings())
     assert round(sum(p.numel() for p in network.parameters()) / 1e6, 1) == millions

@@ -11,8 +11,8 @@ import yaml
 from diagnostic_msgs.msg import DiagnosticArray
 from sensor_msgs.msg import CameraInfo
 
+from seg_fusion_ros.launching import NODE_VARIABLES
 from seg_fusion_ros.launching.dds import transport_environment
-from seg_fusion_ros.launching.environment import NODE_VARIABLES
 from seg_fusion_ros.launching.plan import Process
 from seg_fusion_ros.nodes import messages, qos
 from seg_fusion_ros.rig import load_rig

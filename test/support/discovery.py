@@ -99,5 +99,5 @@ def server(folder):
 if __name__ == "__main__":
     use_default_discovery()
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
-    folder, story, *details = sys.argv[1:]
-    globals()[story](Path(folder), *details)
+    folder, scenario, *details = sys.argv[1:]
+    globals()[scenario](Path(folder), *details)

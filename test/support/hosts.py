@@ -64,7 +64,7 @@ def join(far_pid):
     return cable, far
 
 
-def story(folder, far_pid, cut_s):
+def scenario(folder, far_pid, cut_s):
     from support.graph import pixels_of, running_graph
 
     cable, far = join(far_pid)
@@ -103,7 +103,7 @@ def main(folder, cut_s="2"):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(["unshare", "-n", "sh", "-c", "echo; cat"], **pipes) as far_host:
         far_host.stdout.readline()
-        story(Path(folder), far_host.pid, float(cut_s))
+        scenario(Path(folder), far_host.pid, float(cut_s))
 
 
 if __name__ == "__main__":

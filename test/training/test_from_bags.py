@@ -20,8 +20,8 @@ torch = pytest.importorskip("torch", reason="needs the torch extra")
 
 from seg_fusion_ros.datasets.simulator import SimulatedSplit
 from seg_fusion_ros.experts.preprocessing import preprocess
-from seg_fusion_ros.training.building import build
-from seg_fusion_ros.training.inheritance import Parent
+from seg_fusion_ros.training.expert import build_network
+from seg_fusion_ros.training.fine_tuning import BaseExpert
 from seg_fusion_ros.training.recipe import load_recipe
 
 SMALL = ("--backbone", "test_resnet", "--no-pretrained", "--size", "64x48", "--device", "cpu")
@@ -38,7 +38,7 @@ def robot(tmp_path):
     """An RGB expert, and a thermal camera that hangs upside down and has none."""
     rig = write_rig(tmp_path / "rig", ("rgb",))
     edit_rig(
-        rig, thermal={"topic": "/thermal/image", "mount": {"parent": "rgb", "rpy_deg": [0, 0, 180]}}
+        rig, thermal={"topic": "/thermal/image", "mount": {"base": "rgb", "rpy_deg": [0, 0, 180]}}
     )
     return rig, drive(tmp_path / "bag", 30, ("rgb", "thermal"), turned_and_dark_at_the_end)
 
@@ -117,28 +117,28 @@ def test_a_student_is_marked_and_only_frames_that_it_never_saw_calibrate_it(
     assert (len(tuned.fingerprints), tuned.labels) == (20 + 3, made.provenance.labels)
 
 
-def test_a_shipped_expert_hands_on_all_that_it_knows_of_the_classes_that_stay():
-    parent, image = (
-        Parent.at(models_folder() / "sim_rgb"),
+def test_a_shipped_expert_keeps_in_fine_tuning_what_it_knows_of_the_classes_that_stay():
+    base, image = (
+        BaseExpert.at(models_folder() / "sim_rgb"),
         SimulatedSplit("val").read(0).images["rgb"],
     )
     classes, recipe = (
-        ["cone", *parent.card.class_names[::-1]],
-        load_recipe(None, inherited=parent.recipe_layer()),
+        ["cone", *base.card.class_names[::-1]],
+        load_recipe(None, from_base=base.recipe_changes()),
     )
-    network = build(recipe, parent.card.inputs, len(classes), pretrained=False)
-    parent.bequeath(network, classes)
-    features = torch.from_numpy(preprocess(image, parent.card.inputs[0]).features)[None]
+    network = build_network(recipe, base.card.inputs, len(classes), pretrained=False)
+    base.copy_weights_to(network, classes)
+    features = torch.from_numpy(preprocess(image, base.card.inputs[0]).features)[None]
     answer = network.eval()(features)[0, 1:].flip(0).argmax(0).numpy()
-    assert (answer == tensor_of(parent.folder, image.pixels).argmin(axis=2)).mean() > 0.995
+    assert (answer == tensor_of(base.folder, image.pixels).argmin(axis=2)).mean() > 0.995
 
 
 @pytest.mark.parametrize("abstain", [True, False])
-def test_a_depth_expert_hands_on_whether_it_abstains(abstain):
-    parent = Parent.at(models_folder() / "sim_depth")
-    inputs = (parent.card.inputs[0].model_copy(update={"abstain": abstain}),)
-    parent = Parent(parent.folder, parent.card.model_copy(update={"inputs": inputs}))
-    assert load_recipe(None, inherited=parent.recipe_layer()).abstain is abstain
+def test_fine_tuning_keeps_whether_a_depth_expert_abstains(abstain):
+    base = BaseExpert.at(models_folder() / "sim_depth")
+    inputs = (base.card.inputs[0].model_copy(update={"abstain": abstain}),)
+    base = BaseExpert(base.folder, base.card.model_copy(update={"inputs": inputs}))
+    assert load_recipe(None, from_base=base.recipe_changes()).abstain is abstain
 
 
 def test_fine_tuning_takes_new_classes_from_the_labels_and_calibrates_on_the_rest(robot, tmp_path):

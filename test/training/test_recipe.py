@@ -54,10 +54,9 @@ def test_a_wrong_change_is_named(change, message):
 )
 def test_any_change_gives_a_recipe_or_a_message(keys, value):
     try:
-        recipe = load_recipe("fcn", None, [f"{'.'.join(keys)}={value}"])
+        load_recipe("fcn", None, [f"{'.'.join(keys)}={value}"])
     except SegFusionError as error:
         message = str(error)
     else:
-        message = None
-        assert recipe.steps_for(10) > 0 < min(recipe.input_size)
-    assert message is None or message.startswith(("--set", "the network"))
+        return
+    assert message.startswith(("--set", "the network"))

@@ -16,15 +16,12 @@ from support.builders import bands, write_dataset
 torch = pytest.importorskip("torch", reason="needs the torch extra")
 
 from seg_fusion_ros.networks.light import Light
-from seg_fusion_ros.networks.network import Blueprint, Network
+from seg_fusion_ros.networks.network import Network, NetworkSpec
 from seg_fusion_ros.training.augmentation import augment
-from seg_fusion_ros.training.checkpoint import Checkpoint, TrainState
-from seg_fusion_ros.training.examples import Examples
-from seg_fusion_ros.training.frames import TrainingFrames
-from seg_fusion_ros.training.optimisation import rate_at
+from seg_fusion_ros.training.batches import Examples, TrainingFrames
+from seg_fusion_ros.training.output_dir import OutputDir, TrainState
 from seg_fusion_ros.training.recipe import Augmentation, load_recipe
-from seg_fusion_ros.training.team import Distributed, with_shared_norms
-from seg_fusion_ros.training.trainer import Trainer
+from seg_fusion_ros.training.trainer import Distributed, Trainer, rate_at, with_shared_norms
 
 SPECS = [RgbInput(width=64, height=48)]
 CPU = Distributed(0, 1, torch.device("cpu"))
@@ -70,20 +67,21 @@ def test_each_optimiser_and_precision_learns_and_resumes(
     if device == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
     recipe = recipe_of("steps=30", f"optimiser.kind={kind}", f"precision={precision}")
-    team, checkpoint, network = (
+    processes, output, network = (
         Distributed(0, 1, torch.device(device)),
-        Checkpoint(tmp_path / "c"),
+        OutputDir(tmp_path),
         Tiny(),
     )
-    whole = Trainer(network, recipe, SPECS, team, TrainState(run={}))
+    whole = Trainer(network, recipe, SPECS, processes, TrainState(run={}))
     for entry in whole.fit(frames, frames, pool):
         if entry.step == 11:
-            whole.save(checkpoint)
-    resumed = Trainer(Tiny(), recipe, SPECS, team, checkpoint.ledger())
-    resumed.restore(checkpoint)
+            whole.save(output)
+    state, tensors = output.read_checkpoint(run={}, force=False)
+    resumed = Trainer(Tiny(), recipe, SPECS, processes, state)
+    resumed.restore(tensors)
     losses = [entry.loss for entry in resumed.fit(frames, frames, pool)]
 
-    expected = [entry.loss for entry in whole.ledger.history]
+    expected = [entry.loss for entry in whole.state.history]
     assert losses == pytest.approx(expected[11:], rel=0 if device == "cpu" else 0.05)
     assert np.mean(expected[-5:]) < 0.7 * expected[0]
     assert network.dtypes == {(True, getattr(torch, precision)), (False, torch.float32)}
@@ -99,14 +97,16 @@ def test_the_weights_that_did_best_on_val_are_kept_not_the_last(frames, pool):
             good = network.layers[0].weight.clone()
         if entry.step == 23:
             network.layers[3].bias.data[0] = 100
-    assert trainer.ledger.best.step == 16
+    assert trainer.state.best.step == 16
     assert torch.equal(trainer.best["layers.0.weight"], good)
 
 
 def test_processes_share_each_batch_and_the_seed_decides_it(frames, pool):
-    def labels(team, seed=0):
+    def labels(processes, seed=0):
         examples = Examples(frames, SPECS, recipe_of("steps=3", f"seed={seed}"))
-        return np.array([batch.labels for batch in examples.batches(0, team.places(4), pool)])
+        return np.array(
+            [batch.labels for batch in examples.batches(0, processes.batch_positions(4), pool)]
+        )
 
     for rank in (0, 1):
         assert np.array_equal(labels(replace(CPU, rank=rank, size=2)), labels(CPU)[:, rank::2])
@@ -126,7 +126,7 @@ def test_an_epoch_shows_each_frame_once_and_windows_give_way_to_whole_frames(fra
 
 
 def test_sharing_the_norms_among_gpus_leaves_the_default_network_as_it_is():
-    network = Light(Blueprint([3], 5, "mobilenetv3_small_050", False), None).eval()
+    network = Light(NetworkSpec([3], 5, "mobilenetv3_small_050", False), None).eval()
     features = torch.randn(1, 3, 48, 64)
     expected = network.backbone(features)
     shared = with_shared_norms(network).eval()

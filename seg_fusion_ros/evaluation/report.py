@@ -1,29 +1,113 @@
-"""From a comparison's sums to the report's figures."""
+"""The content of report.json, from a comparison's sums. Scores and shares are in percent."""
 
 import math
 from collections import Counter
 
+from pydantic import BaseModel
+
 from seg_fusion_ros.evaluation.comparison import CONDITIONS, Comparison
 from seg_fusion_ros.evaluation.intervals import gain_interval
-from seg_fusion_ros.evaluation.report.figures import (
-    CameraFigures,
-    FaultFigures,
-    Gain,
-    Report,
-    Result,
-    Span,
-)
-from seg_fusion_ros.evaluation.report.remarks import advice, calibration_frames_tested, notes
+from seg_fusion_ros.evaluation.report_notes import calibration_frames_tested, notes
 from seg_fusion_ros.evaluation.scores import Scorecard
 from seg_fusion_ros.evaluation.timeline import FUSED, FaultLog
 from seg_fusion_ros.experts.classes import is_background
-from seg_fusion_ros.fusion.methods import AUTO
+from seg_fusion_ros.fusion.methods import AUTO, METHOD_NAMES
 from seg_fusion_ros.metrics import (
     calibration_error,
     class_iou,
     mean_accuracy_and_precision,
     mean_iou,
 )
+
+
+class Gain(BaseModel):
+    """A difference in mIoU on the same frames, with its 95% interval if there are enough."""
+
+    gain: float
+    low: float | None = None
+    high: float | None = None
+
+    def __str__(self) -> str:
+        interval = "" if self.low is None else f" [{self.low:+.1f}, {self.high:+.1f}]"
+        return f"{self.gain:+.1f}{interval}".replace("-0.0", "+0.0")
+
+
+class VariantFigures(BaseModel):
+    miou: float
+    macc: float
+    mean_precision: float
+    ece: float | None
+    """None if it labelled no pixel."""
+    foreground_ece: float | None
+    """Over the pixels given another class than the background, where the rig has one."""
+    log_loss: float
+    """In nats per pixel."""
+    iou: dict[str, float | None]
+    """None for a class that the ground truth lacks."""
+    over_best_expert: Gain
+    conditions: dict[str, float]
+    """mIoU by day and by night, where the frames' names tell."""
+
+
+class CameraFigures(BaseModel):
+    topic: str
+    frames: int
+    rate_hz: float | None
+    network_runs: int
+    states: dict[str, float]
+    """The share of the replayed frames in each state. `fused` is its availability."""
+    mean_weight: float | None
+
+
+class FaultFigures(BaseModel):
+    fault: str
+    frames: int
+    states: dict[str, float]
+    left_out_after_s: float | None
+    back_after_s: float | None
+    availability: float | None
+    worst_latency_ms: float
+    miou: dict[str, float]
+    """Over the labelled frames during the fault."""
+    best_other_expert: str | None
+
+
+class StateSpan(BaseModel):
+    state: str
+    start_s: float
+    end_s: float
+
+
+class Report(BaseModel):
+    version: int = 1
+    source: str
+    rig: str
+    frames: int
+    """The labelled frames, or without ground truth all that were replayed."""
+    labelled_frames: int
+    replayed_frames: int
+    partial: bool
+    folds: int | None
+    calibration_frames_tested: int
+    advice: list[str]
+    notes: list[str]
+    results: dict[str, VariantFigures]
+    """By expert and by method."""
+    best_expert: str | None
+    auto_over: dict[str, Gain]
+    """By method."""
+    subsets: dict[str, VariantFigures]
+    """`auto` with only these experts live, by their names joined with +."""
+    worth: dict[str, Gain]
+    """By expert: `auto` with it over `auto` without it."""
+    methods_in_use: dict[str, float]
+    availability: dict[str, float]
+    """The share of the replayed frames that have labels."""
+    agreement: dict[str, dict[str, float]]
+    """The share of pixels with the same label, of those that both label."""
+    cameras: dict[str, CameraFigures]
+    faults: list[FaultFigures]
+    timeline: dict[str, list[StateSpan]]
 
 
 def summarise(comparison: Comparison) -> Report:
@@ -69,21 +153,21 @@ def summarise(comparison: Comparison) -> Report:
         cameras={name: _camera(comparison, name) for name in run.networks},
         faults=[_fault(comparison, log) for log in journal.faults],
         timeline={
-            name: [Span(state=s.state, start_s=s.start_s, end_s=s.end_s) for s in spells]
-            for name, spells in journal.timeline.items()
+            name: [StateSpan(state=s.state, start_s=s.start_s, end_s=s.end_s) for s in intervals]
+            for name, intervals in journal.timeline.items()
         },
     )
-    report.advice = advice(report)
+    report.advice = _advice(report)
     return report
 
 
-def _result(card: Scorecard, best_expert: Scorecard, classes: tuple[str, ...]) -> Result:
+def _result(card: Scorecard, best_expert: Scorecard, classes: tuple[str, ...]) -> VariantFigures:
     macc, precision = mean_accuracy_and_precision(card.counts)
     foreground = [k for k, name in enumerate(classes) if not is_background(name)]
     foreground_ece = math.nan
     if len(foreground) < len(classes):
         foreground_ece = calibration_error(card.by_confidence[foreground].sum(axis=0))
-    return Result(
+    return VariantFigures(
         miou=round(mean_iou(card.counts), 2),
         macc=round(macc, 2),
         mean_precision=round(precision, 2),
@@ -156,3 +240,37 @@ def _shares(counts: Counter[str], total: int) -> dict[str, float]:
 
 def _rounded(value: float | None) -> float | None:
     return None if value is None or math.isnan(value) else round(float(value), 2)
+
+
+def _advice(report: Report) -> list[str]:
+    if report.best_expert is None:
+        lack = "There is no ground truth"
+        if report.labelled_frames:
+            lack = "Every labelled pixel is ignored"
+        return [f"{lack}, so there is no accuracy. Give labels with --labels."]
+    auto = report.results[AUTO]
+    lines = [
+        f"auto scores {auto.miou:.1f} mIoU: {auto.over_best_expert} on the best expert, "
+        f"{report.best_expert}."
+    ]
+    ahead = {name: gain for name, gain in report.auto_over.items() if (gain.high or 0) < 0}
+    fix = "" if report.calibration_frames_tested or report.folds else "recalibrate, or "
+    if (auto.over_best_expert.high or 0) < 0:
+        best = report.best_expert
+        lines.append(
+            f"auto loses. Check the clocks and views; failing that, {fix}use {best} alone."
+        )
+    elif report.calibration_frames_tested:
+        lines.append("Calibration frames cannot rank the methods. Keep auto.")
+    elif ahead:
+        name = min(ahead, key=lambda name: ahead[name].gain)
+        use = f": {fix}use it" if name in METHOD_NAMES else ""
+        lines.append(f"{name} beats auto beyond the interval (auto is at {ahead[name]}){use}.")
+    elif auto.over_best_expert.low is None:
+        lines.append("These are too few frames to rank the methods. Keep auto.")
+    else:
+        lines.append("No method beats auto beyond the interval. Keep auto.")
+    if report.worth:
+        worth = ", ".join(f"{name} {gain}" for name, gain in report.worth.items())
+        lines.append(f"What each expert adds to auto: {worth}.")
+    return lines

@@ -1,47 +1,10 @@
-"""What the report says in words: advice, and what limits its figures."""
+"""The report's notes: what limits its figures, and what is wrong with the rig."""
 
 from functools import cache, partial
 
 from seg_fusion_ros.evaluation.comparison import Comparison
-from seg_fusion_ros.evaluation.report.figures import Report
-from seg_fusion_ros.fusion.methods import AUTO, METHOD_NAMES
+from seg_fusion_ros.fusion.methods import AUTO
 from seg_fusion_ros.sensors.image import recognised
-
-
-def advice(report: Report) -> list[str]:
-    if report.best_expert is None:
-        lack = (
-            "Every labelled pixel is ignored"
-            if report.labelled_frames
-            else "There is no ground truth"
-        )
-        return [f"{lack}, so there is no accuracy. Give labels with --labels."]
-    auto = report.results[AUTO]
-    lines = [
-        f"auto scores {auto.miou:.1f} mIoU: {auto.over_best_expert} on the best expert, "
-        f"{report.best_expert}."
-    ]
-    ahead = {name: gain for name, gain in report.auto_over.items() if (gain.high or 0) < 0}
-    fix = "" if report.calibration_frames_tested or report.folds else "recalibrate, or "
-    if (auto.over_best_expert.high or 0) < 0:
-        best = report.best_expert
-        lines.append(
-            f"auto loses. Check the clocks and views; failing that, {fix}use {best} alone."
-        )
-    elif report.calibration_frames_tested:
-        lines.append("Calibration frames cannot rank the methods. Keep auto.")
-    elif ahead:
-        name = min(ahead, key=lambda name: ahead[name].gain)
-        use = f": {fix}use it" if name in METHOD_NAMES else ""
-        lines.append(f"{name} beats auto beyond the interval (auto is at {ahead[name]}){use}.")
-    elif auto.over_best_expert.low is None:
-        lines.append("These are too few frames to rank the methods. Keep auto.")
-    else:
-        lines.append("No method beats auto beyond the interval. Keep auto.")
-    if report.worth:
-        worth = ", ".join(f"{name} {gain}" for name, gain in report.worth.items())
-        lines.append(f"What each expert adds to auto: {worth}.")
-    return lines
 
 
 def notes(comparison: Comparison, seen: int) -> list[str]:
@@ -63,7 +26,7 @@ def notes(comparison: Comparison, seen: int) -> list[str]:
         lines.append("The frames are synthetic.")
     if folds:
         lines.append(
-            f"Each of {folds} runs of frames was scored under a calibration from the others."
+            f"Each of {folds} stretches of frames was scored under a calibration from the others."
         )
     else:
         lines += _calibration_notes(comparison)
@@ -71,7 +34,7 @@ def notes(comparison: Comparison, seen: int) -> list[str]:
         if not log.frames:
             end_s = run.survey.moments[-1].time_s
             lines.append(
-                f"The fault {log.fault} struck no frame: the source ends at {end_s:.1f} s."
+                f"The fault {log.fault} affected no frame: the source ends at {end_s:.1f} s."
             )
     if run.rig.file.fusion.sync != "deadline":
         lines.append("Replay synchronises by deadline, since sync: approximate needs ROS.")
@@ -114,12 +77,12 @@ def _fusion_notes(comparison: Comparison) -> list[str]:
     lines = []
     for name in comparison.run.networks:
         cameras = comparison.run.survey.cameras_of(name)
-        struck = any(fault.strikes(cameras) for fault in comparison.trial.faults)
+        has_fault = any(fault.strikes(cameras) for fault in comparison.trial.faults)
         states = comparison.journal.states(name)
-        if not struck and states["not fused"] > states.total() / 10:
+        if not has_fault and states["not fused"] > states.total() / 10:
             lines.append(
-                f"{name} answered but was not fused in {states['not fused']} frames. It is "
-                "uncalibrated, or its stamps are off the others'."
+                f"{name} gave probabilities but was not fused in {states['not fused']} frames. "
+                "It is uncalibrated, or its stamps are off the others'."
             )
     survey, plane_m = comparison.run.survey, comparison.run.rig.file.fusion.plane_distance_m
     if warped := [name for name, pair in survey.pairs.items() if pair]:

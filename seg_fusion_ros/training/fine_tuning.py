@@ -5,11 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import onnx
-import torch
 from google.protobuf.message import DecodeError
-from onnx import numpy_helper
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
@@ -19,43 +15,46 @@ from seg_fusion_ros.experts.card import Card, read_card
 from seg_fusion_ros.experts.runtime import verified_weights
 from seg_fusion_ros.files.yaml import read_yaml
 from seg_fusion_ros.networks import NETWORKS
+from seg_fusion_ros.networks.export import exported_weights
 from seg_fusion_ros.networks.network import Network
+from seg_fusion_ros.training.output_dir import OutputDir
 from seg_fusion_ros.training.recipe import Recipe
-from seg_fusion_ros.training.workshop import OutputDir
 
-STEPS = 500
+_STEPS = 500
 
 
 @dataclass(frozen=True)
-class Parent:
+class BaseExpert:
+    """The expert that `train --from` starts from."""
+
     folder: Path
     card: Card
 
     @staticmethod
-    def at(folder: Path) -> "Parent":
+    def at(folder: Path) -> "BaseExpert":
         card = read_card(folder)
-        if card.provenance.network not in NETWORKS or not re.fullmatch(
-            r"[\w.-]+", card.provenance.backbone or ""
-        ):
+        is_timm_name = re.fullmatch(r"[\w.-]+", card.provenance.backbone or "")
+        if card.provenance.network not in NETWORKS or not is_timm_name:
             raise FileError(
                 f"{folder}: was not made by seg-fusion train, so it cannot be trained further; "
                 "start from a shipped model, or let it teach a new one with --teacher"
             )
-        return Parent(folder, card)
+        return BaseExpert(folder, card)
 
-    def recipe_layer(self) -> dict[str, Any]:
-        made, own, first = self.card.provenance, OutputDir(self.folder).recipe, self.card.inputs[0]
+    def recipe_changes(self) -> dict[str, Any]:
+        provenance, first_input = self.card.provenance, self.card.inputs[0]
+        recipe = OutputDir(self.folder).recipe
         return {
-            "network": made.network,
-            "backbone": made.backbone,
-            "settings": read_yaml(own, Recipe).settings if own.is_file() else {},
-            "size": f"{first.width}x{first.height}",
+            "network": provenance.network,
+            "backbone": provenance.backbone,
+            "settings": read_yaml(recipe, Recipe).settings if recipe.is_file() else {},
+            "size": f"{first_input.width}x{first_input.height}",
             "pretrained": False,
-            "steps": STEPS,
+            "steps": _STEPS,
             "abstain": all(getattr(spec, "abstain", True) for spec in self.card.inputs),
         }
 
-    def bequeath(self, network: Network, classes: list[str]) -> None:
+    def copy_weights_to(self, network: Network, classes: list[str]) -> None:
         """Classes of the same name keep their part of the classifier. The others start afresh."""
         old = {name.casefold(): k for k, name in enumerate(self.card.class_names)}
         kept = {k: old[name.casefold()] for k, name in enumerate(classes) if name.casefold() in old}
@@ -78,16 +77,10 @@ class Parent:
                 ) from error
 
     def _weights(self) -> dict[str, Tensor]:
-        """Shipped experts have only their export, which keeps torch's names."""
+        """Shipped experts have only their export."""
         exported = verified_weights(self.folder / self.card.weights.file, self.card)
+        trained = OutputDir(self.folder).weights
         try:
-            if (own := OutputDir(self.folder).weights).is_file():
-                return load_file(own)
-            graph = onnx.load_model_from_string(exported).graph
+            return load_file(trained) if trained.is_file() else exported_weights(exported)
         except (SafetensorError, DecodeError) as error:
             raise FileError(f"{self.folder}: its weights are damaged ({brief(error)})") from error
-        inside = (one for one in graph.initializer if not one.external_data)
-        arrays = {one.name: numpy_helper.to_array(one) for one in inside}
-        for name in [name.removesuffix(".int8") for name in arrays if name.endswith(".int8")]:
-            arrays[name] = arrays[f"{name}.int8"] * arrays[f"{name}.scale"]
-        return {name: torch.from_numpy(np.array(array)) for name, array in arrays.items()}

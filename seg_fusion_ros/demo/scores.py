@@ -1,15 +1,21 @@
-"""Scores what arrived on the topics against the ground truth that was published."""
+"""Scores the labels that arrived against the published ground truth, and reports the scores."""
 
+import json
 import math
 import statistics
 from collections import Counter
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+from rich import box
+from rich.table import Table
+from rich.text import Text
 
 from seg_fusion_ros.datasets.split import Sample
 from seg_fusion_ros.errors import SetupError
+from seg_fusion_ros.files.writing import replacing
 from seg_fusion_ros.fusion.guesses import own_answer
 from seg_fusion_ros.fusion.kernels import open_kernel
 from seg_fusion_ros.fusion.reception import read_tensor
@@ -23,13 +29,11 @@ from seg_fusion_ros.sensors.decoding import unpack
 from seg_fusion_ros.sensors.geometry import GeometryError, View
 from seg_fusion_ros.sensors.image import resize_nearest, size_of
 
-FUSED = "labels topic"
+_FUSED = "labels topic"
 
 
 @dataclass
-class Score:
-    """Of one phase."""
-
+class PhaseScore:
     title: str
     played: int = 0
     latencies_ms: list[float] = field(default_factory=list)
@@ -52,17 +56,17 @@ class Score:
 
 class Scorer:
     def __init__(self, rig: Rig, sample: Sample) -> None:
-        """The sample shows how the cameras see. Each expert alone is warped by the rig's plane."""
+        """The sample gives the cameras' lenses. Each expert alone is warped by the rig's plane."""
         names = rig.class_names()
         self._classes = len(names)
         self._mappings = {name: rig.mapping_of(name) for name in rig.expert_names}
         tensors = [expert_topic(name, "probabilities") for name in rig.expert_names]
         self.topics = ["labels", GROUND_TRUTH, *tensors]
-        """What an observation must hold to be scored in full."""
+        """What a frame must hold to be scored in full."""
         self._registrations = _registrations(rig, sample)
         self._kernel = open_kernel("cpu")
 
-    def add(self, score: Score, seen: ReceivedFrame) -> None:
+    def add(self, score: PhaseScore, seen: ReceivedFrame) -> None:
         """Each expert alone is scored on the frames that have labels, so the figures compare."""
         score.played += 1
         if seen.labels_at_ns is None:
@@ -74,7 +78,7 @@ class Scorer:
             return
         truth = unpack(seen.images[GROUND_TRUTH], np.uint8, 1)[:, :, 0]
         size = size_of(truth)
-        predictions = {FUSED: resize_nearest(unpack(seen.images["labels"], np.uint8, 1), size)}
+        predictions = {_FUSED: resize_nearest(unpack(seen.images["labels"], np.uint8, 1), size)}
         for name, mapping in self._mappings.items():
             if (image := seen.images.get(expert_topic(name, "probabilities"))) is not None:
                 tensor = mapping.spread(read_tensor(image, mapping.own_classes))
@@ -83,6 +87,53 @@ class Scorer:
         for name, labels in predictions.items():
             counts = confusion(truth, labels, self._classes)
             score.counts[name] = score.counts.get(name, 0) + counts
+
+
+def score_table(scores: list[PhaseScore], experts: list[str], footer: str = "") -> Table:
+    grid = Table(box=box.SIMPLE_HEAD, caption=Text(footer), pad_edge=False, collapse_padding=True)
+    for heading in ("phase", "method", "experts"):
+        grid.add_column(heading, overflow="fold")
+    for heading in ("frames", "delay\nms", "fused\nmIoU", *(f"{name}\nalone" for name in experts)):
+        grid.add_column(heading, justify="right", no_wrap=True)
+    for score in scores:
+        figures = [score.latency_ms, *map(score.miou, [_FUSED, *experts])]
+        grid.add_row(
+            Text(score.title),
+            *(text.replace(",", " ") for text in score.usual_setup),
+            f"{len(score.latencies_ms)}/{score.played}",
+            *("-" if figure is None else f"{figure:.1f}" for figure in figures),
+        )
+    return grid
+
+
+def headline(first: PhaseScore, experts: list[str], synthetic: bool) -> str:
+    if not first.latencies_ms:
+        return "No labels came within half a second of their frame, so none were scored."
+    if (fused := first.miou(_FUSED)) is None:
+        return "The source has no labels, so there is no accuracy to report."
+    alone = ", ".join(f"{name} {miou:.1f}" for name in experts if (miou := first.miou(name)))
+    return (
+        f"mIoU on the labels topic with every expert live: {fused:.1f} (alone: {alone}), "
+        f"over {len(first.latencies_ms)} {'synthetic ' if synthetic else ''}frames"
+    )
+
+
+def write_summary(path: Path, source: str, scores: list[PhaseScore], experts: list[str]) -> None:
+    phases = [
+        {
+            "phase": score.title,
+            "method": score.usual_setup[0],
+            "experts": score.usual_setup[1],
+            "frames_played": score.played,
+            "frames_labelled": len(score.latencies_ms),
+            "latency_ms": score.latency_ms,
+            "miou": score.miou(_FUSED),
+            "expert_miou": {name: score.miou(name) for name in experts},
+        }
+        for score in scores
+    ]
+    with replacing(path) as draft:
+        draft.write_text(json.dumps({"version": 1, "source": source, "phases": phases}, indent=2))
 
 
 def _registrations(rig: Rig, sample: Sample) -> dict[str, Registration]:
