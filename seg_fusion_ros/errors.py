@@ -13,8 +13,6 @@ _LINES_SHOWN = 20
 
 EXIT_BAD_INPUT = 2
 """The exit status after one of these errors. Starting the process again would not help."""
-
-
 _PACKAGE = __name__.partition(".")[0]
 # colcon's scripts run under the Python that ran colcon, whichever environment is active.
 _FIX = (
@@ -40,7 +38,7 @@ class SetupError(SegFusionError):
 
 
 def listed(problems: Sequence[str]) -> str:
-    """One to a line, so that a user can mend them all in one go."""
+    """One to a line, so that a user can fix them all in one go."""
     more = len(problems) - _LINES_SHOWN
     return "\n".join([*problems[:_LINES_SHOWN], f"and {more} more"] if more > 0 else problems)
 

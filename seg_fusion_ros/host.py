@@ -8,8 +8,6 @@ from typing import Literal, NamedTuple
 Device = Literal["auto", "cpu", "cuda"]
 GpuKernel = Literal["torch", "triton"]
 Precision = Literal["half", "full"]
-
-
 _PR_SET_PDEATHSIG = 1
 _prctl = ctypes.CDLL(None).prctl
 

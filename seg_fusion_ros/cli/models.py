@@ -208,7 +208,7 @@ def import_model(
 ) -> None:
     """Make an expert folder from your own model, and show its labels for a sample image."""
     from seg_fusion_ros.importing.expert import OVERLAY_FILE, import_expert
-    from seg_fusion_ros.importing.facts import shown, typed_facts
+    from seg_fusion_ros.importing.facts import format_fact, typed_facts
     from seg_fusion_ros.importing.model_files import locate
 
     flags = {"modality": modality, "classes": classes, "size": size, "normalise": normalise}
@@ -225,7 +225,9 @@ def import_model(
     made.store(out)
 
     for key, value in facts.values.items():
-        console.print(f"{key.replace('_', ' '):>13}: {shown(value)}  (from {facts.origins[key]})")
+        console.print(
+            f"{key.replace('_', ' '):>13}: {format_fact(value)}  (from {facts.origins[key]})"
+        )
     shares = np.bincount(made.labels.ravel(), minlength=256)[: len(made.card.classes)]
     top = [k for k in np.argsort(-shares)[:5] if shares[k]]
     seen = ", ".join(f"{made.card.class_names[k]} {shares[k] / made.labels.size:.0%}" for k in top)

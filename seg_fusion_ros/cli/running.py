@@ -30,8 +30,6 @@ from seg_fusion_ros.recording.sources import (
 from seg_fusion_ros.rig import Overrides, load_rig
 
 _DEMO_OUTPUT = Path("demo-output")
-
-
 _PACKED_SIM_S = 10.0
 
 

@@ -126,7 +126,7 @@ def _labels_in(text: str, path: Path) -> list[_Label]:
             _check_label(name.strip(), value, labels)
             labels.append((name.strip(), value))
     except (ValueError, TypeError, AttributeError, ArithmeticError, RecursionError, csv.Error) as e:
-        raise FileError(f"{path}: {brief(e)}; mend it, or export again") from e
+        raise FileError(f"{path}: {brief(e)}; fix it, or export again") from e
     return labels
 
 

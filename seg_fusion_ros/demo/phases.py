@@ -11,7 +11,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from seg_fusion_ros.datasets.split import label_table
-from seg_fusion_ros.demo.scores import PhaseScore, Scorer
+from seg_fusion_ros.demo.scores import PhaseScore, PhaseScorer
 from seg_fusion_ros.demo.video import open_video
 from seg_fusion_ros.errors import SetupError
 from seg_fusion_ros.launching.dds import private_domain, transport_environment
@@ -48,7 +48,7 @@ class Demo:
         self._plan, self._playlist = Plan(rig), open_playlist(source, rig)
         # This refuses a source with other classes than the rig.
         label_table(source, self._playlist.classes, rig.classes(), f"the rig {rig.path.stem}")
-        self._scorer = Scorer(rig, self._playlist.sample(0, self._playlist.rate_hz, "day"))
+        self._scorer = PhaseScorer(rig, self._playlist.sample(0, self._playlist.rate_hz, "day"))
         self._topics_with_own_stamps = _topics_with_own_stamps(rig)
         self._newest_ns = 0
 

@@ -54,7 +54,7 @@ class PhaseScore:
         return None if math.isnan(score) else round(score, 2)
 
 
-class Scorer:
+class PhaseScorer:
     def __init__(self, rig: Rig, sample: Sample) -> None:
         """The sample gives the cameras' lenses. Each expert alone is warped by the rig's plane."""
         names = rig.class_names()

@@ -26,7 +26,7 @@ def notes(comparison: Comparison, seen: int) -> list[str]:
         lines.append("The frames are synthetic.")
     if folds:
         lines.append(
-            f"Each of {folds} stretches of frames was scored under a calibration from the others."
+            f"Each of {folds} runs of frames was scored under a calibration from the others."
         )
     else:
         lines += _calibration_notes(comparison)

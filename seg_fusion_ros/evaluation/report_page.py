@@ -19,8 +19,6 @@ from seg_fusion_ros.metrics import reliability
 from seg_fusion_ros.sensors.drawing import Rgb
 
 Cell = str | int | float | None
-
-
 _MATRIX_CLASSES = 40
 _MIN_BIN_SHARE = 1e-4
 

@@ -11,8 +11,6 @@ from tempfile import TemporaryFile
 from seg_fusion_ros.errors import FileError, SetupError
 
 PACKAGE = "seg_fusion_ros"
-
-
 _ROOM_BYTES = 4 << 20
 """More than the compiled code or a node's log takes."""
 _TEMPORARY = ("/tmp", "/var/tmp", "/dev/shm")

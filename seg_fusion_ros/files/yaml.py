@@ -23,6 +23,8 @@ MAX_NUMBERS = 1_000_000
 MAX_OTHER_VALUES = 50_000
 """Keys, words, lists and blocks. Each costs far more to check than a number."""
 MAX_DEPTH = 32
+MAX_JSON_BYTES, MAX_JSON_VALUES, MAX_JSON_PARTS = 4 << 20, 200_000, 5_000
+"""A calibrated card of 255 classes has at most 3 MB, 140,000 values and 1,700 of the rest."""
 
 _NUMBER_STARTS = frozenset("0123456789-")
 _NULLS = frozenset(("", "~", "null", "Null", "NULL"))
@@ -30,9 +32,6 @@ _STANDARD = "tag:yaml.org,2002:"
 _TAGS = {"!", *(_STANDARD + name for name in ("str", "int", "float", "bool", "null", "seq", "map"))}
 _MERGE = "<<"
 
-
-MAX_JSON_BYTES, MAX_JSON_VALUES, MAX_JSON_PARTS = 4 << 20, 200_000, 5_000
-"""A calibrated card of 255 classes has at most 3 MB, 140,000 values and 1,700 of the rest."""
 
 Model = TypeVar("Model", bound=BaseModel)
 

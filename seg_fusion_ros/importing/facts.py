@@ -36,11 +36,15 @@ _CHOICES = {
 
 @dataclass
 class Facts:
-    """Each fact has the name of the flag that gives it."""
+    """A fact that a flag can give has that flag's name, as `size` and `output_name` do.
+
+    Only the model gives `channels` and `output_layout`. `model`, `scores` and `background` tell
+    the user how its graph was edited.
+    """
 
     values: dict[str, Any] = field(default_factory=dict)
     origins: dict[str, str] = field(default_factory=dict)
-    _questions: list[str] = field(default_factory=list)
+    _questions: list[str] = field(default_factory=list, init=False)
 
     def learn(self, origin: str, **facts: object) -> None:
         """Adds those that are not known yet, so the first origin of a fact wins."""
@@ -52,7 +56,8 @@ class Facts:
         """For a fact that the model dictates. It replaces any other, and refuses another flag."""
         if self.origins.get(key, "").startswith("--") and self.values[key] != value:
             raise SetupError(
-                f"{self.origins[key]}: {origin} fixes the {key} at {shown(value)}; leave it out"
+                f"{self.origins[key]}: {origin} fixes the {key} at {format_fact(value)}; "
+                "leave it out"
             )
         self.values[key], self.origins[key] = value, origin
 
@@ -70,7 +75,7 @@ class Facts:
             )
 
 
-def shown(value: object) -> str:
+def format_fact(value: object) -> str:
     if isinstance(value, tuple | list):
         items = [f"{item:.4g}" if isinstance(item, float) else str(item) for item in value]
         return ", ".join(items[:8]) + (f" ({len(items)} in all)" if len(items) > 8 else "")

@@ -21,20 +21,18 @@ from seg_fusion_ros.importing.graph import all_nodes, metadata_of, own_classes
 from seg_fusion_ros.schema import explain
 from seg_fusion_ros.sensors.image import Size
 
+WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
+CONFIG, PREPROCESSOR = "config.json", "preprocessor_config.json"
+GRAPH = "the graph"
+"""The origin of the facts that the ONNX graph gives."""
+
+_EXPORT = "onnx/model.onnx"
 _PICKLES = (".bin", ".pt", ".pth", ".ckpt", ".pkl", ".h5", ".keras")
 _NO_PICKLE = "could run code when loaded, and is never opened"
-WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
-_EXPORT = "onnx/model.onnx"
-
-
-CONFIG, PREPROCESSOR = "config.json", "preprocessor_config.json"
-_MULTIPLE = 32
+_STANDARD_DOMAINS = ("", "ai.onnx", "ai.onnx.ml", "com.microsoft")
+_SIDE_MULTIPLE = 32
 
 _Extent = Side | tuple[Side, Side] | dict[str, Annotated[int, Field(ge=1)] | None] | None
-
-
-_DOMAINS = ("", "ai.onnx", "ai.onnx.ml", "com.microsoft")
-GRAPH = "the graph"
 
 
 def locate(model: str, revision: str | None) -> Path:
@@ -97,7 +95,7 @@ def read_json(path: Path) -> dict[str, Any]:
         content = json.loads(read_text(path))
     except (ValueError, RecursionError) as error:
         raise FileError(
-            f"{path}: is not valid JSON ({brief(error)}); mend it, or move it away"
+            f"{path}: is not valid JSON ({brief(error)}); fix it, or move it away"
         ) from error
     if not isinstance(content, dict):
         raise FileError(f"{path}: is not a JSON object")
@@ -144,7 +142,7 @@ def read_onnx(path: Path, facts: Facts) -> bytes:
         raise FileError(f"{path}: is not an ONNX model: it has no graph")
     own = {(function.domain, function.name) for function in model.functions}
     for node in all_nodes([*model.graph.node, *(n for one in model.functions for n in one.node)]):
-        custom = node.domain not in _DOMAINS and (node.domain, node.op_type) not in own
+        custom = node.domain not in _STANDARD_DOMAINS and (node.domain, node.op_type) not in own
         if custom or node.op_type == "EPContext":
             raise FileError(
                 f"{path}: its operator {node.domain}.{node.op_type} needs code from outside, "
@@ -214,5 +212,5 @@ def _size(extent: _Extent) -> Size | None:
     if (width := extent.get("width")) and (height := extent.get("height")):
         return width, height
     if side := extent.get("shortest_edge"):
-        return _MULTIPLE * max(round(side * 4 / 3 / _MULTIPLE), 1), side
+        return _SIDE_MULTIPLE * max(round(side * 4 / 3 / _SIDE_MULTIPLE), 1), side
     return None

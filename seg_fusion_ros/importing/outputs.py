@@ -77,7 +77,7 @@ class OutputAdapter:
         self._batch = features[None] if nchw else np.moveaxis(features, 0, -1)[None]
         self._size: Size = features.shape[2], features.shape[1]
         self.output_name: str = facts.values.get("output_name", "")
-        if "model" in facts.values:
+        if "model" in facts.values:  # `learn_output_name` found instances.
             self._merge_instances()
         activation, decided_by = self._undo_decision()
         scores = self._scores()

@@ -30,8 +30,6 @@ _PROFILES_IN_WORKING_FOLDER = ("DEFAULT_FASTDDS_PROFILES.xml", "DEFAULT_FASTRTPS
 _UNDER_A_SEGMENT_BYTES = 500_000
 _SOCKET_BYTES = 4 << 20
 """The size of the socket buffers, as in the profile."""
-
-
 # These two honour the discovery range. Zenoh does not, and its router may lead to any robot.
 _ISOLATING_RMWS = ("rmw_fastrtps_cpp", "rmw_cyclonedds_cpp")
 _PEER_VARIABLES = (
@@ -146,7 +144,7 @@ def _without_shared_memory() -> Iterator[None]:
         yield
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    # ROS's UDP transport ignores the profile's buffer sizes too.
+    # The profile cannot size the buffers of the UDP transport that ROS adds.
     for path in filter(Path.is_socket, list(Path("/proc/self/fd").iterdir())):
         with socket.fromfd(int(path.name), socket.AF_INET, socket.SOCK_DGRAM) as own:
             for option in (socket.SO_RCVBUF, socket.SO_SNDBUF):

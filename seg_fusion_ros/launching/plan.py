@@ -30,8 +30,6 @@ from seg_fusion_ros.rig import NO_OVERRIDES, Overrides, Rig
 RESPAWN_DELAY_S = 2.0
 
 ParameterValue = str | float | bool
-
-
 _PARAMETERS_KEY = "ros__parameters"
 _WILDCARDS = {"*": "/[^/]+", "**": "(/[^/]+)*"}
 

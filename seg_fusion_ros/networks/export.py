@@ -14,8 +14,6 @@ from seg_fusion_ros.networks.network import Network
 
 _OPSET = 18
 _IR_VERSION = 9  # What ONNX Runtime 1.16 reads.
-
-
 _MIN_PACKED_VALUES = 4096
 
 

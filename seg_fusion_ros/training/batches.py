@@ -33,8 +33,6 @@ from seg_fusion_ros.training.augmentation import augment
 from seg_fusion_ros.training.recipe import MIN_SIDE, Recipe
 
 _CACHE_BYTES = 2**31
-
-
 _STEPS_AHEAD = 4
 _RARE_SHARE = 0.35  # A class is rare if it has less than this part of an even share.
 

@@ -38,7 +38,7 @@ def robot(tmp_path):
     """An RGB expert, and a thermal camera that hangs upside down and has none."""
     rig = write_rig(tmp_path / "rig", ("rgb",))
     edit_rig(
-        rig, thermal={"topic": "/thermal/image", "mount": {"base": "rgb", "rpy_deg": [0, 0, 180]}}
+        rig, thermal={"topic": "/thermal/image", "mount": {"parent": "rgb", "rpy_deg": [0, 0, 180]}}
     )
     return rig, drive(tmp_path / "bag", 30, ("rgb", "thermal"), turned_and_dark_at_the_end)
 

@@ -18,8 +18,6 @@ from seg_fusion_ros.sensors.image import Size
 
 _DEPTH_RANGE_M = 40.0
 _COUNTS_AT_ZERO_C, _COUNTS_PER_C = 29000.0, 25.0  # Like a real core: a sliver of the 16 bits.
-
-
 _NEAR_M = 0.3
 
 
