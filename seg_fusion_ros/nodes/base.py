@@ -19,9 +19,9 @@ from rclpy.parameter import Parameter
 from rclpy.signals import SignalHandlerOptions
 
 from seg_fusion_ros.errors import SegFusionError, SetupError, brief
+from seg_fusion_ros.launching import ros_log_arguments
 from seg_fusion_ros.launching.dds import node_transport
-from seg_fusion_ros.launching.environment import ros_log_arguments
-from seg_fusion_ros.launching.parameter_files import parameters_for
+from seg_fusion_ros.launching.plan import parameters_for
 from seg_fusion_ros.names import (
     DIAGNOSTICS,
     GROUND_TRUTH,

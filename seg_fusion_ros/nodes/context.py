@@ -1,6 +1,7 @@
 """A ROS context for a command's own node, which leaves the signals and arguments to the command."""
 
 import signal
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -8,7 +9,7 @@ import rclpy
 from rclpy.context import Context
 from rclpy.signals import SignalHandlerOptions
 
-from seg_fusion_ros.launching.environment import ros_log_arguments
+from seg_fusion_ros.launching import ros_log_arguments
 
 
 @contextmanager
@@ -25,7 +26,10 @@ def own_context() -> Iterator[Context]:
 
 @contextmanager
 def deferring_signals() -> Iterator[None]:
-    """For the main thread. rclpy turns a KeyboardInterrupt in mid-message into a RuntimeError."""
+    """rclpy turns a KeyboardInterrupt in mid-message into a RuntimeError."""
+    if threading.current_thread() is not threading.main_thread():  # It gets no signals.
+        yield
+        return
     caught: list[int] = []
     ending = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
     handlers = {one: signal.signal(one, lambda got, _: caught.append(got)) for one in ending}
