@@ -1,5 +1,6 @@
-"""The package's one way to compile a loop."""
+"""Compiles loops with numba, and keeps the machine code in a cache that is never stale."""
 
+import inspect
 import zlib
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -7,7 +8,9 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.extending import is_jitted
+import numpy as np
+from numba.extending import is_jitted, register_jitable
+from numpy.typing import NDArray
 
 from seg_fusion_ros.files.folders import cache_home, folder_with_room
 
@@ -18,54 +21,74 @@ _OPTIONS: dict[str, Any] = {
     "fastmath": {"contract", "reassoc", "arcp", "nsz"},
     "error_model": "numpy",
 }
+_inlined_functions: set[Callable[..., object]] = set()
+_cache_folders: dict[Callable[..., object], Path | None] = {}
 
 
 def compiled(function: Function) -> Function:
     """Compile on first use, cache the result if some disk has room, and run it without the GIL."""
-    # numba's cache notices a change to the function's own file only. Its name covers the rest.
-    basis = [Path(__file__).with_name(name).read_bytes() for name in ("jit.py", "lanes.py")]
-    digest = zlib.crc32(b"".join([*basis, *sorted(set(_ingredients(function)))]))
-    function.__qualname__ += f"_{digest:08x}"
-    settings: Any = numba.config
-    users, folder = settings.CACHE_DIR, _cache_folder(settings.CACHE_DIR)
-    settings.CACHE_DIR = str(folder or "")  # For this function only: the program may use numba too.
+    config: Any = numba.config
+    users_folder = config.CACHE_DIR
+    folder = _cache_folder(function, users_folder)
+    # The setting is restored at once, since the program around us may use numba too.
+    config.CACHE_DIR = str(folder or "")
     try:
-        return cast(Function, numba.njit(cache=bool(folder), nogil=True, **_OPTIONS)(function))
+        dispatcher = numba.njit(cache=folder is not None, nogil=True, **_OPTIONS)(function)
     finally:
-        settings.CACHE_DIR = users
+        config.CACHE_DIR = users_folder
+    _cache_folders[dispatcher] = folder
+    return cast(Function, dispatcher)
 
 
 def inlined(function: Function) -> Function:
-    """A part of compiled functions, which Python cannot call. It cannot make an array either.
-
-    In return, passing it one counts no references, which would cost more than its work.
-    """
-    private = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
-    options: dict[str, Any] = _OPTIONS | private
-    return cast(Function, numba.njit(forceinline=True, **options)(function))
+    """Mark a function as a part of the compiled functions that call it."""
+    _inlined_functions.add(function)
+    return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
 
 
-def needs_caching(function: Any) -> bool:
-    """Whether a compiled function can be stored, and has not been since its file last changed."""
-    if function.stats.cache_path is None:
-        return False
-    changed_s = Path(function.py_func.__code__.co_filename).stat().st_mtime
-    stored = Path(function.stats.cache_path).glob(f"*.{function.py_func.__qualname__}-*.nbc")
-    return all(path.stat().st_mtime < changed_s for path in stored)
+def read_only(array: NDArray[Any]) -> NDArray[Any]:
+    """A contiguous, read-only view. numba compiles anew for each kind of array that it is given."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view
+
+
+def needs_caching(function: Callable[..., object]) -> bool:
+    """Whether a compiled function can be stored, and has not been yet."""
+    folder = _cache_folders[function]
+    return folder is not None and not any(folder.rglob("*.nbc"))
+
+
+def _cache_folder(function: Callable[..., object], users_folder: str) -> Path | None:
+    """numba notices changes to the function's own file only, so the folder's name covers more."""
+    root = _cache_root(users_folder)
+    if root is None:
+        return None
+    inputs = {numba.__version__.encode(), Path(__file__).read_bytes(), *_inputs_of(function)}
+    digest = zlib.crc32(b"".join(sorted(inputs)))
+    return root / f"{function.__name__}-{digest:08x}"
 
 
 @cache
-def _cache_folder(chosen: str) -> Path | None:
-    """numba's own search fails without a writable folder, and takes one on a full disk."""
-    usual = (Path(__file__).with_name("__pycache__"), cache_home() / "numba")
-    return folder_with_room(*([Path(chosen)] if chosen else []), *usual)
+def _cache_root(users_folder: str) -> Path | None:
+    """numba's own search fails without a writable folder, and accepts one on a full disk."""
+    chosen = [Path(users_folder)] if users_folder else []
+    return folder_with_room(
+        *chosen, Path(__file__).with_name("__pycache__"), cache_home() / "numba"
+    )
 
 
-def _ingredients(function: Any) -> Iterator[bytes]:
-    """The numbers that its module imports or defines, and the source of the parts it imports."""
+def _inputs_of(function: Any) -> Iterator[bytes]:
+    """Its module's source and numbers, and those of each module whose compiled code it uses."""
+    yield Path(inspect.getfile(function)).read_bytes()
+    imported = {}
     for name, value in function.__globals__.items():
         if isinstance(value, int | float):
             yield f"{name}={value}".encode()
-        elif is_jitted(value) and value.py_func.__globals__ is not function.__globals__:
-            yield Path(value.py_func.__code__.co_filename).read_bytes()
-            yield from _ingredients(value.py_func)
+        elif is_jitted(value):
+            imported[value.__module__] = value.py_func
+        elif inspect.isfunction(value) and value in _inlined_functions:
+            imported[value.__module__] = value
+    for part in imported.values():
+        if part.__globals__ is not function.__globals__:
+            yield from _inputs_of(part)

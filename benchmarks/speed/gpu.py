@@ -10,8 +10,8 @@ from benchmarks.speed import plain
 from benchmarks.speed.kernel import CLASSES, EVERYONE, EXPERTS, agreement, cycling, floats_of
 from benchmarks.speed.timing import Work, take_turns
 from benchmarks.speed.workload import METHOD_NAMES, Frame, frame_of, rules_of
-from seg_fusion_ros.fusion.kernels.gpu.fused import TritonKernel
-from seg_fusion_ros.fusion.kernels.gpu.plain_torch import TorchKernel
+from seg_fusion_ros.fusion.kernels.torch_kernel import TorchKernel
+from seg_fusion_ros.fusion.kernels.triton_kernel import TritonKernel
 from seg_fusion_ros.fusion.methods import VARIANCE
 from seg_fusion_ros.fusion.methods.variance import certainties
 from seg_fusion_ros.sensors.image import Size

@@ -16,9 +16,8 @@ from numpy.typing import NDArray
 
 from seg_fusion_ros.calibration.calibrator import Calibrated, Calibrator, stored_calibration
 from seg_fusion_ros.errors import SetupError
-from seg_fusion_ros.evaluation.intervals import block_of, blocks_for
 from seg_fusion_ros.evaluation.replay import Replay, Scene, Setup
-from seg_fusion_ros.evaluation.scores import Scorecard, score_frame
+from seg_fusion_ros.evaluation.scores import Scorecard, block_of, blocks_for, score_frame
 from seg_fusion_ros.evaluation.timeline import Timeline
 from seg_fusion_ros.evaluation.variants import Variant
 from seg_fusion_ros.evaluation.viewing import THUMBNAIL_WIDTH

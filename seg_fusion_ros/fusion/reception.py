@@ -8,20 +8,21 @@ from numpy.typing import NDArray
 
 from seg_fusion_ros.errors import MessageError
 from seg_fusion_ros.experts.tensor import (
-    DOUBLINGS_PER_STEP,
     MAX_TENSOR_VALUES,
+    PROBABILITY,
     VARIANCE_ENCODING,
     Tensor,
     Variance,
     from_probabilities,
     has_evidence,
 )
-from seg_fusion_ros.fusion.stacking import flat, room_to_unpack, unpack_register
-from seg_fusion_ros.jit import compiled
-from seg_fusion_ros.lanes import LANES, anywhere, load, rough_exp2, spread, where
+from seg_fusion_ros.jit import compiled, read_only
 from seg_fusion_ros.sensors.decoding import ImageFields, unpack
 
-_SUM_TOLERANCE = 0.135  # The format allows 0.1, and the check is good to 3.1%.
+_ONE = 2**16
+_FIXED_POINT = np.rint(_ONE * PROBABILITY).astype(np.int32)
+"""By 8-bit code. Integers add up faster than floats."""
+_SUM_TOLERANCE = round(0.135 * _ONE)  # The format allows 0.1, and rounding to 8 bits adds 3.2%.
 _NOT_NORMALISED = "its probabilities do not sum to 1; send the softmax"
 
 
@@ -59,19 +60,17 @@ def read_variance(image: ImageFields) -> Variance:
 
 def sums_to_one(tensor: Tensor) -> bool:
     """In every cell that has evidence."""
-    return _sums_to_one(flat(tensor), tensor.shape[-1])
+    return _sums_to_one(read_only(tensor.reshape(-1, tensor.shape[-1])), _FIXED_POINT)
 
 
 @compiled
-def _sums_to_one(tensor: NDArray[Any], classes: int) -> bool:
-    spare, codes = room_to_unpack(classes), room_to_unpack(classes)
-    all_zeros = classes * rough_exp2(spread(0)) - 0.02  # Any other code takes off twice that.
-    for cell in range(0, len(tensor) // classes, LANES):
-        unpack_register(tensor, cell, classes, spare, codes, 0)
-        total = spread(0)
+def _sums_to_one(cells: NDArray[Any], probabilities: NDArray[Any]) -> bool:
+    classes = cells.shape[1]
+    for cell in range(len(cells)):
+        total = 0
         for k in range(classes):
-            total = total + rough_exp2(load(codes, k * LANES) * DOUBLINGS_PER_STEP)
-        error = where(total > all_zeros, 0, total - 1)
-        if anywhere(error * error > _SUM_TOLERANCE**2):
+            total += probabilities[cells[cell, k]]
+        all_codes_are_zero = total == classes * _ONE
+        if abs(total - _ONE) > _SUM_TOLERANCE and not all_codes_are_zero:
             return False
     return True

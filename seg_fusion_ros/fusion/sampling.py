@@ -1,6 +1,5 @@
-"""Reads a tensor between its cells: on a grid of another size, or wherever a warp looks."""
+"""Reads a tensor between its cells: on a grid of another size, or at any image coordinates."""
 
-import math
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -8,14 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from seg_fusion_ros.experts.tensor import (
-    STEPS_PER_NAT,
-    Tensor,
-    has_evidence,
-)
-from seg_fusion_ros.fusion.stacking import flat
-from seg_fusion_ros.jit import compiled
-from seg_fusion_ros.lanes import LANES, exp2, load, log, registers, spread, store
+from seg_fusion_ros.experts.tensor import STEPS_PER_NAT, Tensor, has_evidence
+from seg_fusion_ros.jit import compiled, read_only
 from seg_fusion_ros.sensors.image import Size, size_of
 
 
@@ -56,30 +49,32 @@ def resample(tensor: Tensor, size: Size) -> Tensor:
         return tensor
     rows, columns = taps(tensor.shape[0], size[1]), taps(tensor.shape[1], size[0])
     x, y = np.meshgrid(
-        *(np.add(t.before, t.after_weight, dtype=np.float32) for t in (columns, rows))
+        np.add(columns.before, columns.after_weight, dtype=np.float32),
+        np.add(rows.before, rows.after_weight, dtype=np.float32),
     )
     return _sampled(tensor, x, y, rows.nearest[:, None] * tensor.shape[1] + columns.nearest)
 
 
-def sample_at(tensor: Tensor, places: NDArray[np.float32]) -> Tensor:
+def sample_at(tensor: Tensor, uv: NDArray[np.float32]) -> Tensor:
     """As `resample`, at (2, h, w) fractions of its width and height. NaN gives no evidence."""
-    seen, sides = ~np.isnan(places[0]), size_of(tensor)
-    x, y = (
-        np.clip(np.where(seen, plane, 0) * side - 0.5, 0, side - 1).astype(np.float32)
-        for plane, side in zip(places, sides, strict=True)
-    )
-    own = np.rint(y).astype(np.intp) * sides[0] + np.rint(x).astype(np.intp)
-    return _sampled(tensor, x, y, np.where(seen, own, -1))
+    seen, (width, height) = ~np.isnan(uv[0]), size_of(tensor)
+    x = np.clip(np.where(seen, uv[0], 0) * width - 0.5, 0, width - 1).astype(np.float32)
+    y = np.clip(np.where(seen, uv[1], 0) * height - 0.5, 0, height - 1).astype(np.float32)
+    nearest = np.rint(y).astype(np.intp) * width + np.rint(x).astype(np.intp)
+    return _sampled(tensor, x, y, np.where(seen, nearest, -1))
 
 
 def _sampled(
-    tensor: Tensor, x: NDArray[np.float32], y: NDArray[np.float32], own: NDArray[np.intp]
+    tensor: Tensor, x: NDArray[np.float32], y: NDArray[np.float32], nearest: NDArray[np.intp]
 ) -> Tensor:
-    """At positions counted in cells. It abstains where its `own` cell does, or is -1."""
-    cells, sampled = flat(tensor), np.zeros((own.size, tensor.shape[2]), np.uint8)
+    """At positions counted in cells. It has no evidence where `nearest` has none, or is -1."""
+    _, width, classes = tensor.shape
     valid = has_evidence(tensor).ravel()
-    _interpolate(cells, valid, tensor.shape[1], x.ravel(), y.ravel(), own.ravel(), sampled)
-    return sampled.reshape(*own.shape, -1)
+    known = (valid[nearest] & (nearest >= 0)).ravel()
+    cells = read_only(tensor.reshape(-1, classes))
+    log_p = _interpolate(cells, valid, width, x.ravel(), y.ravel(), known)
+    log_mass = np.log(np.exp(log_p).sum(axis=0))
+    return _encode(log_p, log_mass, known).reshape(*nearest.shape, classes)
 
 
 @compiled
@@ -89,38 +84,34 @@ def _interpolate(
     width: int,
     x: NDArray[Any],
     y: NDArray[Any],
-    own: NDArray[Any],
-    sampled: NDArray[Any],
-) -> None:
-    classes = sampled.shape[1]
-    planes, masses = registers(classes), registers(1)
-    for start in range(0, len(own), LANES):
-        count = min(LANES, len(own) - start)
-        for lane in range(count):
-            at = start + lane
-            if own[at] < 0 or not valid[own[at]]:
-                continue
-            left, top = int(x[at]), int(y[at])
-            across, down = x[at] - np.float32(left), y[at] - np.float32(top)
-            # A neighbour past the edge weighs nothing, and is not read.
-            a = top * width + left
-            b, c = a + (across > 0), a + width * (down > 0)
-            d, one = b + c - a, np.float32(1)
-            wa, wb = valid[a] * (one - across) * (one - down), valid[b] * across * (one - down)
-            wc, wd = valid[c] * (one - across) * down, valid[d] * across * down
-            scale = np.float32(-1 / STEPS_PER_NAT) / (wa + wb + wc + wd)
-            for k in range(classes):
-                code = wa * cells[np.uintp(a * classes + k)] + wb * cells[np.uintp(b * classes + k)]
-                code += (
-                    wc * cells[np.uintp(c * classes + k)] + wd * cells[np.uintp(d * classes + k)]
-                )
-                planes[np.uintp(k * LANES + lane)] = scale * code
-        mass = spread(0)
-        for k in range(classes):
-            mass = mass + exp2(load(planes, k * LANES) * (1 / math.log(2)))
-        store(masses, 0, log(mass))
-        for lane in range(count):
-            if own[start + lane] >= 0 and valid[own[start + lane]]:
-                for k in range(classes):
-                    nats = masses[lane] - planes[np.uintp(k * LANES + lane)]
-                    sampled[start + lane, k] = min(STEPS_PER_NAT * nats + 0.5, 255)
+    known: NDArray[Any],
+) -> NDArray[np.float32]:
+    """(K, N) log-probabilities, not yet normalised. The classes come first, for fast sums."""
+    log_p, one = np.zeros((cells.shape[1], len(known)), np.float32), np.float32(1)
+    for i in range(len(known)):
+        if not known[i]:
+            continue
+        left, top = int(x[i]), int(y[i])
+        across, down = x[i] - np.float32(left), y[i] - np.float32(top)
+        # The four cells around it. One past the edge weighs nothing, and is not read.
+        a = top * width + left
+        b, c = a + (across > 0), a + width * (down > 0)
+        d = b + c - a
+        wa, wb = valid[a] * (one - across) * (one - down), valid[b] * across * (one - down)
+        wc, wd = valid[c] * (one - across) * down, valid[d] * across * down
+        scale = np.float32(-1 / STEPS_PER_NAT) / (wa + wb + wc + wd)
+        for k in range(cells.shape[1]):
+            code = wa * cells[a, k] + wb * cells[b, k] + (wc * cells[c, k] + wd * cells[d, k])
+            log_p[k, i] = scale * code
+    return log_p
+
+
+@compiled
+def _encode(log_p: NDArray[Any], log_mass: NDArray[Any], known: NDArray[Any]) -> Tensor:
+    """(N, K) normalised codes."""
+    codes = np.zeros((len(known), len(log_p)), np.uint8)
+    for i in range(len(known)):
+        if known[i]:
+            for k in range(len(log_p)):
+                codes[i, k] = min(STEPS_PER_NAT * (log_mass[i] - log_p[k, i]) + 0.5, 255)
+    return codes

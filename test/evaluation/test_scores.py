@@ -6,8 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from seg_fusion_ros.evaluation.comparison import condition_of
-from seg_fusion_ros.evaluation.intervals import block_of, blocks_for, gain_interval
-from seg_fusion_ros.evaluation.scores import score_frame
+from seg_fusion_ros.evaluation.scores import block_of, blocks_for, gain_interval, score_frame
 from seg_fusion_ros.experts.tensor import from_probabilities
 from seg_fusion_ros.fusion.job import FusedFrame, Job
 from seg_fusion_ros.fusion.kernels import reference

@@ -38,7 +38,10 @@ def test_the_nodes_fuse_where_nothing_can_be_written(graph, tmp_path, private):
 
 
 def test_with_a_full_home_the_second_start_finds_the_compiled_code(tmp_path, private):
-    script = "from seg_fusion_ros.lanes import registers as f; f(1); print(len(f.stats.cache_hits))"
+    script = (
+        "import numpy; from seg_fusion_ros.fusion.kernels.cpu.cells import distinct_subsets as f;"
+        "f(numpy.ones(16, 'f'), 1); print(len(f.stats.cache_hits))"
+    )
     disks = {PACKAGE: "read-only", tmp_path / "home": "full"}
     command = on_disks(disks, ["env", f"HOME={tmp_path / 'home'}", sys.executable, "-c", script])
     assert [int(subprocess.check_output(command)) for _ in range(2)] == [0, 1]

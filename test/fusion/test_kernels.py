@@ -33,7 +33,7 @@ def kernel(request):
         return open_kernel("cpu")
     torch = pytest.importorskip("torch", reason="needs the torch extra")
     if request.param == "torch on the CPU":
-        from seg_fusion_ros.fusion.kernels.gpu.plain_torch import TorchKernel
+        from seg_fusion_ros.fusion.kernels.torch_kernel import TorchKernel
 
         return TorchKernel("cpu")
     if request.param.endswith("CUDA"):
@@ -43,7 +43,7 @@ def kernel(request):
     if has_cuda_driver():
         pytest.skip("one process cannot both interpret and compile Triton")
     pytest.importorskip("triton", reason="needs Triton")
-    from seg_fusion_ros.fusion.kernels.gpu.fused import TritonKernel
+    from seg_fusion_ros.fusion.kernels.triton_kernel import TritonKernel
 
     return TritonKernel("cpu")
 

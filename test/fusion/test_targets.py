@@ -8,17 +8,17 @@ from pathlib import Path
 
 import pytest
 
-from seg_fusion_ros.lanes import LANES
+from seg_fusion_ros.fusion.kernels.cpu.simd import LANES
 
 COMPILE = """
 import sys, triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
-from seg_fusion_ros.fusion.kernels.gpu import programs
+from seg_fusion_ros.fusion.kernels import triton_kernel
 
-kinds = dict.fromkeys("factors subsets weights vectors scores p taps".split(), "*fp32")
-kinds |= {"stack": "*u8", "images": "*u8", "forms": "*i64"}
-for program in (programs.fuse_cells, programs.upsample):
+kinds = dict.fromkeys("factors weights vectors scores p taps".split(), "*fp32")
+kinds |= {"stack": "*u8", "images": "*u8", "forms": "*i64", "subsets": "*i32"}
+for program in (triton_kernel.fuse_cells, triton_kernel.upsample):
     source = ASTSource(program, {name: kinds.get(name, "i32") for name in program.arg_names})
     print(len(triton.compile(source, GPUTarget("cuda", int(sys.argv[1]), 32)).asm["cubin"]))
 """
@@ -32,9 +32,9 @@ def test_the_cpu_kernel_agrees_with_narrower_registers(tmp_path, lanes, cpu, fea
     if lanes >= LANES:
         pytest.skip("needs a CPU with wider registers")
     target = {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features, "NUMBA_CACHE_DIR": tmp_path}
-    tests = [str(Path(__file__).with_name("test_kernels.py")), "-q", "-k", "numba or resampled"]
+    tests = [str(Path(__file__).with_name("test_kernels.py")), "-q", "-k", "numba"]
     script = (
-        "import sys, pytest; from seg_fusion_ros.lanes import LANES;"
+        "import sys, pytest; from seg_fusion_ros.fusion.kernels.cpu.simd import LANES;"
         f"assert LANES == {lanes}; sys.exit(pytest.main({tests}))"
     )
     subprocess.run([sys.executable, "-c", script], env=os.environ | target, check=True)
@@ -54,6 +54,6 @@ def test_the_gpu_benchmark_runs_under_the_interpreter():
     script = (
         "from benchmarks.speed.gpu import measure_on;"
         "figures = measure_on('cpu', (16, 8), 1);"
-        "assert figures['speedup'] >= 0 and figures['variance']['agreement'] == 1"
+        "assert figures['variance']['agreement'] == 1"
     )
     subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[2], check=True)

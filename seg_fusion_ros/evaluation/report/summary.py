@@ -4,7 +4,6 @@ import math
 from collections import Counter
 
 from seg_fusion_ros.evaluation.comparison import CONDITIONS, Comparison
-from seg_fusion_ros.evaluation.intervals import gain_interval
 from seg_fusion_ros.evaluation.report.figures import (
     CameraFigures,
     FaultFigures,
@@ -14,7 +13,7 @@ from seg_fusion_ros.evaluation.report.figures import (
     Span,
 )
 from seg_fusion_ros.evaluation.report.remarks import advice, calibration_frames_tested, notes
-from seg_fusion_ros.evaluation.scores import Scorecard
+from seg_fusion_ros.evaluation.scores import Scorecard, gain_interval
 from seg_fusion_ros.evaluation.timeline import FUSED, FaultLog
 from seg_fusion_ros.experts.classes import is_background
 from seg_fusion_ros.fusion.methods import AUTO

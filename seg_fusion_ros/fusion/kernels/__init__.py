@@ -67,13 +67,14 @@ def _cuda_kernel(kind: GpuKernel) -> Kernel:
     if not torch.cuda.is_available():
         raise SetupError("this torch cannot use the GPU; install a CUDA build for its driver")
     if kind == "torch":
-        from seg_fusion_ros.fusion.kernels.gpu.plain_torch import TorchKernel
+        from seg_fusion_ros.fusion.kernels.torch_kernel import TorchKernel
 
         return TorchKernel("cuda")
     try:
-        from seg_fusion_ros.fusion.kernels.gpu.fused import TritonKernel
+        from seg_fusion_ros.fusion.kernels.triton_kernel import TritonKernel
 
-        warm_up(kernel := TritonKernel("cuda"))
+        kernel = TritonKernel("cuda")
+        warm_up(kernel)
     except Exception as error:  # Triton needs a C compiler and a recent GPU, and raises anything.
         raise SetupError(
             f"Triton does not run ({brief(error)}); set gpu_kernel to torch"

@@ -1,6 +1,7 @@
 """From fused cells to labels and confidence, a register of pixels at a time.
 
-A tile is one register wide, and as high as the rows that lie between two rows of cells.
+A band is the rows of pixels between two rows of cells, and a strip is one register of columns.
+They cross in a tile.
 """
 
 from functools import lru_cache
@@ -9,165 +10,208 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from seg_fusion_ros.fusion.sampling import taps
-from seg_fusion_ros.jit import inlined
-from seg_fusion_ros.lanes import (
+from seg_fusion_ros.fusion.kernels.cpu.cells import FusedRows
+from seg_fusion_ros.fusion.kernels.cpu.simd import (
     LANES,
-    Lanes,
-    anywhere,
+    Vector,
+    any_lane,
+    broadcast,
     load,
-    load_one,
+    load_broadcast,
     maximum,
     minimum,
-    pick,
-    spread,
+    permute,
     store,
     where,
 )
+from seg_fusion_ros.fusion.sampling import taps
+from seg_fusion_ros.jit import inlined
 from seg_fusion_ros.metrics import UNKNOWN
 from seg_fusion_ros.sensors.image import Size
 
-Leader = tuple[Lanes, Lanes, Lanes]
+Leader = tuple[Vector, Vector, Vector]
 """The best score so far, its class and its probability."""
 
 
 class Tiling(NamedTuple):
     bands: NDArray[np.int64]
     """(n, 4): the first and the end row, and the rows of cells above and below."""
-    downs: NDArray[np.float32]
-    """(H + 3, 2): the weight of the row below, and 1 if that row holds the pixel."""
+    row_taps: NDArray[np.float32]
+    """(H + 3, 2): the weight of the cells below, and 1 if those hold the pixel."""
     strips: NDArray[np.int64]
     """(n, 2): the first column, and the first column of cells that it reads."""
-    places: NDArray[np.float32]
+    column_taps: NDArray[np.float32]
     """(n, 4, LANES): each pixel's `Taps`, counted from that column of cells."""
+
+
+class _Edge(NamedTuple):
+    """The row of cells above or below a tile, and how its pixels interpolate along that row."""
+
+    start: int
+    """The flat index of the first cell's first class."""
+    left: Vector
+    right: Vector
+    left_weight: Vector
+    right_weight: Vector
 
 
 @lru_cache(16)
 def tiling(grid: Size, size: Size) -> Tiling:
     rows, columns = taps(grid[1], size[1]), taps(grid[0], size[0])
     firsts = np.flatnonzero(np.diff(rows.before, prepend=-1))
-    cells = rows.before[firsts], rows.after[firsts]
-    bands = np.stack([firsts, [*firsts[1:], size[1]], *cells], axis=1)
-    downs = np.stack([rows.after_weight, rows.nearest != rows.before], axis=1)
-    downs = np.pad(downs, ((0, 3), (0, 0)))
-    strips, places, first = [], [], 0
+    ends = [*firsts[1:], size[1]]
+    bands = np.stack([firsts, ends, rows.before[firsts], rows.after[firsts]], axis=1)
+    row_taps = np.stack([rows.after_weight, rows.nearest != rows.before], axis=1)
+    row_taps = np.pad(row_taps, ((0, 3), (0, 0)))  # Rows are read four at a time.
+    strips, column_taps, first = [], [], 0
     while first < size[0]:
         # The cells that a strip reads must fit a register too. Its spare lanes are overwritten.
         cell = columns.before[first]
         end = min(first + LANES, int(np.searchsorted(columns.after, cell + LANES)))
         lanes = np.minimum(np.arange(first, first + LANES), end - 1)
         strips.append((first, cell))
-        places.append(np.array(columns)[:, lanes] - [[cell], [cell], [0], [cell]])
+        column_taps.append(np.array(columns)[:, lanes] - [[cell], [cell], [0], [cell]])
         first = end
-    return Tiling(bands, downs, np.array(strips), np.array(places, np.float32))
+    return Tiling(bands, row_taps, np.array(strips), np.array(column_taps, np.float32))
 
 
 @inlined
 def upsample_band(
-    scores: NDArray[Any],
-    p: NDArray[Any],
-    best: NDArray[Any],
-    kept: tuple[int, int],
-    rows: tuple[int, int],
+    fused: FusedRows,
     tiles: Tiling,
-    edges: NDArray[Any],
+    band: int,
+    edge_scores: NDArray[Any],
     rivals: NDArray[Any],
     images: NDArray[Any],
 ) -> None:
-    """`kept` tells where the cells above and below lie. Those without evidence may hold anything.
+    """Write one band of the (2, H, W) labels and confidence, whose rows hold the last strip whole.
 
-    The images' rows must hold the last strip whole. `edges` has room for each class's score along
-    a tile's upper and lower edge.
+    `edge_scores` (K, 2, LANES) and `rivals` (K,) are working memory.
     """
-    _, classes, pitch = scores.shape
-    _, downs, strips, places = tiles
-    (first_row, end_row), width, second = rows, images.shape[2], images.size // 2
-    for strip in range(len(strips)):
-        column, cell, at = strips[strip, 0], strips[strip, 1], 4 * LANES * strip
-        above, below = kept[0] * classes * pitch + cell, kept[1] * classes * pitch + cell
-        left, right = load(places, at), load(places, at + LANES)
-        across = load(places, at + 2 * LANES)
-        best_above, best_below = (
-            load(best, kept[0] * pitch + cell),
-            load(best, kept[1] * pitch + cell),
-        )
-        a, b = pick(best_above, left), pick(best_above, right)
-        c, d = pick(best_below, left), pick(best_below, right)
+    kept, classes, pitch = fused.scores.shape
+    first_row, end_row = tiles.bands[band, 0], tiles.bands[band, 1]
+    above, below = tiles.bands[band, 2] % kept, tiles.bands[band, 3] % kept
+    row_taps, width, confidence = tiles.row_taps, images.shape[2], images.size // 2
+    for strip in range(len(tiles.strips)):
+        column, cell, at = tiles.strips[strip, 0], tiles.strips[strip, 1], 4 * LANES * strip
+        left, right = load(tiles.column_taps, at), load(tiles.column_taps, at + LANES)
+        across = load(tiles.column_taps, at + 2 * LANES)
+        start_above, start_below = above * classes * pitch + cell, below * classes * pitch + cell
+        labels_above = load(fused.labels, above * pitch + cell)
+        labels_below = load(fused.labels, below * pitch + cell)
+        a, b = permute(labels_above, left), permute(labels_above, right)
+        c, d = permute(labels_below, left), permute(labels_below, right)
         low = minimum(minimum(a, b), minimum(c, d))
         high = maximum(maximum(a, b), maximum(c, d))
 
-        # Where all the cells agree, any blend of them agrees too: most of an image.
-        label = best[np.uintp(kept[0]), np.uintp(cell)]
-        if not anywhere(maximum(high - label, label - low) > 0):
-            upper = lower = spread(0)
+        # Where all the cells agree, any blend of them agrees too. That is most of an image.
+        label = fused.labels[np.uintp(above), np.uintp(cell)]
+        if not any_lane(maximum(high - label, label - low) > 0):
+            top = bottom = broadcast(0)
             if label != UNKNOWN:
-                weights = 255 * (1 - across), 255 * across
-                upper = blend(p, label * pitch + above, left, right, weights)
-                lower = blend(p, label * pitch + below, left, right, weights)
+                taps_255 = left, right, 255 * (1 - across), 255 * across
+                top = _along(_Edge(start_above, *taps_255), fused.p, label * pitch)
+                bottom = _along(_Edge(start_below, *taps_255), fused.p, label * pitch)
             for row in range(first_row, end_row):
                 store(images, row * width + column, a)
-                sure = upper + 0.5 + (lower - upper) * load_one(downs, 2 * row)
-                store(images, second + row * width + column, sure)
+                level = top + 0.5 + (bottom - top) * load_broadcast(row_taps, 2 * row)
+                store(images, confidence + row * width + column, level)
             continue
 
-        over, under = weights_of(a, b, across), weights_of(c, d, across)
-        floor = spread(-np.inf)
-        for k in range(classes):
-            upper = blend(scores, k * pitch + above, left, right, over)
-            lower = blend(scores, k * pitch + below, left, right, under)
-            store(edges, 2 * k * LANES, upper)
-            store(edges, (2 * k + 1) * LANES, lower)
-            floor = maximum(minimum(upper, lower), floor)
-        # Some class scores `floor` all the way down, so one that never reaches it cannot win.
-        count = 0
-        for k in range(classes):
-            peak = maximum(load(edges, 2 * k * LANES), load(edges, (2 * k + 1) * LANES))
-            rivals[np.uintp(count)] = k
-            count += anywhere(peak >= floor)
-
-        # Four rows at a time, since the length of the loop over the rivals is hard to predict.
+        upper = _Edge(start_above, left, right, _if_known(a, 1 - across), _if_known(b, across))
+        lower = _Edge(start_below, left, right, _if_known(c, 1 - across), _if_known(d, across))
+        count = _find_rivals(fused.scores, upper, lower, edge_scores, rivals)
         for first in range(first_row, end_row, 4):
-            one = two = three = four = (spread(-np.inf), spread(0), spread(0))
-            for rival in range(count):
-                k = rivals[rival]
-                upper, lower = load(edges, 2 * k * LANES), load(edges, (2 * k + 1) * LANES)
-                chance = blend(p, k * pitch + above, left, right, over)
-                change = blend(p, k * pitch + below, left, right, under) - chance
-                line = (spread(k), upper, lower - upper, chance, change)
-                one = _better(one, line, load_one(downs, 2 * first))
-                two = _better(two, line, load_one(downs, 2 * first + 2))
-                three = _better(three, line, load_one(downs, 2 * first + 4))
-                four = _better(four, line, load_one(downs, 2 * first + 6))
+            one, two, three, four = _best_of_four_rows(
+                fused.p, upper, lower, edge_scores, rivals, count, row_taps, first
+            )
             for row in range(first, min(first + 4, end_row)):
-                (_, winner, sure), one, two, three = one, two, three, four
-                if anywhere(high == UNKNOWN):
-                    down = load_one(downs, 2 * row)
-                    sure = sure / ((1 - down) * (over[0] + over[1]) + down * (under[0] + under[1]))
-                    own = best_below if downs[row, 1] else best_above
-                    unknown = pick(own, load(places, at + 3 * LANES)) == UNKNOWN
-                    winner, sure = where(unknown, UNKNOWN, winner), where(unknown, 0, sure)
+                _, winner, p = one
+                one, two, three = two, three, four
+                if any_lane(high == UNKNOWN):
+                    p = p / _known_weight(upper, lower, load_broadcast(row_taps, 2 * row))
+                    own_labels = labels_below if row_taps[row, 1] else labels_above
+                    nearest = load(tiles.column_taps, at + 3 * LANES)
+                    unknown = permute(own_labels, nearest) == UNKNOWN
+                    winner, p = where(unknown, UNKNOWN, winner), where(unknown, 0, p)
                 store(images, row * width + column, winner)
-                store(images, second + row * width + column, 255 * sure + 0.5)
+                store(images, confidence + row * width + column, 255 * p + 0.5)
 
 
 @inlined
-def _better(leader: Leader, line: tuple[Lanes, ...], down: Lanes) -> Leader:
+def _find_rivals(
+    scores: NDArray[Any],
+    upper: _Edge,
+    lower: _Edge,
+    edge_scores: NDArray[Any],
+    rivals: NDArray[Any],
+) -> int:
+    """List the classes that may win somewhere in a tile, and return how many they are."""
+    _, classes, pitch = scores.shape
+    floor = broadcast(-np.inf)
+    for k in range(classes):
+        top, bottom = _along(upper, scores, k * pitch), _along(lower, scores, k * pitch)
+        store(edge_scores, 2 * k * LANES, top)
+        store(edge_scores, (2 * k + 1) * LANES, bottom)
+        floor = maximum(minimum(top, bottom), floor)
+    # Some class scores `floor` all the way down, so one that never reaches it cannot win.
+    count = 0
+    for k in range(classes):
+        peak = maximum(load(edge_scores, 2 * k * LANES), load(edge_scores, (2 * k + 1) * LANES))
+        rivals[np.uintp(count)] = k
+        count += any_lane(peak >= floor)
+    return count
+
+
+@inlined
+def _best_of_four_rows(
+    p: NDArray[Any],
+    upper: _Edge,
+    lower: _Edge,
+    edge_scores: NDArray[Any],
+    rivals: NDArray[Any],
+    count: int,
+    row_taps: NDArray[Any],
+    first: int,
+) -> tuple[Leader, Leader, Leader, Leader]:
+    """Four rows share one loop over the rivals, since the CPU cannot predict its length."""
+    one = two = three = four = (broadcast(-np.inf), broadcast(0), broadcast(0))
+    for rival in range(count):
+        k = rivals[rival]
+        top, bottom = load(edge_scores, 2 * k * LANES), load(edge_scores, (2 * k + 1) * LANES)
+        p_top, p_bottom = _along(upper, p, k * p.shape[2]), _along(lower, p, k * p.shape[2])
+        line = (broadcast(k), top, bottom - top, p_top, p_bottom - p_top)
+        one = _better(one, line, load_broadcast(row_taps, 2 * first))
+        two = _better(two, line, load_broadcast(row_taps, 2 * first + 2))
+        three = _better(three, line, load_broadcast(row_taps, 2 * first + 4))
+        four = _better(four, line, load_broadcast(row_taps, 2 * first + 6))
+    return one, two, three, four
+
+
+@inlined
+def _better(leader: Leader, line: tuple[Vector, ...], down: Vector) -> Leader:
     """`line` is a class, then its score and its probability, each at the top and as a slope."""
-    label, score, slope, chance, change = line
-    score, chance = score + slope * down, chance + change * down
+    label, score, score_slope, p, p_slope = line
+    score, p = score + score_slope * down, p + p_slope * down
     wins = score > leader[0]
-    return maximum(score, leader[0]), where(wins, label, leader[1]), where(wins, chance, leader[2])
+    return maximum(score, leader[0]), where(wins, label, leader[1]), where(wins, p, leader[2])
 
 
 @inlined
-def weights_of(best_left: Lanes, best_right: Lanes, across: Lanes) -> tuple[Lanes, Lanes]:
-    """A cell without evidence weighs nothing."""
-    return where(best_left == UNKNOWN, 0, 1 - across), where(best_right == UNKNOWN, 0, across)
+def _along(edge: _Edge, planes: NDArray[Any], offset: int) -> Vector:
+    """One class's values, interpolated along the edge."""
+    cells = load(planes, edge.start + offset)
+    left, right = permute(cells, edge.left), permute(cells, edge.right)
+    return edge.left_weight * left + edge.right_weight * right
 
 
 @inlined
-def blend(
-    planes: NDArray[Any], index: int, left: Lanes, right: Lanes, weights: tuple[Lanes, Lanes]
-) -> Lanes:
-    cells = load(planes, index)
-    return weights[0] * pick(cells, left) + weights[1] * pick(cells, right)
+def _if_known(labels: Vector, weight: Vector) -> Vector:
+    return where(labels == UNKNOWN, 0, weight)
+
+
+@inlined
+def _known_weight(upper: _Edge, lower: _Edge, down: Vector) -> Vector:
+    """How much of each pixel's interpolation falls on cells with evidence."""
+    top, bottom = upper.left_weight + upper.right_weight, lower.left_weight + lower.right_weight
+    return (1 - down) * top + down * bottom

@@ -1,1 +1,0 @@
-"""Fusion on CUDA."""
