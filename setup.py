@@ -30,6 +30,8 @@ setup(
     install_requires=[
         "backports.zstd; python_version < '3.14'",
         "jinja2>=3",
+        "llvmlite>=0.43",
+        "lz4>=4",
         "numba>=0.60",
         "numpy>=1.26",
         "onnx>=1.17",

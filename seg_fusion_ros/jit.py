@@ -43,7 +43,7 @@ def compiled(function: Function) -> Function:
 def inlined(function: Function) -> Function:
     """Mark a function as a part of the compiled functions that call it."""
     _inlined_functions.add(function)
-    return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
+    return register_jitable(forceinline=True, **_OPTIONS)(function)
 
 
 def read_only(array: NDArray[Any]) -> NDArray[Any]:

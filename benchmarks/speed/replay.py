@@ -15,8 +15,7 @@ from seg_fusion_ros.datasets.simulator import SimulatedSplit
 from seg_fusion_ros.experts.model import Model
 from seg_fusion_ros.experts.preprocessing import preprocess
 from seg_fusion_ros.names import GROUND_TRUTH
-from seg_fusion_ros.recording.bags.reading import open_bag
-from seg_fusion_ros.recording.bags.writing import write_bag
+from seg_fusion_ros.recording.bags import open_bag, write_bag
 from seg_fusion_ros.rig import load_rig
 
 _FRAMES, _RATE_HZ, _SPARSE = 300, 15, 10

@@ -62,7 +62,7 @@ class Cells:
 
 
 class CellSample:
-    """Each cell draws a random key, and each class keeps those with the smallest keys so far."""
+    """A reservoir sample. Each cell draws a random key, and each class keeps the smallest keys."""
 
     def __init__(self, experts: int, classes: int) -> None:
         room = max(min(_CELLS, _VALUES // classes) // classes, _MIN_PER_CLASS)

@@ -1,7 +1,7 @@
 """Finds where a camera is mounted, from point pairs that a user types.
 
 It is a least-squares fit of the rotation, position, focal length and first distortion term. A few
-pairs cannot fix all eight numbers, so each but the rotation is pulled towards what was stated.
+pairs cannot determine all eight numbers, so all but the rotation are pulled to what was stated.
 """
 
 import math
@@ -34,43 +34,18 @@ from seg_fusion_ros.sensors.warping import (
 
 _NUMBER = r"\s*([-+]?(?:[0-9]{1,6}\.?[0-9]{0,9}|\.[0-9]{1,9}))\s*"
 _POINT = rf"\s*\(?{_NUMBER},{_NUMBER}\)?\s*"
-MAX_PAIRS = 200
+MIN_PAIRS, MAX_PAIRS = 3, 200
+_MIN_EXTENT = 0.1  # Of the image, which the points must span.
+_MAX_ERROR = 0.03  # Of the width.
+_WELL_PLACED_M = 0.025
 
+# Standard deviations: of a picked point as a share of the width, and of what was stated.
+_POINT_SIGMA = 1 / 160
+_LOG_FOCAL_SIGMA, _K1_SIGMA, _FIXED_SIGMA = 0.1, 0.2, 1e-6
+_MEASURED_SIGMA_M, _GUESSED_SIGMA_M = 0.005, 0.15
 
-def parse_pairs(texts: Sequence[str], reference: Size, camera: Size) -> NDArray[np.float64]:
-    """(2 images, 2, N) places, from X,Y:X,Y in the reference's pixels and then the camera's."""
-    if len(texts) > MAX_PAIRS:
-        raise SetupError(f"--pair: give at most {MAX_PAIRS}")
-    sizes, pairs = np.array([reference, camera]), []
-    for text in texts:
-        if not (match := re.fullmatch(f"{_POINT}:{_POINT}", text[:200])):
-            raise SetupError(f"--pair {text!r:.80}: write it as X,Y:X,Y, such as 312,140:71,38")
-        places = (np.array(match.groups(), float).reshape(2, 2) + 0.5) / sizes
-        if not ((places >= 0) & (places <= 1)).all():
-            raise SetupError(
-                f"--pair {text!r:.80}: lies outside an image; the reference's pixel comes first "
-                f"({reference[0]}x{reference[1]}), then the camera's ({camera[0]}x{camera[1]})"
-            )
-        pairs.append(places)
-    return np.array(pairs).reshape(-1, 2, 2).transpose(1, 2, 0)
-
-
-def parse_position(text: str) -> tuple[float, float, float]:
-    match = re.fullmatch(rf"\s*[(\[]?{_NUMBER},{_NUMBER},{_NUMBER}[)\]]?\s*", text[:200])
-    if not match or max(abs(float(part)) for part in match.groups()) > 10:
-        raise SetupError(
-            f"--position {text!r:.80}: give metres right, down and ahead of the reference, "
-            "each within 10, such as 0.1,0,0"
-        )
-    return float(match[1]), float(match[2]), float(match[3])
-
-
-MIN_PAIRS = 3
-_CLICK = 1 / 160  # Of the width: how well a point is picked.
-_FOCAL_SPREAD, _K1_SPREAD = 0.1, 0.2
-_MEASURED_M, _GUESSED_M, _FIXED = 0.005, 0.15, 1e-6
-_MIN_SPREAD = 0.1
-_WORST = 0.03
+_EDGE_COLOR = (0, 255, 0)
+_EDGE_PERCENTILE = 92
 
 
 @dataclass(frozen=True)
@@ -80,71 +55,8 @@ class Fit:
     rpy_deg: tuple[float, float, float]
     errors_px: NDArray[np.float64]
     """(N,) in the camera's pixels."""
-    position_spread_m: float
+    position_sigma_m: float
     """The standard error of the position across the view. Only near points can narrow it."""
-
-
-def fit_camera(
-    points: NDArray[np.float64],
-    places: NDArray[np.float64],
-    lens: Intrinsics,
-    size: Size,
-    position_m: tuple[float, float, float] | None,
-    fit_lens: bool,
-) -> Fit:
-    """(3, N) points in the reference's axes, seen at (2, N) places. None fits the position too."""
-    count, aspect = places.shape[1], np.array([[1], [size[1] / size[0]]])
-    if count < MIN_PAIRS:
-        raise SetupError(f"--pair: give at least {MIN_PAIRS}; eight, out to the corners, are good")
-    if np.ptp(places, axis=1).max() < _MIN_SPREAD:
-        raise SetupError("--pair: the points lie too close together; spread them over the image")
-    origin_m = np.array(position_m or (0.0, 0.0, 0.0))
-    directions = [np.nan_to_num(rays_through(lens, places)).T, points.T - origin_m]
-    own, seen = (d / np.linalg.norm(d, axis=1, keepdims=True) for d in directions)
-    start = Rotation.align_vectors(seen, own)[0]
-    spreads = [_MEASURED_M if position_m else _GUESSED_M] * 3
-    spreads += [_FOCAL_SPREAD, _K1_SPREAD] if fit_lens else [_FIXED, _FIXED]
-
-    def model(x: NDArray[np.float64]) -> tuple[Rotation, NDArray[np.float64], Intrinsics]:
-        *shift_m, log_gain, k1 = x[3:] * spreads
-        gain = math.exp(log_gain)
-        fitted = replace(lens, fx=gain * lens.fx, fy=gain * lens.fy, distortion=(float(k1),))
-        return start * Rotation.from_rotvec(x[:3]), origin_m + shift_m, fitted if fit_lens else lens
-
-    def errors(x: NDArray[np.float64]) -> NDArray[np.float64]:
-        turn, at_m, optics = model(x)
-        landed = project(optics, Pose.of(turn.as_matrix(), at_m).inverse().apply(points))
-        off: NDArray[np.float64] = np.nan_to_num(landed - places, nan=1.0) * aspect
-        return off
-
-    # The soft loss keeps one slip of the mouse from pulling the rest along, so that it shows.
-    result = least_squares(
-        lambda x: np.concatenate([errors(x).ravel() / _CLICK, x[3:]]),
-        np.zeros(8),
-        loss="soft_l1",
-        x_scale=[0.01] * 3 + [1] * 5,
-    )
-    best, variances = result.x, np.diag(np.linalg.pinv(result.jac.T @ result.jac))
-    turn, at_m, optics = model(best)
-    if (off := np.hypot(*errors(best))).max() > _WORST:
-        raise SetupError(
-            f"no camera fits these points: pair {off.argmax() + 1} is {off.max() * size[0]:.0f} "
-            "pixels off; check it, the field of view, and that neither image is mirrored"
-        )
-    x, y, z = np.round(at_m, 3).tolist()
-    roll, pitch, yaw = np.round(turn.as_euler("xyz", degrees=True), 2).tolist()
-    return Fit(
-        optics,
-        (x, y, z),
-        (roll, pitch, yaw),
-        off * size[0],
-        spreads[0] * math.sqrt(variances[3:5].max()),
-    )
-
-
-_EDGE_COLOR = (0, 255, 0)
-_EDGE_PERCENTILE = 92
-_PLACED_M = 0.025
 
 
 @dataclass(frozen=True)
@@ -156,7 +68,35 @@ class Aligned:
     assumed_m: float
     """The distance of the others."""
     placed: bool
-    """Whether the position was stated, or the pairs fix it."""
+    """Whether the position was stated, or the pairs determine it."""
+
+
+def parse_pairs(texts: Sequence[str], reference: Size, camera: Size) -> NDArray[np.float64]:
+    """(2 images, 2, N) uv, from X,Y:X,Y in the reference's pixels and then the camera's."""
+    if len(texts) > MAX_PAIRS:
+        raise SetupError(f"--pair: give at most {MAX_PAIRS}")
+    sizes, pairs = np.array([reference, camera]), []
+    for text in texts:
+        if not (match := re.fullmatch(f"{_POINT}:{_POINT}", text[:200])):
+            raise SetupError(f"--pair {text!r:.80}: write it as X,Y:X,Y, such as 312,140:71,38")
+        uv = (np.array(match.groups(), float).reshape(2, 2) + 0.5) / sizes
+        if not ((uv >= 0) & (uv <= 1)).all():
+            raise SetupError(
+                f"--pair {text!r:.80}: lies outside an image; the reference's pixel comes first "
+                f"({reference[0]}x{reference[1]}), then the camera's ({camera[0]}x{camera[1]})"
+            )
+        pairs.append(uv)
+    return np.array(pairs).reshape(-1, 2, 2).transpose(1, 2, 0)
+
+
+def parse_position(text: str) -> tuple[float, float, float]:
+    match = re.fullmatch(rf"\s*[(\[]?{_NUMBER},{_NUMBER},{_NUMBER}[)\]]?\s*", text[:200])
+    if not match or max(abs(float(part)) for part in match.groups()) > 10:
+        raise SetupError(
+            f"--position {text!r:.80}: give metres right, down and ahead of the reference, "
+            "each within 10, such as 0.1,0,0"
+        )
+    return float(match[1]), float(match[2]), float(match[3])
 
 
 def align_camera(
@@ -178,16 +118,16 @@ def align_camera(
         ) from error
     entry = rig.file.cameras[name]
     own = None if entry.aligned_with else geometry.known_lens(view)
-    if not (lens := Lens(fov_deg=fov).intrinsics(view.size) if fov else own):
+    lens = Lens(fov_deg=fov).intrinsics(view.size) if fov else own
+    if not lens:
         raise SetupError(f"{name} has no lens; give --fov from its data sheet, across the width")
 
     inverse_depth, assumed_m = np.zeros(pairs.shape[2]), rig.file.fusion.plane_distance_m
     if depth := still.depth(rig, without=name):
         grid = width_of(still.views[reference].size, DEPTH_WIDTH)
         # A point on an edge is a corner of the nearer thing.
-        nearest = cv2.dilate(
-            inverse_depth_in(depth, reference_lens, grid), np.ones((3, 3), np.uint8)
-        )
+        on_grid = inverse_depth_in(depth, reference_lens, grid)
+        nearest = cv2.dilate(on_grid, np.ones((3, 3), np.uint8))
         cells = np.minimum(pairs[0].T * grid, np.subtract(grid, 1)).astype(int)
         inverse_depth = nearest[cells[:, 1], cells[:, 0]]
         assumed_m = hole_distance_m(depth, assumed_m)
@@ -198,16 +138,69 @@ def align_camera(
     measured = int(np.count_nonzero(inverse_depth))
     start_m = position_m or (None if measured else (0.0, 0.0, 0.0))
     fit = fit_camera(points, pairs[1], lens, view.size, start_m, fit_lens=fov is not None)
-    placed = bool(position_m or (measured and fit.position_spread_m < _PLACED_M))
+    placed = bool(position_m or (measured and fit.position_sigma_m < _WELL_PLACED_M))
 
     fields = entry.model_dump(exclude_unset=True, exclude={"aligned_with"})
     fields["mount"] = Mount(parent=reference, xyz_m=fit.position_m, rpy_deg=fit.rpy_deg)
     if fov:
         k1 = round(fit.lens.distortion[0], 3)
-        fields["lens"] = Lens(
-            fov_deg=round(min(max(fov_deg(fit.lens), 2), 170), 2), distortion=(k1,)
-        )
+        fitted_deg = round(min(max(fov_deg(fit.lens), 2), 170), 2)
+        fields["lens"] = Lens(fov_deg=fitted_deg, distortion=(k1,))
     return Aligned(CameraEntry.model_validate(fields), fit.errors_px, measured, assumed_m, placed)
+
+
+def fit_camera(
+    points: NDArray[np.float64],
+    uv: NDArray[np.float64],
+    lens: Intrinsics,
+    size: Size,
+    position_m: tuple[float, float, float] | None,
+    fit_lens: bool,
+) -> Fit:
+    """(3, N) points in the reference's axes, seen at (2, N) uv. The position may be unknown."""
+    count, aspect = uv.shape[1], np.array([[1], [size[1] / size[0]]])
+    if count < MIN_PAIRS:
+        raise SetupError(f"--pair: give at least {MIN_PAIRS}; eight, out to the corners, are good")
+    if np.ptp(uv, axis=1).max() < _MIN_EXTENT:
+        raise SetupError("--pair: the points lie too close together; spread them over the image")
+    origin_m = np.array(position_m or (0.0, 0.0, 0.0))
+    directions = [np.nan_to_num(rays_through(lens, uv)).T, points.T - origin_m]
+    own, seen = (d / np.linalg.norm(d, axis=1, keepdims=True) for d in directions)
+    start = Rotation.align_vectors(seen, own)[0]
+    sigmas = [_MEASURED_SIGMA_M if position_m else _GUESSED_SIGMA_M] * 3
+    sigmas += [_LOG_FOCAL_SIGMA, _K1_SIGMA] if fit_lens else [_FIXED_SIGMA] * 2
+
+    def model(x: NDArray[np.float64]) -> tuple[Rotation, NDArray[np.float64], Intrinsics]:
+        *shift_m, log_gain, k1 = x[3:] * sigmas
+        gain = math.exp(log_gain)
+        fitted = replace(lens, fx=gain * lens.fx, fy=gain * lens.fy, distortion=(float(k1),))
+        return start * Rotation.from_rotvec(x[:3]), origin_m + shift_m, fitted if fit_lens else lens
+
+    def errors(x: NDArray[np.float64]) -> NDArray[np.float64]:
+        rotation, at_m, fitted_lens = model(x)
+        landed = project(fitted_lens, Pose.of(rotation.as_matrix(), at_m).inverse().apply(points))
+        off: NDArray[np.float64] = np.nan_to_num(landed - uv, nan=1.0) * aspect
+        return off
+
+    # The soft loss keeps one slip of the mouse from pulling the rest along, so that it shows.
+    result = least_squares(
+        lambda x: np.concatenate([errors(x).ravel() / _POINT_SIGMA, x[3:]]),
+        np.zeros(8),
+        loss="soft_l1",
+        x_scale=[0.01] * 3 + [1] * 5,
+    )
+    best, variances = result.x, np.diag(np.linalg.pinv(result.jac.T @ result.jac))
+    rotation, at_m, fitted_lens = model(best)
+    off = np.hypot(*errors(best))
+    if off.max() > _MAX_ERROR:
+        raise SetupError(
+            f"no camera fits these points: pair {off.argmax() + 1} is {off.max() * size[0]:.0f} "
+            "pixels off; check it, the field of view, and that neither image is mirrored"
+        )
+    x, y, z = np.round(at_m, 3).tolist()
+    roll, pitch, yaw = np.round(rotation.as_euler("xyz", degrees=True), 2).tolist()
+    sigma_m = sigmas[0] * math.sqrt(variances[3:5].max())
+    return Fit(fitted_lens, (x, y, z), (roll, pitch, yaw), off * size[0], sigma_m)
 
 
 def edge_overlay(still: Still, rig: Rig, name: str) -> Rgb:
@@ -224,11 +217,9 @@ def edge_overlay(still: Still, rig: Rig, name: str) -> Rgb:
         grey = cv2.resize(grey, size)
     else:
         plane_m = rig.file.fusion.plane_distance_m
-        places = lookup(pair, width_of(size, DEPTH_WIDTH), still.depth(rig), plane_m)
-        grey, seen = (
-            warp_image(grey, places, size),
-            warp_image(np.ones_like(grey), places, size),
-        )
+        uv = lookup(pair, width_of(size, DEPTH_WIDTH), still.depth(rig), plane_m)
+        seen = warp_image(np.ones_like(grey), uv, size)
+        grey = warp_image(grey, uv, size)
     smooth = cv2.GaussianBlur(grey, (0, 0), max(size[0] / image.size[0] / 2, 1))
     inner = cv2.erode(seen, np.ones((size[0] // 40 | 1,) * 2, np.uint8)) > 0
     across, down = (cv2.Sobel(smooth, cv2.CV_16S, *order) for order in ((1, 0), (0, 1)))

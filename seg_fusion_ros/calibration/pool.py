@@ -1,4 +1,4 @@
-"""Regularised multinomial regression by Newton's method: pools and temperatures."""
+"""Fits a pool's weights and a rule's confidence, by regularised multinomial regression."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -21,24 +21,26 @@ Features = Callable[[slice], NDArray[np.float32]]
 
 _POOL_RIDGE, _CONFIDENCE_RIDGE, _SHARED_RIDGE = 0.01, 0.001, 0.001
 _ENOUGH_FRAMES = 40  # With fewer, the per-class ridges grow in proportion.
-_PINNED, _MAX_OFFSET = 1e4, 15.0
+_PINNED = 1e4  # A ridge that holds its term at zero.
+_MAX_OFFSET = 15.0
 _CHUNK_VALUES = 2**18
-_MAX_PASSES, _GOOD_ENOUGH = 40, 1e-5
+_MAX_ITERATIONS, _TOLERANCE = 40, 1e-5
 
 
 def fit_pool(cells: Cells, start: Pool | None = None, level: Sequence[int] = ()) -> Pool:
-    """For labels: rare classes count for more. A `start` nearby only saves time.
+    """The fit is for labels, so rare classes count for more. A `start` nearby only saves time.
 
-    The experts at the places `level` get one weight for all classes.
+    The experts whose indices are in `level` get one weight for all classes.
     """
-    experts, known, (common, _) = len(cells.outputs), ~cells.scarce, _without_scarce(cells)
+    experts, known = len(cells.outputs), ~cells.scarce
+    common, _ = _without_scarce(cells)
     table = np.zeros((experts + 1, cells.classes))
     table[:-1] = 1 / experts
     if common.classes > 1:
         counts = np.bincount(common.truth, common.weight)
         weight = common.weight * counts[common.truth] ** -CLASS_WEIGHT_EXPONENT
-        # Terms that were tuned against only some rivals may swallow the classes that are missing.
-        # One class in nine changes nothing, and one in three all but pins the terms.
+        # Terms that were fitted without the scarce classes may suppress them, so the ridge grows:
+        # hardly if one class in nine is scarce, and enough to pin the terms if one in three is.
         strength = _POOL_RIDGE * (1 + (6 * cells.scarce.mean()) ** 6)
         ridge = np.full((experts + 1, common.classes), min(_ridge(common, strength), _PINNED))
         ridge[list(level)] = _PINNED
@@ -53,11 +55,10 @@ def fit_pool(cells: Cells, start: Pool | None = None, level: Sequence[int] = ())
         table[:, ~known] = table[:, known].mean(axis=1, keepdims=True)
     table[list(level)] = table[list(level)].mean(axis=1, keepdims=True)
     if common.classes > 1 and not known.all():
-        scores = np.einsum(
-            "ink,ik->nk", LOG_PROBABILITY.take(cells.outputs), table[:-1], dtype=float
-        )
+        log_p = LOG_PROBABILITY.take(cells.outputs)
+        scores = np.einsum("ink,ik->nk", log_p, table[:-1], dtype=float)
         table[-1, ~known] += _scarce_offset(scores + table[-1], cells)
-    return Pool(weights=tuple(map(_row, table[:-1])), bias=_row(table[-1]))
+    return Pool(weights=tuple(map(_rounded, table[:-1])), bias=_rounded(table[-1]))
 
 
 def fit_confidence(
@@ -66,12 +67,13 @@ def fit_confidence(
     """From a rule's (N, K) scores, without class weights.
 
     Log loss suits a pool or a network's own output. Other scores are not log-probabilities at any
-    one temperature, so theirs is then tuned to the one thing that users see.
+    one temperature, so theirs is then tuned to the confidence in the chosen label.
     """
-    known, (common, kept), bias = ~cells.scarce, _without_scarce(cells), np.zeros(cells.classes)
+    known, bias = ~cells.scarce, np.zeros(cells.classes)
+    common, kept = _without_scarce(cells)
     if common.classes < 2:
-        return Confidence(temperature=1.0, bias=_row(bias))
-    every, scores = scores, scores[np.ix_(kept, known)]
+        return Confidence(temperature=1.0, bias=_rounded(bias))
+    all_scores, scores = scores, scores[np.ix_(kept, known)]
     scores -= scores.max(axis=1, keepdims=True)
     scale = max(float(-scores.mean()) / 4, 1e-2)  # Dirichlet's scores run to the thousands.
     ridge = np.outer([_PINNED, _ridge(common, _CONFIDENCE_RIDGE)], np.ones(common.classes))
@@ -81,10 +83,11 @@ def fit_confidence(
     sharpness = max(table[0].mean(), 1e-6) / scale
     bias[known] = np.clip(table[1], -_MAX_OFFSET, _MAX_OFFSET)
     if not log_linear:
-        sharpness *= _for_the_label(scores * sharpness, table[1], common)
+        sharpness *= _brier_factor(scores * sharpness, table[1], common)
     if not known.all():
-        bias[~known] = _scarce_offset(every * sharpness + bias, cells)
-    return Confidence(temperature=_short(np.clip(1 / sharpness, 1e-3, 1e6)), bias=_row(bias))
+        bias[~known] = _scarce_offset(all_scores * sharpness + bias, cells)
+    temperature = np.clip(1 / sharpness, 1e-3, 1e6)
+    return Confidence(temperature=float(f"{temperature:.5g}"), bias=_rounded(bias))
 
 
 def _without_scarce(cells: Cells) -> tuple[Cells, NDArray[np.bool_]]:
@@ -118,7 +121,7 @@ def _scarce_offset(scores: NDArray[Any], cells: Cells) -> float:
     return -_MAX_OFFSET if excess(-_MAX_OFFSET) >= 0 else float(brentq(excess, -_MAX_OFFSET, 0))
 
 
-def _for_the_label(scores: NDArray[Any], bias: Floats, cells: Cells) -> float:
+def _brier_factor(scores: NDArray[Any], bias: Floats, cells: Cells) -> float:
     """The factor on the scores that best predicts whether the label is right (Brier score)."""
     labels = scores.argmax(axis=1)
     by_class = np.ascontiguousarray(scores.T, np.float32)
@@ -145,27 +148,31 @@ def _regress(
     """(inputs + 1, K): a row of weights per input, then the bias.
 
     A weight is one shared by the input's classes plus the class's own, which `ridge` holds near 0.
+    This is Newton's method with step halving. SciPy's trust-exact, on the same derivatives, takes
+    20 to 35% longer and moves calibrated weights by up to 0.002.
     """
     rows, classes = ridge.shape
-    spread = np.hstack([np.repeat(np.eye(rows)[:, :-1], classes, axis=0), np.eye(ridge.size)])
+    # This maps the parameters, the shared ones first, to the entries of the table.
+    expand = np.hstack([np.repeat(np.eye(rows)[:, :-1], classes, axis=0), np.eye(ridge.size)])
     penalty = np.concatenate([np.full(rows - 1, _SHARED_RIDGE), ridge.ravel()])
     shared = start[:-1].mean(axis=1)
     own = np.where(ridge < _PINNED, start - np.append(shared, 0)[:, None], 0)
     best, best_loss = np.concatenate([shared, own.ravel()]), np.inf
     step, share = np.zeros_like(best), (weight / weight.sum()).astype(np.float32)
-    for _ in range(_MAX_PASSES):
+    for _ in range(_MAX_ITERATIONS):
         trial = best - step
-        table = (spread @ trial).reshape(ridge.shape)
+        table = (expand @ trial).reshape(ridge.shape)
         loss, gradient, hessian = _derivatives(features, truth, share, table.astype(np.float32))
-        if (loss := loss + penalty @ trial**2) >= best_loss:
+        loss += penalty @ trial**2
+        if loss >= best_loss:
             step /= 2
             continue
-        best, best_loss, gradient = trial, loss, spread.T @ gradient + 2 * penalty * trial
-        step = np.linalg.solve(spread.T @ hessian @ spread + 2 * np.diag(penalty), gradient)
-        if gradient @ step < _GOOD_ENOUGH:
+        best, best_loss, gradient = trial, loss, expand.T @ gradient + 2 * penalty * trial
+        step = np.linalg.solve(expand.T @ hessian @ expand + 2 * np.diag(penalty), gradient)
+        if gradient @ step < _TOLERANCE:
             best = best - step
             break
-    fitted: Floats = (spread @ best).reshape(ridge.shape)
+    fitted: Floats = (expand @ best).reshape(ridge.shape)
     return fitted
 
 
@@ -200,9 +207,5 @@ def _derivatives(
     return loss, gradient, hessian
 
 
-def _row(values: Floats) -> tuple[float, ...]:
-    return tuple(round(float(value), 4) + 0.0 for value in values)
-
-
-def _short(value: float) -> float:
-    return float(f"{value:.5g}")
+def _rounded(values: Floats) -> tuple[float, ...]:
+    return tuple(round(float(value), 4) + 0.0 for value in values)  # Adding 0 avoids -0.0.

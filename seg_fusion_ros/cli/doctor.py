@@ -18,7 +18,7 @@ from seg_fusion_ros.files.yaml import typed_path, write_yaml
 from seg_fusion_ros.launching.dds import transport_environment
 from seg_fusion_ros.launching.supervisor import require_ros
 from seg_fusion_ros.names import RELATIVE_NAMESPACE, absolute_namespace, in_namespace
-from seg_fusion_ros.recording.bags.reading import open_bag
+from seg_fusion_ros.recording.bags import open_bag
 from seg_fusion_ros.recording.messages import loss_notes
 from seg_fusion_ros.recording.sources import is_bag, refuse_writing_into_a_bag
 from seg_fusion_ros.rig import Rig, load_rig

@@ -11,7 +11,7 @@ from seg_fusion_ros.datasets.split import Sample, label_table
 from seg_fusion_ros.errors import FileError, SetupError
 from seg_fusion_ros.files.writing import claim_outputs
 from seg_fusion_ros.names import GROUND_TRUTH, IMAGE
-from seg_fusion_ros.recording.bags.writing import STORAGES, write_bag
+from seg_fusion_ros.recording.bags import STORAGES, write_bag
 from seg_fusion_ros.recording.messages import TRUTH_KINDS, SampleRecording, camera_kinds
 from seg_fusion_ros.recording.sources import is_bag, open_playlist, refuse_writing_into_a_bag
 from seg_fusion_ros.rig import load_rig

@@ -26,7 +26,7 @@ from seg_fusion_ros.experts.classes import Byte, ClassName, ClassNames, ids_by_c
 from seg_fusion_ros.files.yaml import read_yaml
 from seg_fusion_ros.metrics import UNKNOWN
 from seg_fusion_ros.schema import Schema, Version
-from seg_fusion_ros.sensors.decoding.thermal import without_colour
+from seg_fusion_ros.sensors.decoding import without_colour
 from seg_fusion_ros.sensors.image import CameraImage, Intrinsics, Modality, size_of
 
 DATASET_FILE = "dataset.yaml"

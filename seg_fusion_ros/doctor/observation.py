@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from seg_fusion_ros.names import CAMERA_INFO, IMAGE_KINDS, TF_MESSAGE, TF_STATIC
-from seg_fusion_ros.recording.bags.reading import Bag
+from seg_fusion_ros.recording.bags import Bag
 from seg_fusion_ros.recording.messages import Recorded
 from seg_fusion_ros.rig import Rig
 from seg_fusion_ros.sensors.camera import header_stamp_ns

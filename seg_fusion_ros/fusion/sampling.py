@@ -1,5 +1,6 @@
 """Reads a tensor between its cells: on a grid of another size, or at any image coordinates."""
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -8,8 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seg_fusion_ros.experts.tensor import STEPS_PER_NAT, Tensor, has_evidence
-from seg_fusion_ros.jit import compiled, read_only
+from seg_fusion_ros.jit import compiled, inlined, read_only
 from seg_fusion_ros.sensors.image import Size, size_of
+
+_EXP2_TERMS = tuple(map(np.float32, (0.69312198, 0.24023719, 0.05591698, 0.00960041)))
+_ARTANH_TERMS = tuple(map(np.float32, (2, 2 / 3, 2 / 5, 2 / 7)))
 
 
 class Taps(NamedTuple):
@@ -73,8 +77,7 @@ def _sampled(
     known = (valid[nearest] & (nearest >= 0)).ravel()
     cells = read_only(tensor.reshape(-1, classes))
     log_p = _interpolate(cells, valid, width, x.ravel(), y.ravel(), known)
-    log_mass = np.log(np.exp(log_p).sum(axis=0))
-    return _encode(log_p, log_mass, known).reshape(*nearest.shape, classes)
+    return _normalised_codes(log_p, known).reshape(*nearest.shape, classes)
 
 
 @compiled
@@ -107,11 +110,43 @@ def _interpolate(
 
 
 @compiled
-def _encode(log_p: NDArray[Any], log_mass: NDArray[Any], known: NDArray[Any]) -> Tensor:
-    """(N, K) normalised codes."""
-    codes = np.zeros((len(known), len(log_p)), np.uint8)
-    for i in range(len(known)):
+def _normalised_codes(log_p: NDArray[Any], known: NDArray[Any]) -> Tensor:
+    """(N, K) from (K, N) log-probabilities."""
+    classes, count = log_p.shape
+    mass = np.zeros(count, np.float32)
+    for k in range(classes):
+        for i in range(count):
+            mass[i] += _exp(log_p[k, i])
+    log_mass = np.empty_like(mass)
+    for i in range(count):
+        log_mass[i] = _log(mass[i])
+    codes = np.zeros((count, classes), np.uint8)
+    for i in range(count):
         if known[i]:
-            for k in range(len(log_p)):
+            for k in range(classes):
                 codes[i, k] = min(STEPS_PER_NAT * (log_mass[i] - log_p[k, i]) + 0.5, 255)
     return codes
+
+
+@inlined
+def _exp(x: np.float32) -> np.float32:
+    """Within 4 parts in a million. numba vectorises a loop around this, but not around `np.exp`.
+
+    With NumPy's own exp and log, resampling to 160x120x12 takes 1.2 ms in place of 0.9 ms.
+    """
+    bits = x * np.float32(1 / math.log(2))
+    whole = np.rint(bits)
+    r, (a, b, c, d) = bits - whole, _EXP2_TERMS
+    power_of_two = np.int32((np.int32(whole) + 127) << 23).view(np.float32)
+    return np.float32(power_of_two * (np.float32(1) + r * (a + r * (b + r * (c + r * d)))))
+
+
+@inlined
+def _log(x: np.float32) -> np.float32:
+    """Within a millionth, and for the same reason."""
+    exponent = (np.float32(x * np.float32(math.sqrt(2))).view(np.int32) >> 23) - 127
+    near_one = np.int32(np.float32(x).view(np.int32) - (exponent << 23)).view(np.float32)
+    r, (a, b, c, d) = (near_one - np.float32(1)) / (near_one + np.float32(1)), _ARTANH_TERMS
+    square = r * r
+    series = a + square * (b + square * (c + square * d))
+    return np.float32(np.float32(exponent) * np.float32(math.log(2)) + r * series)

@@ -24,7 +24,7 @@ from seg_fusion_ros.names import (
 from seg_fusion_ros.nodes import messages, qos
 from seg_fusion_ros.nodes.base import RigNode, run
 from seg_fusion_ros.nodes.kinds import message_class
-from seg_fusion_ros.recording.bags.reading import open_bag
+from seg_fusion_ros.recording.bags import open_bag
 from seg_fusion_ros.recording.faults import FORM, Injector, parse_faults
 from seg_fusion_ros.recording.messages import ROS2, Kinds, Recorded, camera_kinds, sample_messages
 from seg_fusion_ros.recording.sources import LIGHTS, SIMULATOR, is_bag, open_playlist

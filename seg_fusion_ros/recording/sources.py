@@ -11,7 +11,7 @@ from seg_fusion_ros.datasets.images import find_entry
 from seg_fusion_ros.datasets.split import Sample, Split
 from seg_fusion_ros.errors import FileError, SetupError
 from seg_fusion_ros.files.yaml import typed_path
-from seg_fusion_ros.recording.bags.reading import METADATA, holds_a_bag, open_bag
+from seg_fusion_ros.recording.bags import METADATA, holds_a_bag, open_bag
 from seg_fusion_ros.recording.messages import Recording, SampleRecording
 from seg_fusion_ros.rig import Rig
 from seg_fusion_ros.sensors.camera import Camera, CameraEntry

@@ -2,6 +2,7 @@
 
 import math
 import re
+from dataclasses import replace
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
@@ -9,7 +10,7 @@ from pydantic import Field, model_validator
 
 from seg_fusion_ros.names import RigTopic, Topic, camera_info_beside
 from seg_fusion_ros.schema import AnyCase, Schema
-from seg_fusion_ros.sensors.decoding import Reading, Units, decode
+from seg_fusion_ros.sensors.decoding import InferredUnits, Reading, decode
 from seg_fusion_ros.sensors.image import CameraImage, Intrinsics, Modality, Size
 from seg_fusion_ros.sensors.poses import Pose
 
@@ -30,8 +31,8 @@ class Lens(Schema):
     """k1, k2, p1, p2, k3 and so on, as in CameraInfo."""
 
     def intrinsics(self, size: Size) -> Intrinsics:
-        fx = 0.5 / math.tan(math.radians(self.fov_deg) / 2)
-        return Intrinsics(fx, fx * size[0] / size[1], distortion=self.distortion)
+        focal_ratio = 0.5 / math.tan(math.radians(self.fov_deg) / 2)
+        return replace(Intrinsics.centred(focal_ratio, size), distortion=self.distortion)
 
 
 class Mount(Schema):
@@ -71,7 +72,7 @@ class CameraEntry(Reading):
     simulate: Simulation | None = None
 
     @model_validator(mode="after")
-    def _has_one_place(self) -> "CameraEntry":
+    def _aligned_or_mounted(self) -> "CameraEntry":
         if self.aligned_with and (self.mount or self.lens):
             raise ValueError("aligned_with takes the other camera's lens and mount; remove those")
         return self
@@ -92,9 +93,9 @@ class CameraEntry(Reading):
 
     @property
     def is_plain(self) -> bool:
-        """Whether its topic is all that is said of it."""
-        said = self.model_dump(exclude_defaults=True).keys()
-        return said <= {"name", "topic", "modality", "simulate"}
+        """Whether the rig gives it no settings but its topic."""
+        given = self.model_dump(exclude_defaults=True).keys()
+        return given <= {"name", "topic", "modality", "simulate"}
 
     def stamp_ns(self, message: Any, arrival_ns: int) -> int:
         return self.corrected_ns(header_stamp_ns(message), arrival_ns)
@@ -112,8 +113,8 @@ class Camera(CameraEntry):
     modality: Annotated[Modality, AnyCase]
 
     @cached_property
-    def units(self) -> Units:
-        return Units()
+    def units(self) -> InferredUnits:
+        return InferredUnits()
 
     def decode(self, message: Any) -> CameraImage:
         return decode(message, self.modality, self, self.units)

@@ -1,6 +1,6 @@
 """A camera's lens: reading it from CameraInfo, and projecting through it.
 
-Image coordinates are fractions of the width and height, from the top left corner.
+The image coordinates `uv` are fractions of the width and height, from the top left corner.
 """
 
 import math
@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -17,99 +18,43 @@ from seg_fusion_ros.sensors.poses import Pose
 
 Floats = NDArray[Any]
 
-_WIDEST_DEG = 88.0
-_NEWTON_STEPS, _NUDGE, _EXACT = 12, 1e-6, 1e-6
-
-
-def project(lens: Intrinsics, points: Floats) -> Floats:
-    """(2, ...) places of (3, ...) points. NaN for those behind it or past the lens's reach."""
-    x, y = points[:2] / np.where(points[2] > 1e-6, points[2], np.nan)
-    if any(lens.distortion) or lens.fisheye:
-        # Past its reach a polynomial turns back, and would put far-off points into the image.
-        x = np.where(x * x + y * y <= _reach(lens) ** 2, x, np.nan)
-        x, y = _distorted(lens, x, y)
-    return np.stack([lens.fx * x + lens.cx, lens.fy * y + lens.cy])
-
-
-def rays_through(lens: Intrinsics, places: Floats) -> Floats:
-    """(3, ...) with z = 1, through (2, ...) places. NaN where the lens images nothing."""
-    goal_x, goal_y = (places[0] - lens.cx) / lens.fx, (places[1] - lens.cy) / lens.fy
-    x, y = goal_x, goal_y
-    if any(lens.distortion) or lens.fisheye:
-        with np.errstate(all="ignore"):
-            for _ in range(_NEWTON_STEPS):
-                u, v = _distorted(lens, x, y)
-                ux, vx = (np.array(_distorted(lens, x + _NUDGE, y)) - (u, v)) / _NUDGE
-                uy, vy = (np.array(_distorted(lens, x, y + _NUDGE)) - (u, v)) / _NUDGE
-                du, dv, determinant = u - goal_x, v - goal_y, ux * vy - uy * vx
-                x, y = x - (vy * du - uy * dv) / determinant, y - (ux * dv - vx * du) / determinant
-            found = (np.hypot(du, dv) < _EXACT) & (np.hypot(x, y) <= _reach(lens))
-        x, y = np.where(found, x, np.nan), np.where(found, y, np.nan)
-    return np.stack([x, y, np.ones_like(x)])
-
-
-@lru_cache(32)
-def rays(lens: Intrinsics, grid: Size) -> NDArray[np.float32]:
-    """(3, h, w) through the middle of each cell. Callers share it, and must not change it."""
-    return rays_through(lens, centres(grid)).astype(np.float32)
-
-
-def inside(places: Floats) -> NDArray[np.bool_]:
-    return np.asarray(((places >= 0) & (places < 1)).all(axis=0))
-
-
-def centres(grid: Size) -> NDArray[np.float64]:
-    """(2, h, w) places."""
-    return np.stack(np.meshgrid(*((np.arange(side) + 0.5) / side for side in grid)))
-
-
-def fov_deg(lens: Intrinsics) -> float:
-    """Across the width, without distortion."""
-    edges = (lens.cx / lens.fx, (1 - lens.cx) / lens.fx)
-    return math.degrees(sum(edges if lens.fisheye else map(math.atan, edges)))
-
-
-def _distorted(lens: Intrinsics, x: Floats, y: Floats) -> tuple[Floats, Floats]:
-    """OpenCV's models, which CameraInfo's are."""
-    r2 = x * x + y * y
-    if lens.fisheye:
-        k1, k2, k3, k4 = (*lens.distortion, 0, 0, 0, 0)[:4]
-        radius = np.sqrt(r2 + 1e-18)
-        angle = np.arctan(radius)
-        a2 = angle * angle
-        gain = angle * (1 + a2 * (k1 + a2 * (k2 + a2 * (k3 + a2 * k4)))) / radius
-        return gain * x, gain * y
-    k1, k2, p1, p2, k3, k4, k5, k6 = (*lens.distortion, *[0] * 8)[:8]
-    gain = (1 + r2 * (k1 + r2 * (k2 + r2 * k3))) / (1 + r2 * (k4 + r2 * (k5 + r2 * k6)))
-    return (
-        gain * x + 2 * p1 * x * y + p2 * (r2 + 2 * x * x),
-        gain * y + 2 * p2 * x * y + p1 * (r2 + 2 * y * y),
-    )
-
-
-@lru_cache(32)
-def _reach(lens: Intrinsics) -> float:
-    """The largest x/z up to which a point further out lands further out."""
-    radii = np.tan(np.radians(np.linspace(0, _WIDEST_DEG, 353)))
-    with np.errstate(all="ignore"):
-        outward, inward = (_distorted(lens, side * radii, 0 * radii)[0] for side in (1, -1))
-        turning = np.flatnonzero(~(np.diff(outward - inward) > 0))
-    return float(radii[turning[0] if turning.size else -1])
-
-
 _PINHOLE_MODELS = ("plumb_bob", "rational_polynomial", "")
 _FISHEYE_MODELS = ("equidistant", "fisheye", "kannala_brandt", "kannala_brandt4")
+_MAX_ANGLE_DEG = 88.0
+_UNDISTORT_UNTIL = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 100, 1e-12)
+_MAX_REPROJECTION_ERROR = 1e-6
 
 
 @dataclass(frozen=True)
 class CameraModel:
+    """What a CameraInfo says."""
+
     lens: Intrinsics
     size: Size
     """Of its region of interest, before any binning."""
     axes: Pose = field(default_factory=Pose)
-    """Of the image in the camera's frame. Rectifying a stereo pair turns them."""
+    """Of the image in the camera's frame. Rectifying a stereo pair rotates them."""
     stereo_shift_m: float = 0.0
     """How far right of its frame the second camera of a stereo pair is."""
+
+    @staticmethod
+    def of(info: Any, rectified: bool) -> "CameraModel":
+        """Raises ValueError with the cause, as for the zeros that an uncalibrated camera sends."""
+        size, axes, shift_m = (info.width, info.height), Pose(), 0.0
+        k, p = np.array(info.k, float).reshape(3, 3), np.array(info.p, float).reshape(3, 4)
+        if not rectified:
+            lens = _with_distortion(_pinhole(k, size), info)
+        elif p[0, 0]:
+            lens, axes = _pinhole(p, size), _rectified_axes(info)
+        else:
+            lens = _pinhole(k, size)
+        if p[0, 0] > 1 and abs(p[0, 3]) < 100 * p[0, 0] < np.inf:
+            shift_m = float(-p[0, 3] / p[0, 0])
+        roi = info.roi
+        if roi.width and roi.height:
+            window = np.divide([roi.x_offset, roi.y_offset, roi.width, roi.height], [*size, *size])
+            lens, size = lens.within(*window.tolist()), (roi.width, roi.height)
+        return CameraModel(lens, size, axes, shift_m)
 
     def lens_for(self, size: Size, crop: Margins) -> Intrinsics:
         """For a cropped image of this size. Raises ValueError with the cause."""
@@ -122,26 +67,46 @@ class CameraModel:
         return self.lens.within(*window)
 
 
-def optics_of(info: Any, rectified: bool) -> CameraModel:
-    """Raises ValueError with the cause, as for the zeros that an uncalibrated camera sends."""
-    size = (info.width, info.height)
-    k, p = np.array(info.k, float).reshape(3, 3), np.array(info.p, float).reshape(3, 4)
-    if rectified and p[0, 0]:
-        rotation = np.array(info.r, float).reshape(3, 3)
-        turns = np.abs(rotation).max() < 2 and np.allclose(
-            rotation @ rotation.T, np.eye(3), 0, 1e-3
-        )
-        optics = CameraModel(_pinhole(p, size), size, Pose.of(rotation.T) if turns else Pose())
-    elif rectified:
-        optics = CameraModel(_pinhole(k, size), size)
-    else:
-        optics = CameraModel(_with_distortion(_pinhole(k, size), info), size)
-    if p[0, 0] > 1 and abs(p[0, 3]) < 100 * p[0, 0] < np.inf:
-        optics = replace(optics, stereo_shift_m=float(-p[0, 3] / p[0, 0]))
-    if not (roi := info.roi).width or not roi.height:
-        return optics
-    window = np.array([roi.x_offset, roi.y_offset, roi.width, roi.height]) / (size * 2)
-    return replace(optics, lens=optics.lens.within(*window.tolist()), size=(roi.width, roi.height))
+def project(lens: Intrinsics, points: Floats) -> Floats:
+    """(2, ...) uv of (3, ...) points. NaN behind the camera, and where its model does not hold."""
+    x, y = points[:2] / np.where(points[2] > 1e-6, points[2], np.nan)
+    if any(lens.distortion) or lens.fisheye:
+        x = np.where(x * x + y * y <= _max_radius(lens) ** 2, x, np.nan)
+        x, y = _distorted(lens, x, y)
+    return np.stack([lens.fx * x + lens.cx, lens.fy * y + lens.cy])
+
+
+def rays_through(lens: Intrinsics, uv: Floats) -> Floats:
+    """(3, ...) with z = 1, through (2, ...) uv. NaN where the lens images nothing."""
+    x, y = (uv[0] - lens.cx) / lens.fx, (uv[1] - lens.cy) / lens.fy
+    directions = np.stack([x, y, np.ones_like(x)])
+    if (any(lens.distortion) or lens.fisheye) and uv.size:
+        directions[:2] = _undistorted(lens, directions[:2])
+        # OpenCV gives an answer also where no ray lands.
+        found = np.hypot(*(project(lens, directions) - uv)) < _MAX_REPROJECTION_ERROR
+        directions[:2] = np.where(found, directions[:2], np.nan)
+    return directions
+
+
+@lru_cache(32)
+def rays(lens: Intrinsics, grid: Size) -> NDArray[np.float32]:
+    """(3, h, w) through the middle of each cell. Callers share it, and must not change it."""
+    return rays_through(lens, cell_centres(grid)).astype(np.float32)
+
+
+def in_image(uv: Floats) -> NDArray[np.bool_]:
+    return np.asarray(((uv >= 0) & (uv < 1)).all(axis=0))
+
+
+def cell_centres(grid: Size) -> NDArray[np.float64]:
+    """(2, h, w) uv."""
+    return np.stack(np.meshgrid(*((np.arange(side) + 0.5) / side for side in grid)))
+
+
+def fov_deg(lens: Intrinsics) -> float:
+    """Across the width, without distortion."""
+    edges = (lens.cx / lens.fx, (1 - lens.cx) / lens.fx)
+    return math.degrees(sum(edges if lens.fisheye else map(math.atan, edges)))
 
 
 def matrix_of(lens: Intrinsics, size: Size) -> NDArray[np.float64]:
@@ -167,7 +132,7 @@ def info_fields(lens: Intrinsics | None, size: Size) -> dict[str, Any]:
         "width": size[0],
         "height": size[1],
         "distortion_model": model,
-        "d": np.array([*terms, *[0.0] * count][:count]),
+        "d": np.array(_padded(terms, count)),
         "k": k.ravel(),
         "r": np.eye(3).ravel(),
         "p": np.column_stack([k, np.zeros(3)]).ravel(),
@@ -196,3 +161,58 @@ def _with_distortion(lens: Intrinsics, info: Any) -> Intrinsics:
     if any(unused) or not all(abs(term) < 1e6 for term in terms):
         raise ValueError(f"has a distortion ({model!r:.40}, {len(terms)} terms) that is not known")
     return lens
+
+
+def _rectified_axes(info: Any) -> Pose:
+    """An R that is no rotation, such as all zeros, is ignored."""
+    r = np.array(info.r, float).reshape(3, 3)
+    is_rotation = np.abs(r).max() < 2 and np.allclose(r @ r.T, np.eye(3), 0, 1e-3)
+    return Pose.of(r.T) if is_rotation else Pose()
+
+
+def _undistorted(lens: Intrinsics, xy: Floats) -> Floats:
+    """(2, ...) x/z and y/z."""
+    points = np.ascontiguousarray(xy.reshape(2, 1, -1).T, np.float64)
+    if lens.fisheye:
+        terms = np.array(_padded(lens.distortion, 4))
+        found = cv2.fisheye.undistortPoints(points, np.eye(3), terms, criteria=_UNDISTORT_UNTIL)
+    else:
+        terms = np.array(_padded(lens.distortion, 8))
+        found = cv2.undistortImagePoints(points, np.eye(3), terms, None, _UNDISTORT_UNTIL)
+    return np.reshape(found.reshape(-1, 2).T, xy.shape)
+
+
+def _distorted(lens: Intrinsics, x: Floats, y: Floats) -> tuple[Floats, Floats]:
+    """OpenCV's models, which CameraInfo uses.
+
+    Registration projects several grids a frame. One of 160x120 takes 0.2 ms here, and 3.6 ms in
+    cv2.projectPoints (1.9 ms for a fisheye).
+    """
+    r2 = x * x + y * y
+    if lens.fisheye:
+        k1, k2, k3, k4 = _padded(lens.distortion, 4)
+        radius = np.sqrt(r2 + 1e-18)
+        angle = np.arctan(radius)
+        a2 = angle * angle
+        gain = angle * (1 + a2 * (k1 + a2 * (k2 + a2 * (k3 + a2 * k4)))) / radius
+        return gain * x, gain * y
+    k1, k2, p1, p2, k3, k4, k5, k6 = _padded(lens.distortion, 8)
+    gain = (1 + r2 * (k1 + r2 * (k2 + r2 * k3))) / (1 + r2 * (k4 + r2 * (k5 + r2 * k6)))
+    return (
+        gain * x + 2 * p1 * x * y + p2 * (r2 + 2 * x * x),
+        gain * y + 2 * p2 * x * y + p1 * (r2 + 2 * y * y),
+    )
+
+
+@lru_cache(32)
+def _max_radius(lens: Intrinsics) -> float:
+    """The x/z past which the polynomial folds back, and would put far-off points into the image."""
+    radii = np.tan(np.radians(np.linspace(0, _MAX_ANGLE_DEG, 353)))
+    with np.errstate(all="ignore"):
+        right, left = (_distorted(lens, side * radii, 0 * radii)[0] for side in (1, -1))
+        folds = np.flatnonzero(~(np.diff(right - left) > 0))
+    return float(radii[folds[0] if folds.size else -1])
+
+
+def _padded(terms: tuple[float, ...], count: int) -> list[float]:
+    return [*terms, *[0.0] * count][:count]

@@ -1,4 +1,4 @@
-"""Images and labels as RGB images for people."""
+"""Draws camera images, labels and text in RGB, for people to look at."""
 
 from collections.abc import Sequence
 from textwrap import TextWrapper
@@ -28,8 +28,8 @@ def displayable(image: CameraImage, size: Size) -> Rgb:
         grey = stretch(resize(image.pixels.astype(np.float32), size), 0.5)
     else:
         depth_m = resize_nearest(image.pixels, size)
-        inverse_depth = -np.log(np.where(depth_m > 0, depth_m, depth_m.max() + 1))
-        grey = np.where(depth_m > 0, 0.15 + 0.85 * stretch(inverse_depth, 0.5), 0)
+        log_inverse = -np.log(np.where(depth_m > 0, depth_m, depth_m.max() + 1))
+        grey = np.where(depth_m > 0, 0.15 + 0.85 * stretch(log_inverse, 0.5), 0)
     return cv2.cvtColor(cv2.convertScaleAbs(grey, alpha=255), cv2.COLOR_GRAY2RGB)
 
 

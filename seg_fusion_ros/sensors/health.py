@@ -1,4 +1,4 @@
-"""Measures an image's quality, and decides whether it is blind or what weight it gets."""
+"""Measures an image's quality, and decides whether its camera is blind or what weight it gets."""
 
 import math
 from collections.abc import Sequence
@@ -23,14 +23,17 @@ from seg_fusion_ros.sensors.image import (
 
 Plane = NDArray[Any]
 """(H, W) float32"""
+Blindness = Literal["black", "saturated", "noise", "covered", "blurred", "frozen", "no returns"]
+Weight = NDArray[np.float32]
+"""(h, w) over the image that was measured, and (1, 1) where it is even."""
 
 _BORDER = 16  # This part of each side may hold telemetry rows, a time stamp or a black frame.
 _WIDTH = 280  # An image of 320 without its border.
 _COARSE_WIDTH = 35
-_BEND = np.array([[1, -2, 1]], np.float32)
-_NOISE_KERNEL = _BEND.T @ _BEND
+_SECOND_DIFFERENCE = np.array([[1, -2, 1]], np.float32)
+_NOISE_KERNEL = _SECOND_DIFFERENCE.T @ _SECOND_DIFFERENCE
 _NOISE_TILES = (8, 6)
-_BEND_OF_HALVED_NOISE = 0.21  # The mean squared second difference of unit white noise, halved.
+_ENERGY_OF_HALVED_NOISE = 0.21  # The mean squared second difference of unit white noise, halved.
 
 _DEPTH_CONTRAST = 0.075  # In ln(metres). A flat wall has no contrast of its own, yet is healthy.
 _DEPTH_SHARPNESS_SCALE = 7.0  # Puts blurred depth on the scale of a blurred grey image.
@@ -40,6 +43,11 @@ _GLOW = 0.06  # Light through a finger has contrast but next to no detail. Scene
 _DARK = 50
 _FLAT = 0.025  # Of the image's contrast.
 _SMALLEST_COVER = np.ones((13, 5), np.uint8)  # At the coarse size: half the height of 4:3.
+
+MIN_WEIGHT = 0.3  # On the validation frames, a ruined image at this weight costs about nothing.
+_MIN_RETURNS = 0.02
+_FAR_M = 8.0  # One distance everywhere is a wall if it is near, and a range limit if it is far.
+_LOOSENING_SHARE, _LOOSENING_MARGIN = 0.05, 1.3
 
 
 @dataclass(frozen=True)
@@ -65,6 +73,19 @@ class Measures:
     """A coarse mask of large regions without any detail, if there are any."""
 
 
+class ImageLimits(Schema):
+    """Past any of these, a camera is blind. The bounds keep a card from tightening them."""
+
+    min_contrast: Annotated[float, Field(ge=0, le=1.0)] = 1.0
+    max_saturated: Annotated[float, Field(ge=0.9, le=1)] = 0.9
+    max_noise: Annotated[float, Field(ge=2.0)] = 2.0
+    min_sharpness: Annotated[float, Field(ge=0, le=0.07)] = 0.07
+
+
+LOOSEST = ImageLimits(min_contrast=0.3, max_saturated=0.97, max_noise=4.0, min_sharpness=0.01)
+"""As far as calibration goes, so that faulty calibration frames cannot switch a check off."""
+
+
 def without_border(pixels: NDArray[Any]) -> NDArray[Any]:
     height, width = pixels.shape[:2]
     top, left = height // _BORDER, width // _BORDER
@@ -74,14 +95,65 @@ def without_border(pixels: NDArray[Any]) -> NDArray[Any]:
 def measure(image: CameraImage, range_m: tuple[float, float] = (1e-3, math.inf)) -> Measures:
     """Depth outside `range_m` counts as no return."""
     pixels = without_border(image.pixels)
-    width = pixels.shape[1]  # It is never enlarged, which would look like blur.
-    size = width_of(size_of(pixels), next((w for w in (_WIDTH, _WIDTH // 2) if w <= width), width))
+    # It is never enlarged, which would look like blur.
+    width = next((w for w in (_WIDTH, _WIDTH // 2) if w <= pixels.shape[1]), pixels.shape[1])
+    size = width_of(size_of(pixels), width)
     if image.modality == "depth":
         return _of_depth(pixels, size, range_m)
     top = float(np.iinfo(pixels.dtype).max)
     if image.modality == "rgb":
         pixels = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
     return _of_grey(resize(pixels, size).astype(np.float32), top, image.modality == "rgb")
+
+
+def blindness(measures: Measures, modality: Modality, limits: ImageLimits) -> Blindness | None:
+    if measures.returns < _MIN_RETURNS:
+        return "no returns"
+    if measures.saturated > limits.max_saturated and (
+        modality != "depth" or measures.level >= _FAR_M
+    ):
+        return "saturated"
+    noisy = measures.noise > limits.max_noise
+    if noisy and measures.noise * measures.contrast > 8:  # Less is a sensor's own, behind a cover.
+        return "noise"
+    if noisy or measures.contrast < limits.min_contrast:
+        return "black" if measures.level < 0.05 else "covered"
+    return "blurred" if max(measures.sharpness, 0) < limits.min_sharpness else None
+
+
+def weight(measures: Measures, modality: Modality) -> Weight:
+    """The worst of the measures decides."""
+    scores = [1.0, measures.least_sharpness / 0.18, 0.2 / max(measures.noise, 1e-9)]
+    if modality != "depth":
+        scores.append(1.3 - 2 * measures.saturated)
+    if modality == "rgb":  # Thermal is stretched before the network sees it.
+        scores.append(measures.contrast / 12)
+    overall = max(min(scores), MIN_WEIGHT)
+    if measures.covered is None:
+        return np.full((1, 1), overall, np.float32)
+    rows, columns = (round(side / 14) for side in measures.covered.shape)  # The border, put back.
+    covered = cv2.copyMakeBorder(
+        measures.covered, rows, rows, columns, columns, cv2.BORDER_REPLICATE
+    )
+    return np.where(covered, MIN_WEIGHT, overall).astype(np.float32)
+
+
+def loosened(healthy: Sequence[Measures]) -> ImageLimits:
+    """Limits that leave a margin to all but the worst few of these images."""
+    default = ImageLimits()
+
+    def limit(key: str, values: list[float], sign: int) -> float:
+        """`sign` is 1 for an upper limit."""
+        worst = sorted(values, reverse=sign > 0)[int(_LOOSENING_SHARE * len(values))]
+        low, high = sorted((getattr(default, key), getattr(LOOSEST, key)))
+        return round(float(np.clip(worst * _LOOSENING_MARGIN**sign, low, high)), 3)
+
+    return ImageLimits(
+        min_contrast=limit("min_contrast", [measures.contrast for measures in healthy], -1),
+        max_saturated=limit("max_saturated", [measures.saturated for measures in healthy], 1),
+        max_noise=limit("max_noise", [measures.noise for measures in healthy], 1),
+        min_sharpness=limit("min_sharpness", [measures.sharpness for measures in healthy], -1),
+    )
 
 
 def _of_grey(grey: Plane, top: float, visible_light: bool) -> Measures:
@@ -95,11 +167,14 @@ def _of_grey(grey: Plane, top: float, visible_light: bool) -> Measures:
     sharpness = least_sharpness = math.inf
     covered = None
     if grey.shape[1] >= _WIDTH // 2 and len(levels[-1]) >= 5:
-        fine, coarse = _energy(_bends(levels[-3])), _energy(_bends(levels[-1]))
+        fine, coarse = (
+            _energy(_second_differences(levels[-3])),
+            _energy(_second_differences(levels[-1])),
+        )
         if len(levels) > 3:
-            fine -= _BEND_OF_HALVED_NOISE * noise**2
+            fine -= _ENERGY_OF_HALVED_NOISE * noise**2
         sharpness, least_sharpness = _ratios(fine, coarse)
-        detail = math.sqrt(_energy(_bends(levels[-1][1:-1, 1:-1])).sum())
+        detail = math.sqrt(_energy(_second_differences(levels[-1][1:-1, 1:-1])).sum())
         if visible_light and detail < _GLOW * contrast:
             contrast = 0.0
         covered = _covered(levels[-1], contrast, visible_light)
@@ -148,8 +223,11 @@ def _depth_sharpness(depth_m: Plane, valid: NDArray[Any]) -> tuple[float, float]
     clear[:4] = clear[-4:] = clear[:, :4] = clear[:, -4:] = 0  # Mirroring creases a slope.
     if np.count_nonzero(clear) < clear.size // 10:
         return math.inf, math.inf
-    across, down = _bends(inverse)
-    twice = cv2.filter2D(across, -1, _BEND), cv2.filter2D(down, -1, _BEND.T)
+    across, down = _second_differences(inverse)
+    twice = (
+        cv2.filter2D(across, -1, _SECOND_DIFFERENCE),
+        cv2.filter2D(down, -1, _SECOND_DIFFERENCE.T),
+    )
     return _ratios(_energy(twice, clear) / _DEPTH_SHARPNESS_SCALE, _energy((across, down), clear))
 
 
@@ -158,12 +236,12 @@ def _covered(coarse: Plane, contrast: float, visible_light: bool) -> NDArray[np.
 
     In thermal, the sky is as flat as a cover, so only one over most of the image counts.
     """
-    across, down = _bends(coarse)
+    across, down = _second_differences(coarse)
     flat = np.abs(across) + np.abs(down) < max(_FLAT * contrast, 0.5)
     mask = np.pad(flat & (coarse < _DARK) if visible_light else flat, 1).astype(np.uint8)
     upright = cv2.morphologyEx(mask, cv2.MORPH_OPEN, _SMALLEST_COVER)
     lying = cv2.morphologyEx(mask, cv2.MORPH_OPEN, _SMALLEST_COVER.T)
-    # Its edge bends the image, and so lies outside the flat part.
+    # Its edge second_differences the image, and so lies outside the flat part.
     grown = cv2.dilate(cv2.max(upright, lying), np.ones((5, 5), np.uint8))
     region = np.asarray(grown[1:-1, 1:-1], np.uint8)
     return region if region.mean() > (0 if visible_light else 0.5) else None
@@ -174,9 +252,11 @@ def _noise(plane: Plane) -> Plane:
     return np.abs(cv2.filter2D(plane, -1, math.sqrt(math.pi / 2) / 6 * _NOISE_KERNEL))
 
 
-def _bends(plane: Plane) -> tuple[Plane, Plane]:
-    """The second differences across and down."""
-    return cv2.filter2D(plane, -1, _BEND), cv2.filter2D(plane, -1, _BEND.T)
+def _second_differences(plane: Plane) -> tuple[Plane, Plane]:
+    """Across and down."""
+    return cv2.filter2D(plane, -1, _SECOND_DIFFERENCE), cv2.filter2D(
+        plane, -1, _SECOND_DIFFERENCE.T
+    )
 
 
 def _energy(planes: tuple[Plane, Plane], mask: NDArray[Any] | None = None) -> NDArray[np.float64]:
@@ -188,74 +268,5 @@ def _ratios(fine: NDArray[np.float64], coarse: NDArray[np.float64]) -> tuple[flo
     """Over both axes, and along the worse of those that have any detail to judge."""
     if not coarse.any():
         return math.inf, math.inf
-    telling = coarse > 0.005 * coarse.sum()
-    return float(fine.sum() / coarse.sum()), float((fine[telling] / coarse[telling]).min())
-
-
-Blindness = Literal["black", "saturated", "noise", "covered", "blurred", "frozen", "no returns"]
-Weight = NDArray[np.float32]
-"""(h, w) over the image that was measured, and (1, 1) where it is even."""
-
-MIN_WEIGHT = 0.3  # On the validation frames, a ruined image at this weight costs about nothing.
-_MIN_RETURNS = 0.02
-_FAR_M = 8.0  # One distance everywhere is a wall if it is near, and a range limit if it is far.
-_LOOSENING_SHARE, _LOOSENING_MARGIN = 0.05, 1.3
-
-
-class ImageLimits(Schema):
-    """Past any of these, an image is blind. The bounds keep a card from tightening them."""
-
-    min_contrast: Annotated[float, Field(ge=0, le=1.0)] = 1.0
-    max_saturated: Annotated[float, Field(ge=0.9, le=1)] = 0.9
-    max_noise: Annotated[float, Field(ge=2.0)] = 2.0
-    min_sharpness: Annotated[float, Field(ge=0, le=0.07)] = 0.07
-
-
-LOOSEST = ImageLimits(min_contrast=0.3, max_saturated=0.97, max_noise=4.0, min_sharpness=0.01)
-"""As far as calibration goes, so that faulty calibration frames cannot switch a check off."""
-
-
-def blindness(seen: Measures, modality: Modality, limits: ImageLimits) -> Blindness | None:
-    if seen.returns < _MIN_RETURNS:
-        return "no returns"
-    if seen.saturated > limits.max_saturated and (modality != "depth" or seen.level >= _FAR_M):
-        return "saturated"
-    noisy = seen.noise > limits.max_noise
-    if noisy and seen.noise * seen.contrast > 8:  # Less is a sensor's own, behind a cover.
-        return "noise"
-    if noisy or seen.contrast < limits.min_contrast:
-        return "black" if seen.level < 0.05 else "covered"
-    return "blurred" if max(seen.sharpness, 0) < limits.min_sharpness else None
-
-
-def weight(seen: Measures, modality: Modality) -> Weight:
-    """The worst symptom decides."""
-    symptoms = [1.0, seen.least_sharpness / 0.18, 0.2 / max(seen.noise, 1e-9)]
-    if modality != "depth":
-        symptoms.append(1.3 - 2 * seen.saturated)
-    if modality == "rgb":  # Thermal is stretched before the network sees it.
-        symptoms.append(seen.contrast / 12)
-    overall = max(min(symptoms), MIN_WEIGHT)
-    if seen.covered is None:
-        return np.full((1, 1), overall, np.float32)
-    rows, columns = (round(side / 14) for side in seen.covered.shape)  # The border, put back.
-    covered = cv2.copyMakeBorder(seen.covered, rows, rows, columns, columns, cv2.BORDER_REPLICATE)
-    return np.where(covered, MIN_WEIGHT, overall).astype(np.float32)
-
-
-def loosened(healthy: Sequence[Measures]) -> ImageLimits:
-    """Limits that leave a margin to all but the worst few of these images."""
-    default = ImageLimits()
-
-    def limit(key: str, values: list[float], sign: int) -> float:
-        """`sign` is 1 for an upper limit."""
-        worst = sorted(values, reverse=sign > 0)[int(_LOOSENING_SHARE * len(values))]
-        low, high = sorted((getattr(default, key), getattr(LOOSEST, key)))
-        return round(float(np.clip(worst * _LOOSENING_MARGIN**sign, low, high)), 3)
-
-    return ImageLimits(
-        min_contrast=limit("min_contrast", [seen.contrast for seen in healthy], -1),
-        max_saturated=limit("max_saturated", [seen.saturated for seen in healthy], 1),
-        max_noise=limit("max_noise", [seen.noise for seen in healthy], 1),
-        min_sharpness=limit("min_sharpness", [seen.sharpness for seen in healthy], -1),
-    )
+    detailed = coarse > 0.005 * coarse.sum()
+    return float(fine.sum() / coarse.sum()), float((fine[detailed] / coarse[detailed]).min())

@@ -10,59 +10,6 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-_HASH_DIGITS = 12
-_THUMBNAIL = (8, 6)
-_CELLS = _THUMBNAIL[0] * _THUMBNAIL[1]
-PATTERN = f"^[0-9a-f]{{{_HASH_DIGITS}}}([0-9a-f]{{{2 * _CELLS}}})?$"
-_TOLERANCE = 2  # Of 255, in every cell. JPEG at a quality of 75 stays within it.
-
-
-def fingerprint_of(pixels: NDArray[Any]) -> str:
-    """Hex digits: a hash, then a thumbnail. Those stored by release 0.1 are the hash alone."""
-    digest = hashlib.sha256(np.ascontiguousarray(pixels).data).hexdigest()[:_HASH_DIGITS]
-    grey = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY) if pixels.ndim == 3 else pixels
-    cells = cv2.resize(grey.astype(np.float32), _THUMBNAIL, interpolation=cv2.INTER_AREA)
-    stretched = (cells - cells.min()) * (255 / max(float(np.ptp(cells)), 1e-6))
-    return digest + bytes(np.rint(stretched).astype(np.uint8)).hex()
-
-
-def recognised(seen: Iterable[str], stored: Collection[str]) -> set[str]:
-    """Those of a recording's fingerprints whose images are among the stored ones.
-
-    A stored image that the recording holds unchanged claims no other, so the frames next to it
-    stay new. Where over a quarter of them look alike, as from a fixed camera, only the hash counts.
-    """
-    seen, hashes = set(seen), {one[:_HASH_DIGITS] for one in stored}
-    found = {one for one in seen if one[:_HASH_DIGITS] in hashes}
-    known = [one for one in stored if one[_HASH_DIGITS:]]
-    unclaimed = np.array([one not in found for one in known], bool)
-    if not unclaimed.any():
-        return found
-    thumbnails = np.array(list(map(_thumbnail, known)))
-    for one in seen - found:
-        alike = _alike(thumbnails, one)
-        if (alike & unclaimed).any() and alike.sum() <= max(len(known) // 4, 2):
-            found.add(one)
-    return found
-
-
-def unlike(stored: Iterable[str], others: Collection[str]) -> set[str]:
-    """The fingerprints in a form that recognises none of the `others`."""
-    thumbnails = np.array(list(map(_thumbnail, others))).reshape(-1, _CELLS)
-    return {
-        one[:_HASH_DIGITS] if _alike(thumbnails, one).any() else one
-        for one in set(stored) - set(others)
-    }
-
-
-def _alike(thumbnails: NDArray[np.int16], fingerprint: str) -> NDArray[np.bool_]:
-    return np.asarray(np.abs(thumbnails - _thumbnail(fingerprint)).max(axis=1) <= _TOLERANCE)
-
-
-def _thumbnail(fingerprint: str) -> NDArray[np.int16]:
-    return np.frombuffer(bytes.fromhex(fingerprint[_HASH_DIGITS:]), np.uint8).astype(np.int16)
-
-
 Modality = Literal["rgb", "depth", "thermal"]
 MODALITIES: tuple[Modality, ...] = get_args(Modality)
 Size = tuple[int, int]
@@ -71,10 +18,12 @@ Size = tuple[int, int]
 MAX_SIDE = 8192
 _FOCAL_RATIOS = (0.02, 100.0)
 
-
-def is_focal_ratio(ratio: float) -> bool:
-    """Whether a lens can have this focal length, as a fraction of the image's side."""
-    return _FOCAL_RATIOS[0] < ratio < _FOCAL_RATIOS[1]
+_HASH_DIGITS = 12
+_THUMBNAIL = (8, 6)
+_CELLS = _THUMBNAIL[0] * _THUMBNAIL[1]
+PATTERN = f"^[0-9a-f]{{{_HASH_DIGITS}}}([0-9a-f]{{{2 * _CELLS}}})?$"
+"""Of a fingerprint."""
+_THUMBNAIL_TOLERANCE = 2  # Of 255, in every cell. JPEG at a quality of 75 stays within it.
 
 
 @dataclass(frozen=True)
@@ -115,6 +64,11 @@ class CameraImage:
     def fingerprint(self) -> str:
         """The same for the same pixels, whichever file or message they came in."""
         return fingerprint_of(self.pixels)
+
+
+def is_focal_ratio(ratio: float) -> bool:
+    """Whether a lens can have this focal length, as a fraction of the image's side."""
+    return _FOCAL_RATIOS[0] < ratio < _FOCAL_RATIOS[1]
 
 
 def parse_size(text: str, least: int = 1, most: int = MAX_SIDE) -> Size:
@@ -168,3 +122,51 @@ def stretch(values: NDArray[np.float32], tail_percent: float) -> NDArray[np.floa
     low, high = float(ranked[tail]), float(ranked[-1 - tail])
     stretched: NDArray[np.float32] = np.clip((values - low) / max(high - low, 1.0), 0.0, 1.0)
     return stretched
+
+
+def fingerprint_of(pixels: NDArray[Any]) -> str:
+    """Hex digits: a hash, then a thumbnail. Those stored by release 0.1 are the hash alone."""
+    digest = hashlib.sha256(np.ascontiguousarray(pixels).data).hexdigest()[:_HASH_DIGITS]
+    grey = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY) if pixels.ndim == 3 else pixels
+    cells = cv2.resize(grey.astype(np.float32), _THUMBNAIL, interpolation=cv2.INTER_AREA)
+    stretched = (cells - cells.min()) * (255 / max(float(np.ptp(cells)), 1e-6))
+    return digest + bytes(np.rint(stretched).astype(np.uint8)).hex()
+
+
+def recognised(seen: Iterable[str], stored: Collection[str]) -> set[str]:
+    """Those of a recording's fingerprints whose images are among the stored ones.
+
+    Hashes are matched first. A stored image that matched by hash is not matched by thumbnail, so
+    the frames next to it stay new. Where over a quarter of the stored images look alike, as from a
+    fixed camera, only the hash counts.
+    """
+    seen, hashes = set(seen), {one[:_HASH_DIGITS] for one in stored}
+    found = {one for one in seen if one[:_HASH_DIGITS] in hashes}
+    with_thumbnail = [one for one in stored if one[_HASH_DIGITS:]]
+    unmatched = np.array([one not in found for one in with_thumbnail], bool)
+    if not unmatched.any():
+        return found
+    thumbnails = np.array(list(map(_thumbnail, with_thumbnail)))
+    for one in seen - found:
+        alike = _alike(thumbnails, one)
+        if (alike & unmatched).any() and alike.sum() <= max(len(with_thumbnail) // 4, 2):
+            found.add(one)
+    return found
+
+
+def unlike(stored: Iterable[str], others: Collection[str]) -> set[str]:
+    """The stored fingerprints less the others, and without thumbnails that would match those."""
+    thumbnails = np.array(list(map(_thumbnail, others))).reshape(-1, _CELLS)
+    return {
+        one[:_HASH_DIGITS] if _alike(thumbnails, one).any() else one
+        for one in set(stored) - set(others)
+    }
+
+
+def _alike(thumbnails: NDArray[np.int16], fingerprint: str) -> NDArray[np.bool_]:
+    differences = np.abs(thumbnails - _thumbnail(fingerprint))
+    return np.asarray(differences.max(axis=1) <= _THUMBNAIL_TOLERANCE)
+
+
+def _thumbnail(fingerprint: str) -> NDArray[np.int16]:
+    return np.frombuffer(bytes.fromhex(fingerprint[_HASH_DIGITS:]), np.uint8).astype(np.int16)

@@ -1,4 +1,7 @@
-"""Rigid transforms, and the tree of static ones that /tf_static gives."""
+"""Rigid transforms, and the tree of static ones that /tf_static gives.
+
+Rotations come from OpenCV. Importing SciPy's would cost every node 35 MB and 0.3 s.
+"""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -24,7 +27,7 @@ class Pose:
 
     @staticmethod
     def of_angles(position_m: Sequence[float], rpy_deg: Sequence[float]) -> "Pose":
-        x, y, z = (cv2.Rodrigues(turn)[0] for turn in np.diag(np.radians(rpy_deg)))
+        x, y, z = (cv2.Rodrigues(vector)[0] for vector in np.diag(np.radians(rpy_deg)))
         return Pose.of(z @ y @ x, position_m)
 
     @property
@@ -41,16 +44,17 @@ class Pose:
 
     @property
     def angle_deg(self) -> float:
-        return math.degrees(math.acos(min(max((sum(self.rows[::5]) - 1) / 2, -1), 1)))
+        cosine = (np.trace(self.rotation) - 1) / 2
+        return math.degrees(math.acos(np.clip(cosine, -1, 1)))
 
     def inverse(self) -> "Pose":
         return Pose.of(self.rotation.T, -self.rotation.T @ self.position_m)
 
     def apply(self, points: NDArray[Any]) -> NDArray[Any]:
         """(3, ...) in the points' own number type."""
-        turned = np.tensordot(self.rotation.astype(points.dtype), points, 1)
-        turned += self.position_m.reshape(3, *[1] * (points.ndim - 1))
-        return turned
+        moved = np.tensordot(self.rotation.astype(points.dtype), points, 1)
+        moved += self.position_m.reshape(3, *[1] * (points.ndim - 1))
+        return moved
 
     def __matmul__(self, child: "Pose") -> "Pose":
         return Pose.of(self.rotation @ child.rotation, self.apply(child.position_m))
@@ -60,19 +64,13 @@ class FrameTree:
     def __init__(self) -> None:
         self._parents: dict[str, tuple[str, Pose]] = {}
 
-    def hear(self, transforms: Iterable[Any]) -> bool:
-        """Merges geometry_msgs/TransformStamped, less malformed ones. Returns True for news."""
+    def add(self, transforms: Iterable[Any]) -> bool:
+        """Merge geometry_msgs/TransformStamped, skipping malformed ones. True if any is new."""
         before = dict(self._parents)
-        for entry in transforms:
-            shift, turn = entry.transform.translation, entry.transform.rotation
-            position_m, axis = (shift.x, shift.y, shift.z), np.array([turn.x, turn.y, turn.z])
-            sine, child = math.hypot(*axis), frame_name(entry.child_frame_id)
-            if not (abs(math.hypot(sine, turn.w) - 1) < 0.1 and math.hypot(*position_m) < 1e8):
-                continue
-            if child in self._parents or len(self._parents) < MAX_FRAMES:
-                vector = axis * 2 * math.atan2(sine, turn.w) / max(sine, 1e-12)
-                pose = Pose.of(cv2.Rodrigues(vector)[0], position_m)
-                self._parents[child] = (frame_name(entry.header.frame_id), pose)
+        for stamped in transforms:
+            child, pose = frame_name(stamped.child_frame_id), _pose_of(stamped.transform)
+            if pose and (child in self._parents or len(self._parents) < MAX_FRAMES):
+                self._parents[child] = (frame_name(stamped.header.frame_id), pose)
         return self._parents != before
 
     def between(self, frame: str, onto: str) -> Pose | None:
@@ -81,9 +79,9 @@ class FrameTree:
         return other.inverse() @ pose if root == other_root else None
 
     def _in_root(self, frame: str) -> tuple[str, Pose]:
-        pose, passed = Pose(), set()
-        while frame in self._parents and frame not in passed:
-            passed.add(frame)
+        pose, visited = Pose(), set()
+        while frame in self._parents and frame not in visited:
+            visited.add(frame)
             frame, step = self._parents[frame]
             pose = step @ pose
         return frame, pose
@@ -92,3 +90,15 @@ class FrameTree:
 def frame_name(frame_id: str) -> str:
     """ROS 1 allowed a leading slash."""
     return frame_id.removeprefix("/")
+
+
+def _pose_of(transform: Any) -> Pose | None:
+    """Of a geometry_msgs/Transform. None if it is malformed."""
+    shift, quaternion = transform.translation, transform.rotation
+    position_m = (shift.x, shift.y, shift.z)
+    axis = np.array([quaternion.x, quaternion.y, quaternion.z])
+    sine = math.hypot(*axis)  # Of half the angle.
+    if not (abs(math.hypot(sine, quaternion.w) - 1) < 0.1 and math.hypot(*position_m) < 1e8):
+        return None
+    vector = axis * 2 * math.atan2(sine, quaternion.w) / max(sine, 1e-12)
+    return Pose.of(cv2.Rodrigues(vector)[0], position_m)

@@ -13,13 +13,13 @@ from seg_fusion_ros.datasets.simulator.street import Street
 from seg_fusion_ros.errors import FileError, SetupError
 from seg_fusion_ros.rig import load_rig
 from seg_fusion_ros.sensors.camera import Lens
-from seg_fusion_ros.sensors.camera_model import centres, project, rays_through
+from seg_fusion_ros.sensors.camera_model import cell_centres, project, rays_through
 from seg_fusion_ros.sensors.poses import Pose
 from support.bags import drive
 from support.builders import in_process, write_rig
 
 SIZE = (160, 120)
-PLACES = centres((3, 3)).reshape(2, -1)
+UV = cell_centres((3, 3)).reshape(2, -1)
 
 
 @given(
@@ -30,16 +30,14 @@ PLACES = centres((3, 3)).reshape(2, -1)
 def test_the_fit_finds_a_camera_at_any_roll_from_a_rough_field_of_view(rpy_deg, misstated, seed):
     random, pose = np.random.default_rng(seed), Pose.of_angles((0.1, -0.05, 0), rpy_deg)
     lens = Lens(fov_deg=50, distortion=[-0.15]).intrinsics(SIZE)
-    points = pose.apply(rays_through(lens, PLACES) * random.permutation(np.geomspace(1, 20, 9)))
-    fit = fit_camera(
-        points, PLACES, Lens(fov_deg=50 * misstated).intrinsics(SIZE), SIZE, None, True
-    )
+    points = pose.apply(rays_through(lens, UV) * random.permutation(np.geomspace(1, 20, 9)))
+    fit = fit_camera(points, UV, Lens(fov_deg=50 * misstated).intrinsics(SIZE), SIZE, None, True)
     assert (
         np.abs(np.subtract(fit.position_m, pose.position_m)[:2]).max()
-        < 3 * fit.position_spread_m
+        < 3 * fit.position_sigma_m
         < 0.15
     )
-    others = centres((5, 4)).reshape(2, -1)
+    others = cell_centres((5, 4)).reshape(2, -1)
     unseen = pose.apply(rays_through(lens, others) * 3)
     landed = project(fit.lens, Pose.of_angles(fit.position_m, fit.rpy_deg).inverse().apply(unseen))
     assert np.abs(landed - others).max() * SIZE[0] < 2
@@ -47,13 +45,13 @@ def test_the_fit_finds_a_camera_at_any_roll_from_a_rough_field_of_view(rpy_deg, 
 
 def test_pairs_that_no_camera_explains_are_refused():
     lens = Lens(fov_deg=50).intrinsics(SIZE)
-    points, slipped = rays_through(lens, PLACES) * 5, PLACES.copy()
+    points, slipped = rays_through(lens, UV) * 5, UV.copy()
     slipped[0, 6] += 0.2
     for chosen, places, cause in (
         (points, slipped, "pair 7 is 3[0-9] pixels off"),
-        (points, np.stack([1 - PLACES[0], PLACES[1]]), "mirrored"),
-        (points[:, :2], PLACES[:, :2], "at least 3"),
-        (points, 0.5 + PLACES / 20, "too close together"),
+        (points, np.stack([1 - UV[0], UV[1]]), "mirrored"),
+        (points[:, :2], UV[:, :2], "at least 3"),
+        (points, 0.5 + UV / 20, "too close together"),
     ):
         with pytest.raises(SetupError, match=cause):
             fit_camera(chosen, places, lens, SIZE, (0, 0, 0), True)

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from seg_fusion_ros.names import IMAGE
-from seg_fusion_ros.recording.bags.reading import open_bag
+from seg_fusion_ros.recording.bags import open_bag
 from support.builders import SEG_FUSION, bands, edit_rig, seg_fusion, write_dataset, write_rig
 
 

@@ -14,8 +14,7 @@ from seg_fusion_ros.datasets.split import Sample
 from seg_fusion_ros.errors import FileError, SetupError
 from seg_fusion_ros.experts.runtime import OnnxNetwork
 from seg_fusion_ros.names import IMAGE
-from seg_fusion_ros.recording.bags.reading import open_bag
-from seg_fusion_ros.recording.bags.writing import write_bag
+from seg_fusion_ros.recording.bags import open_bag, write_bag
 from seg_fusion_ros.recording.messages import SampleRecording, camera_kinds
 from seg_fusion_ros.rig import load_rig
 from seg_fusion_ros.sensors.image import CameraImage

@@ -10,7 +10,7 @@ from sensor_msgs.msg import CompressedImage
 from seg_fusion_ros.errors import FileError, SetupError
 from seg_fusion_ros.launching.plan import Plan
 from seg_fusion_ros.names import TF_MESSAGE, TF_STATIC
-from seg_fusion_ros.recording.bags.reading import open_bag, ros1_types
+from seg_fusion_ros.recording.bags import open_bag, ros1_types
 from seg_fusion_ros.recording.messages import ROS2, make
 from seg_fusion_ros.rig import load_rig
 from seg_fusion_ros.sensors.decoding import decode

@@ -13,7 +13,7 @@ from seg_fusion_ros.files.writing import (
     replacing,
     scratch_folder,
 )
-from seg_fusion_ros.recording.bags.writing import write_bag
+from seg_fusion_ros.recording.bags import write_bag
 from support.builders import SEG_FUSION, in_process
 from support.disks import on_disks
 

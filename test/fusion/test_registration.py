@@ -129,7 +129,7 @@ def test_a_camera_that_looks_elsewhere_is_left_out_and_does_not_pass_for_a_worki
     mount = {"parent": RGB.topic, "rpy_deg": (90, 0, 90)}
     bench = bench_of(Camera(**narrow().model_dump() | {"mount": mount}))
     assert bench.frame().experts == ["rgb"]
-    assert "turned by 120 degrees, it sees nothing" in bench.says("ir").message
+    assert "rotated by 120 degrees, it sees nothing" in bench.says("ir").message
     del bench.experts["rgb"]
     assert (bench.frame(8).labels == 2).all()
 

@@ -13,7 +13,7 @@ from seg_fusion_ros.fusion.kernels import open_kernel
 from seg_fusion_ros.names import IMAGE
 from seg_fusion_ros.nodes import messages
 from seg_fusion_ros.nodes.player import serialised
-from seg_fusion_ros.recording.bags.writing import write_bag
+from seg_fusion_ros.recording.bags import write_bag
 from seg_fusion_ros.recording.faults import Injector, parse_faults
 from seg_fusion_ros.recording.messages import SampleRecording, camera_kinds, sample_messages
 from seg_fusion_ros.recording.run import open_run

@@ -12,7 +12,7 @@ from rosbags.typesys import Stores, get_typestore
 
 from seg_fusion_ros.errors import FileError
 from seg_fusion_ros.names import CAMERA_INFO, IMAGE
-from seg_fusion_ros.recording.bags.reading import open_bag
+from seg_fusion_ros.recording.bags import open_bag
 from seg_fusion_ros.recording.messages import ROS2
 from seg_fusion_ros.sensors.decoding import decode
 
@@ -32,8 +32,8 @@ def record(path, form="MCAP", mode="NONE", numbers=range(3), side=4):
     if form.startswith("ROS1"):
         path.mkdir()
         writer = rosbag1.Writer(path / "old.bag")
-        if "LZ4" in form:
-            writer.set_compression(writer.CompressionFormat.LZ4)
+        if compression := form.removeprefix("ROS1").strip():
+            writer.set_compression(writer.CompressionFormat[compression])
         store, serialise = ROS1, ROS1.serialize_ros1
     else:
         writer = Writer(path, version=9, storage_plugin=StoragePlugin[form])
@@ -104,10 +104,16 @@ def test_splits_are_read_in_numeric_order_and_a_missing_one_is_named(tmp_path):
     assert read(bag) == ([1], ["drive_12.mcap is missing"])
 
 
-@pytest.fixture(scope="module", params=[*FORMS, "MCAP FILE", "SQLITE3 FILE"])
+@pytest.fixture(
+    scope="module",
+    params=[
+        *((form, "NONE") for form in (*FORMS, "ROS1 BZ2")),
+        *[("MCAP", "FILE"), ("SQLITE3", "FILE"), ("MCAP", "STORAGE")],
+    ],
+    ids=" ".join,
+)
 def long_file(request, tmp_path_factory):
-    form, mode = request.param.removesuffix(" FILE"), "FILE" if "FILE" in request.param else "NONE"
-    return record(tmp_path_factory.mktemp("long") / "drive", form, mode, range(20), side=450)
+    return record(tmp_path_factory.mktemp("long") / "drive", *request.param, range(20), side=450)
 
 
 def test_a_cut_off_file_yields_what_is_whole_in_bounded_memory(long_file, tmp_path):

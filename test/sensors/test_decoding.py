@@ -10,7 +10,7 @@ from hypothesis.extra.numpy import arrays
 from seg_fusion_ros.datasets.simulator import SimulatedSplit
 from seg_fusion_ros.errors import MessageError
 from seg_fusion_ros.experts.model import Model
-from seg_fusion_ros.recording.bags.reading import open_bag
+from seg_fusion_ros.recording.bags import open_bag
 from seg_fusion_ros.rig import load_rig
 from seg_fusion_ros.sensors.camera import Camera
 from seg_fusion_ros.sensors.decoding import Reading, decode, encode, form_of

@@ -10,7 +10,7 @@ from scipy.spatial.transform import Rotation
 
 from seg_fusion_ros.recording.messages import header_message, info_message
 from seg_fusion_ros.sensors.camera import Camera
-from seg_fusion_ros.sensors.camera_model import centres, matrix_of, optics_of, project, rays
+from seg_fusion_ros.sensors.camera_model import CameraModel, cell_centres, matrix_of, project, rays
 from seg_fusion_ros.sensors.geometry import Geometry, GeometryError, View
 from seg_fusion_ros.sensors.image import Intrinsics
 from seg_fusion_ros.sensors.poses import FrameTree, Pose
@@ -50,34 +50,36 @@ def relate(geometry, frame_id="b", size=SIZE):
 @pytest.mark.parametrize("lens", LENSES)
 def test_a_lens_projects_as_opencv_does_and_its_rays_lead_back(lens):
     points = rays(lens, (9, 7)).astype(float) * 3
-    assert project(lens, points) == pytest.approx(centres((9, 7)), abs=1e-5)
+    assert project(lens, points) == pytest.approx(cell_centres((9, 7)), abs=1e-5)
     model = cv2.fisheye if lens.fisheye else cv2
     flat, zero = np.ascontiguousarray(points.reshape(3, 1, -1).T), np.zeros(3)
     terms = np.array(lens.distortion or [0.0] * 5)
     pixels = model.projectPoints(flat, zero, zero, matrix_of(lens, SIZE), terms)[0][:, 0]
-    assert (pixels + 0.5) / SIZE == pytest.approx(centres((9, 7)).reshape(2, -1).T, abs=1e-5)
-    read = optics_of(info(lens), rectified=False).lens
+    assert (pixels + 0.5) / SIZE == pytest.approx(cell_centres((9, 7)).reshape(2, -1).T, abs=1e-5)
+    read = CameraModel.of(info(lens), rectified=False).lens
     assert project(read, points) == pytest.approx(project(lens, points))
 
 
 def test_points_behind_a_camera_or_past_its_polynomial_land_nowhere():
     barrel = replace(PINHOLE, distortion=(-0.3,))  # x/z = 1.8 would come back to the middle.
-    places = project(barrel, np.array([[0.3, 1.8, 0.0], [0, 0, 0], [1, 1, -1]]))
-    assert np.isnan(places[0]).tolist() == [False, True, True]
+    uv = project(barrel, np.array([[0.3, 1.8, 0.0], [0, 0, 0], [1, 1, -1]]))
+    assert np.isnan(uv[0]).tolist() == [False, True, True]
 
 
 @given(TRIPLES, TRIPLES, TRIPLES, TRIPLES)
-def test_frames_relate_through_their_common_root_as_their_matrices_do(a_m, a_turn, b_m, b_turn):
+def test_frames_relate_through_their_common_root_as_their_matrices_do(a_m, a_angles, b_m, b_angles):
     tree, point = FrameTree(), np.array([0.3, -2.0, 5.0])
-    assert tree.hear([transform("/base", "a", a_m, 90 * np.array(a_turn))])
+    assert tree.add([transform("/base", "a", a_m, 90 * np.array(a_angles))])
     assert tree.between("b", "a") is None
-    tree.hear(
-        [transform("base", "link", b_m), transform("link", "b", (0, 0, 0), 90 * np.array(b_turn))]
+    tree.add(
+        [transform("base", "link", b_m), transform("link", "b", (0, 0, 0), 90 * np.array(b_angles))]
     )
-    a, b = (Rotation.from_euler("xyz", 90 * np.array(t), degrees=True) for t in (a_turn, b_turn))
+    a, b = (
+        Rotation.from_euler("xyz", 90 * np.array(t), degrees=True) for t in (a_angles, b_angles)
+    )
     expected = a.inv().apply(b.apply(point) + b_m - a_m)
     assert tree.between("b", "a").apply(point) == pytest.approx(expected, abs=1e-6)
-    assert Pose.of_angles(b_m, 90 * np.array(b_turn)).apply(point) == pytest.approx(
+    assert Pose.of_angles(b_m, 90 * np.array(b_angles)).apply(point) == pytest.approx(
         b.apply(point) + b_m, abs=1e-6
     )
 
@@ -85,7 +87,7 @@ def test_frames_relate_through_their_common_root_as_their_matrices_do(a_m, a_tur
 def test_malformed_and_circular_transforms_do_no_harm():
     tree, broken = FrameTree(), transform("a", "c")
     broken.transform.rotation.w = 0.0
-    tree.hear(
+    tree.add(
         [transform("a", "b"), transform("b", "a"), broken, transform("a", "d", (np.nan, 0, 0))]
     )
     assert tree.between("c", "a") is tree.between("d", "a") is None
@@ -151,7 +153,7 @@ def test_crop_binning_and_a_region_of_interest_keep_each_ray_on_its_pixel():
 
 def test_an_unknown_distortion_is_refused_rather_than_ignored():
     with pytest.raises(ValueError, match="'omni', 5 terms"):
-        optics_of(info(LENSES[1], distortion_model="omni"), rectified=False)
+        CameraModel.of(info(LENSES[1], distortion_model="omni"), rectified=False)
 
 
 def test_having_no_frame_id_does_not_make_two_sizes_one_view():

@@ -10,7 +10,7 @@ from seg_fusion_ros.datasets.simulator.street import Street
 from seg_fusion_ros.experts.tensor import from_probabilities, has_evidence
 from seg_fusion_ros.fusion.sampling import resample, sample_at
 from seg_fusion_ros.rig import load_rig
-from seg_fusion_ros.sensors.camera_model import centres
+from seg_fusion_ros.sensors.camera_model import cell_centres
 from seg_fusion_ros.sensors.geometry import CameraPair
 from seg_fusion_ros.sensors.image import Intrinsics, resize_nearest
 from seg_fusion_ros.sensors.poses import Pose
@@ -26,24 +26,24 @@ def beside(x_m):
 
 def wall_and_post(shift=0.0):
     """A post at 1 m over the middle fifth of the target's view, before a wall at 10 m."""
-    across = centres((160, 120))[0] - shift
+    across = cell_centres((160, 120))[0] - shift
     return np.where(np.abs(across - 0.5) < 0.1, 1, 10).astype(np.float32)
 
 
 @given(st.floats(-0.3, 0.3), st.floats(1, 50), st.booleans())
 def test_parallax_is_baseline_over_distance_from_depth_or_from_the_plane(x_m, distance_m, measured):
     depth = Depth(np.full((120, 160), distance_m, np.float32), None) if measured else None
-    places = lookup(beside(x_m), GRID, depth, 3.0 if measured else distance_m)
-    expected = centres(GRID) - np.reshape([x_m / distance_m, 0], (2, 1, 1))
+    uv = lookup(beside(x_m), GRID, depth, 3.0 if measured else distance_m)
+    expected = cell_centres(GRID) - np.reshape([x_m / distance_m, 0], (2, 1, 1))
     clear = np.abs(np.abs(expected[0] - 0.5) - 0.5) > 1e-5
     expected[:, np.abs(expected[0] - 0.5) > 0.5] = np.nan
-    assert np.allclose(places[:, clear], expected[:, clear], atol=1e-5, equal_nan=True)
+    assert np.allclose(uv[:, clear], expected[:, clear], atol=1e-5, equal_nan=True)
 
 
 @pytest.mark.parametrize("depth_x_m", [0.0, 0.1, -0.05])
 def test_a_camera_abstains_on_what_a_nearer_thing_hides_from_it(depth_x_m):
     depth = Depth(wall_and_post(-depth_x_m), beside(depth_x_m) if depth_x_m else None)
-    across, seen_at = centres(GRID)[0, 30], lookup(beside(0.1), GRID, depth, 5.0)[0, 30]
+    across, seen_at = cell_centres(GRID)[0, 30], lookup(beside(0.1), GRID, depth, 5.0)[0, 30]
 
     def between(low, high):
         return (across > low) & (across < high)
@@ -55,11 +55,11 @@ def test_a_camera_abstains_on_what_a_nearer_thing_hides_from_it(depth_x_m):
 
 
 def test_a_floor_seen_at_a_grazing_angle_does_not_hide_itself():
-    below = np.maximum(centres((160, 120))[1] - 0.5, 1e-3) / LENS.fy
+    below = np.maximum(cell_centres((160, 120))[1] - 0.5, 1e-3) / LENS.fy
     floor = Depth((0.3 / below * (below > 0.01)).astype(np.float32), None)
     for position_m in ((0.1, 0, 0), (0, -0.05, 0)):
-        places = lookup(CameraPair(LENS, LENS, Pose.of(np.eye(3), position_m)), GRID, floor, 5.0)
-        assert not np.isnan(places[:, 5:48, 16:-4]).any()
+        uv = lookup(CameraPair(LENS, LENS, Pose.of(np.eye(3), position_m)), GRID, floor, 5.0)
+        assert not np.isnan(uv[:, 5:48, 16:-4]).any()
 
 
 def test_the_simulators_views_land_on_one_another():
@@ -83,14 +83,14 @@ def test_the_simulators_views_land_on_one_another():
 
 
 @given(st.integers(0, 999), st.tuples(st.integers(1, 9), st.integers(1, 9)))
-def test_sampling_at_a_grids_own_places_is_resampling(seed, grid):
+def test_sampling_at_a_grids_own_uv_is_resampling(seed, grid):
     random = np.random.default_rng(seed)
     tensor = from_probabilities(
         random.dirichlet(np.ones(4), (5, 7)) * (random.random((5, 7, 1)) > 0.3)
     )
-    places = (centres(grid) + 1e-6).astype(np.float32)
-    assert sample_at(tensor, places) == pytest.approx(resample(tensor, grid).astype(int), abs=1)
-    assert not sample_at(tensor, places * np.nan).any()
+    uv = (cell_centres(grid) + 1e-6).astype(np.float32)
+    assert sample_at(tensor, uv) == pytest.approx(resample(tensor, grid).astype(int), abs=1)
+    assert not sample_at(tensor, uv * np.nan).any()
 
 
 def test_resizing_labels_invents_no_class():

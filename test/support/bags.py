@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from seg_fusion_ros.names import COMPRESSED_IMAGE, DISPARITY_IMAGE, GROUND_TRUTH
-from seg_fusion_ros.recording.bags.writing import write_bag
+from seg_fusion_ros.recording.bags import write_bag
 from seg_fusion_ros.recording.messages import (
     Recorded,
     header_message,

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from seg_fusion_ros.recording.bags.reading import zstd
+from seg_fusion_ros.recording.bags import zstd
 from support.builders import image_fields
 
 INVERSE_DEPTH = (10100.0, -1009.0)

@@ -1,11 +1,12 @@
-"""Between camera messages and images, with no ROS import.
+"""Converts between camera messages and images, with no ROS import.
 
-Every lossless form of a scene gives the same image.
+Every lossless encoding of a scene gives the same image. `raw` and `compressed` unpack the values,
+and this module brings them into the one form of their modality.
 """
 
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import cv2
 import numpy as np
@@ -17,11 +18,10 @@ from seg_fusion_ros.schema import AnyCase, Schema
 from seg_fusion_ros.sensors.decoding.compressed import (
     compressed_values,
     is_zstd,
-    packed_image,
-    unpacked_image,
+    unpack_zstd,
+    zstd_header,
 )
 from seg_fusion_ros.sensors.decoding.raw import ImageFields, known_encoding, raw_values, unpack
-from seg_fusion_ros.sensors.decoding.thermal import ThermalUnit, counts_of, without_colour
 from seg_fusion_ros.sensors.image import (
     MAX_SIDE,
     CameraImage,
@@ -32,10 +32,25 @@ from seg_fusion_ros.sensors.image import (
     size_of,
 )
 
-__all__ = ["ImageFields", "Reading", "Units", "decode", "encode", "form_of", "unpack"]
+__all__ = ["ImageFields", "decode", "encode", "form_of", "unpack"]
 
 _MILLIMETRE = np.float32(0.001)
 _FARTHEST_MM = 1e9
+
+ThermalUnit = Literal["celsius", "kelvin", "counts"]
+_MAX_COUNT = 2**16 - 1
+_GAIN_AND_OFFSET: dict[ThermalUnit, tuple[float, float]] = {
+    "celsius": (100, 27315),
+    "kelvin": (100, 0),
+    "counts": (1, 0),
+}
+_MEDIANS: dict[ThermalUnit, tuple[float, float]] = {
+    "celsius": (-273.15, 150),
+    "kelvin": (150, 400),
+    "counts": (0, _MAX_COUNT + 1),
+}
+"""Of the scenes that a robot meets."""
+_MAX_TINT = 0.02  # Of the range. JPEG and YUV leave less than this in a grey image.
 
 Pixels = Annotated[int, Field(ge=0, lt=MAX_SIDE)]
 
@@ -69,31 +84,23 @@ AS_SENT = Reading()
 
 
 @dataclass
-class Units:
-    """What one camera's frames have shown so far, of what neither they nor the rig state."""
+class InferredUnits:
+    """What a camera's frames so far suggest, where neither they nor the rig state a unit."""
 
     thermal: ThermalUnit | None = None
     bits: int = 0
 
 
 def decode(
-    message: Any, modality: Modality, reading: Reading = AS_SENT, units: Units | None = None
+    message: Any, modality: Modality, reading: Reading = AS_SENT, units: InferredUnits | None = None
 ) -> CameraImage:
     """From an Image, a CompressedImage or a DisparityImage. Only the last has intrinsics.
 
     Give all the frames of a camera the same `units`, which this updates.
     """
-    units = units or Units()
+    units = units or InferredUnits()
     with np.errstate(all="ignore"):  # NaN and overflow are invalid pixels, and are dealt with.
-        if hasattr(message, "min_disparity"):
-            values = _from_disparity(message, modality)
-        elif is_zstd(message):
-            values = raw_values(unpacked_image(message.data), reading.encoding)
-        elif hasattr(message, "format"):
-            values = compressed_values(message.format, message.data)
-        else:
-            values = raw_values(message, reading.encoding)
-        values = _cropped(values, reading.crop)
+        values = _cropped(_values_of(message, modality, reading.encoding), reading.crop)
         form = form_of(message)
         if modality == "rgb":
             return CameraImage(modality, _as_rgb(values, form, reading.bits, units))
@@ -111,7 +118,7 @@ def form_of(message: Any) -> str:
         return f"{message.image.encoding[:40]} disparity"
     if is_zstd(message):
         with suppress(MessageError):
-            return f"{packed_image(message.data).encoding}; zstd"
+            return f"{zstd_header(message.data).encoding}; zstd"
     return str(message.format if hasattr(message, "format") else message.encoding)[:60].strip()
 
 
@@ -129,6 +136,29 @@ def encode(image: CameraImage, reading: Reading = AS_SENT) -> tuple[NDArray[Any]
         return pixels / np.float32(reading.depth_unit_m), "32FC1"
     millimetres = np.rint(pixels * 1000)
     return np.where(millimetres < 2**16, millimetres, 0).astype(np.uint16), "16UC1"
+
+
+def without_colour(values: NDArray[Any]) -> NDArray[Any]:
+    """(H, W), also from a grey image in RGB."""
+    if values.ndim == 2:
+        return values
+    sample = values[::4, ::4].astype(np.float32)
+    if np.abs(np.diff(sample, axis=2)).mean() > _MAX_TINT * np.iinfo(values.dtype).max:
+        raise MessageError(
+            "the image is in colour, which hides the temperature; use the palette white hot or "
+            "16-bit counts, or check that this is the thermal camera"
+        )
+    return cv2.cvtColor(values, cv2.COLOR_RGB2GRAY)
+
+
+def _values_of(message: Any, modality: Modality, encoding: str | None) -> NDArray[Any]:
+    if hasattr(message, "min_disparity"):
+        return _from_disparity(message, modality)
+    if is_zstd(message):
+        return raw_values(unpack_zstd(message.data), encoding)
+    if hasattr(message, "format"):
+        return compressed_values(message.format, message.data)
+    return raw_values(message, encoding)
 
 
 def _from_disparity(message: Any, modality: Modality) -> NDArray[np.float32]:
@@ -155,7 +185,9 @@ def _cropped(values: NDArray[Any], crop: Margins) -> NDArray[Any]:
     return np.ascontiguousarray(kept)
 
 
-def _as_rgb(values: NDArray[Any], form: str, bits: int | None, units: Units) -> NDArray[Any]:
+def _as_rgb(
+    values: NDArray[Any], form: str, bits: int | None, units: InferredUnits
+) -> NDArray[Any]:
     if values.dtype.kind == "f" or form.upper().startswith("16UC1"):
         raise MessageError(f"the encoding '{form}' is not rgb; check the topic and the modality")
     if values.dtype == np.uint16:
@@ -166,10 +198,12 @@ def _as_rgb(values: NDArray[Any], form: str, bits: int | None, units: Units) -> 
 
 def _bits_used(values: NDArray[np.uint16]) -> int:
     """Sensors of 10 and 12 bits leave the upper ones empty. 0 for a black image."""
-    if (top := int(values.max())) >= 2**12:
-        return 16
-    widened = not (values & 255).any() or not (values % 257).any()  # From 8 bits, and dark.
-    return 0 if not top else 16 if widened else 12 if top >= 2**10 else 10
+    top = int(values.max())
+    if not top:
+        return 0
+    if top >= 2**12 or not (values & 255).any() or not (values % 257).any():
+        return 16  # The last two tests find a dark image that was widened from 8 bits.
+    return 12 if top >= 2**10 else 10
 
 
 def _as_metres(values: NDArray[Any], form: str, unit_m: float | None) -> NDArray[Any]:
@@ -185,8 +219,49 @@ def _as_metres(values: NDArray[Any], form: str, unit_m: float | None) -> NDArray
     return np.asarray(values * _MILLIMETRE)
 
 
-def _as_counts(values: NDArray[Any], unit: ThermalUnit | None, units: Units) -> NDArray[Any]:
+def _as_counts(
+    values: NDArray[Any], stated: ThermalUnit | None, units: InferredUnits
+) -> NDArray[Any]:
+    """Temperatures become hundredths of a kelvin."""
     if values.dtype.kind == "u":
         return without_colour(values)
-    counts, units.thermal = counts_of(values, unit, units.thermal)
-    return counts
+    measured = np.isfinite(values)
+    known = values[measured]
+    if not known.size:
+        return np.zeros(values.shape, np.uint16)
+    median = float(np.median(known[:: max(known.size // 1024, 1)]))
+    if stated:
+        unit = stated if _fits(stated, median) else None
+    else:
+        unit = _likely_unit(known, median, units.thermal)
+    if unit is None:
+        raise MessageError(
+            f"its median of {median:.6g} is outside 16 bits as {stated or 'any thermal unit'}; "
+            f"publish counts up to {_MAX_COUNT} or temperatures, "
+            "and check the camera's thermal_unit"
+        )
+    if known.min() < known.max():  # A blank frame, as behind the shutter, does not show the unit.
+        units.thermal = unit
+    gain, offset = _GAIN_AND_OFFSET[unit]
+    counts = np.rint(gain * np.where(measured, values, median) + offset)
+    return np.clip(counts, 0, _MAX_COUNT).astype(np.uint16)
+
+
+def _likely_unit(
+    values: NDArray[Any], median: float, previous: ThermalUnit | None
+) -> ThermalUnit | None:
+    """A camera keeps its unit while its frames fit, so a scene that warms up does not change it."""
+    candidates = [previous] if previous else []
+    candidates += [unit for unit, (low, high) in _MEDIANS.items() if low <= median < high]
+    for unit in candidates:
+        if not _fits(unit, median):
+            continue
+        # A fire may clip a temperature, but whole numbers that would clip are counts.
+        if unit == "counts" or _fits(unit, float(values.max())) or (values % 1).any():
+            return unit
+    return None
+
+
+def _fits(unit: ThermalUnit, value: float) -> bool:
+    gain, offset = _GAIN_AND_OFFSET[unit]
+    return 0 <= gain * value + offset <= _MAX_COUNT

@@ -67,18 +67,6 @@ _VIDEO_CODECS = {
 }
 
 
-def format_problem(form: str) -> str:
-    """Empty unless this is the format of a video stream."""
-    codec = next(
-        (name for sign, name in _VIDEO_CODECS.items() if re.search(sign, form.lower())), ""
-    )
-    return codec and (
-        f"it is {codec} video, which is not decoded here; use the driver's raw or compressed "
-        "topic, or republish it as an Image with the decoder that belongs to its encoder, such as "
-        "isaac_ros_h264_decoder or image_transport's republish"
-    )
-
-
 def known_encoding(encoding: str) -> str:
     """Raises ValueError with the fix."""
     if encoding.lower() in ("8uc3", "8uc4", "16uc3", "16uc4"):
@@ -88,7 +76,7 @@ def known_encoding(encoding: str) -> str:
         )
     if encoding.lower() not in _LAYOUTS:
         raise ValueError(
-            format_problem(encoding[:200])
+            format_problem(encoding)
             or f"the encoding {encoding!r:.40} is unknown; use one such as rgb8, bgra8, mono16, "
             "bayer_rggb8, yuyv, nv21, 16UC1 or 32FC1"
         )
@@ -109,6 +97,18 @@ def raw_values(image: ImageFields, stand_in: str | None = None) -> NDArray[Any]:
         raise MessageError(f"{encoding} cannot have the odd size {image.width}x{image.height}")
     chroma_rows = image.height // 2 if layout.block[1] == 2 else 0
     return converted(unpack(image, layout.dtype, layout.channels, chroma_rows), encoding)
+
+
+def format_problem(form: str) -> str:
+    """Empty unless this is the format of a video stream."""
+    for pattern, codec in _VIDEO_CODECS.items():
+        if re.search(pattern, form[:200].lower()):
+            return (
+                f"it is {codec} video, which is not decoded here; use the driver's raw or "
+                "compressed topic, or republish it as an Image with the decoder that belongs to "
+                "its encoder, such as isaac_ros_h264_decoder or image_transport's republish"
+            )
+    return ""
 
 
 def converted(values: NDArray[Any], encoding: str) -> NDArray[Any]:

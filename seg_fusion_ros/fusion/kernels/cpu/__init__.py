@@ -84,7 +84,7 @@ def sweep(
     """Fuse each row of cells just before its pixels need it."""
     stack = Stack(borrow(stack.codes), borrow(stack.subsets), borrow(stack.factors))
     tables = SubsetTables(
-        borrow(tables.index), borrow(tables.forms), borrow(tables.weights), borrow(tables.vectors)
+        borrow(tables.entries), borrow(tables.forms), borrow(tables.weights), borrow(tables.vectors)
     )
     tiles = Tiling(
         borrow(tiles.bands), borrow(tiles.row_taps), borrow(tiles.strips), borrow(tiles.column_taps)
@@ -138,13 +138,13 @@ def _stacked(tensors: Sequence[Tensor], factors: Factors | None) -> Stack:
 
 
 def _tables_for(subsets: Sequence[int], rules: Rules, classes: int) -> SubsetTables:
-    index, tables, first_member = [], [], 0
+    entries, tables, first_member = [], [], 0
     for subset in subsets:
         rule = rules(members_of(subset))
         assert rule.weights.shape == (subset.bit_count(), classes, classes)
         if rule not in _tables:
             _tables[rule] = Tables.of(rule, padded(classes))
         tables.append(_tables[rule])
-        index.append((subset, first_member))
+        entries.append((subset, first_member))
         first_member += len(rule.features)
-    return SubsetTables(np.array(index), *map(np.concatenate, zip(*tables, strict=True)))
+    return SubsetTables(np.array(entries), *map(np.concatenate, zip(*tables, strict=True)))

@@ -50,7 +50,7 @@ class Stack(NamedTuple):
 class SubsetTables(NamedTuple):
     """The `Tables` of all the subsets in a frame, joined."""
 
-    index: NDArray[np.int64]
+    entries: NDArray[np.int64]
     """(n, 2) in ascending order: a subset, and its first member's row in the next two."""
     forms: NDArray[np.int64]
     weights: NDArray[np.float32]
@@ -142,8 +142,8 @@ def fuse_row(
             if not subset or not any_lane(chosen):
                 continue
             waiting = where(chosen, 0, waiting)
-            while tables.index[entry, 0] != subset:
-                entry += 1 if tables.index[entry, 0] < subset else -1
+            while tables.entries[entry, 0] != subset:
+                entry += 1 if tables.entries[entry, 0] < subset else -1
 
             mixture = _add_terms(stack, tables, entry, subset, cell, classes, sums)
             top, label = _best_class(sums, mixture, classes)
@@ -161,7 +161,7 @@ def _add_terms(
     """Sum the bias and each member's term. Returns whether any term is a probability."""
     for k in range(classes):
         store(sums.total, k * LANES, load_broadcast(tables.vectors, 3 * classes * entry + k))
-    member, expert, mixture = tables.index[entry, 1] - 1, -1, False
+    member, expert, mixture = tables.entries[entry, 1] - 1, -1, False
     while subset >> (expert + 1):
         expert += 1
         if not (subset >> expert) & 1:

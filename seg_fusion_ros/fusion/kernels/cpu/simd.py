@@ -16,9 +16,9 @@ from typing import Any
 import numba
 import numpy as np
 from llvmlite import binding, ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import models, register_model, type_callable
 from numpy.typing import NDArray
 
 from seg_fusion_ros.jit import inlined
@@ -41,6 +41,9 @@ LANES = _register_lanes()
 Vector = Any
 """A register of floats, or the flags that comparing two gives. It exists only in compiled code."""
 
+# numba's type stubs expect callers to pass an intrinsic's first parameter.
+intrinsic: Callable[[Any], Callable[..., Any]] = extending.intrinsic
+
 _INT = ir.IntType(32)
 _INTS = ir.VectorType(_INT, LANES)
 _BYTES = ir.VectorType(ir.IntType(8), LANES)
@@ -58,7 +61,7 @@ class _VectorType(types.Type):
 @register_model(_VectorType)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, data_models: Any, kind: _VectorType) -> None:
-        super().__init__(data_models, kind, kind.llvm_type)
+        super().__init__(data_models, kind, kind.llvm_type)  # type: ignore[no-untyped-call]
 
 
 _floats = _VectorType("floats", _FLOATS)
@@ -84,7 +87,7 @@ def borrow(array: NDArray[Any]) -> NDArray[Any]:
 
     numba counts a reference each time an array is passed on, which slows the kernel by a fifth.
     """
-    view: NDArray[Any] = numba.carray(_pointer(array), array.shape)
+    view: NDArray[Any] = numba.carray(_pointer(array), array.shape)  # type: ignore[attr-defined]
     return view
 
 
@@ -323,15 +326,15 @@ def _transposed(builder: Any, runs: list[Any]) -> list[Any]:
 def _define_operator(symbol: Any, result: Any, instruction: Callable[..., Any]) -> None:
     """Between two registers, or a register and a number."""
 
-    @type_callable(symbol)
-    def typer(context: Any) -> Any:
-        return lambda a, b: result(_operand(a), _operand(b)) if _floats in (a, b) else None
+    def signature_for(a: Any, b: Any) -> Any:
+        return result(_operand(a), _operand(b)) if _floats in (a, b) else None
 
-    @lower_builtin(symbol, _VectorType, _VectorType)
-    @lower_builtin(symbol, _VectorType, types.float32)
-    @lower_builtin(symbol, types.float32, _VectorType)
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return instruction(builder, *(_as_vector(builder, arg) for arg in args))
+
+    type_callable(symbol)(lambda context: signature_for)
+    for operands in ((_floats, _floats), (_floats, types.float32), (types.float32, _floats)):
+        extending.lower_builtin(symbol, *operands)(emit)
 
 
 _define_operator(operator.add, _floats, ir.IRBuilder.fadd)
