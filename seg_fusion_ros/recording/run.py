@@ -17,7 +17,7 @@ from seg_fusion_ros.fusion.registration import DepthImage, read_depth
 from seg_fusion_ros.fusion.rules import ExpertParams
 from seg_fusion_ros.fusion.settings import FusionSettings
 from seg_fusion_ros.names import GROUND_TRUTH, IMAGE
-from seg_fusion_ros.recording.bags.reading import Bag
+from seg_fusion_ros.recording.bags import Bag
 from seg_fusion_ros.recording.cache import DiskCache, open_cache
 from seg_fusion_ros.recording.index import RecordingIndex, index_recording
 from seg_fusion_ros.recording.labels import GroundTruth
