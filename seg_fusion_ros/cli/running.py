@@ -17,7 +17,7 @@ from seg_fusion_ros.files.writing import claim_outputs
 from seg_fusion_ros.launching.plan import Plan
 from seg_fusion_ros.launching.supervisor import require_ros, supervise
 from seg_fusion_ros.names import GROUND_TRUTH, IMAGE, RELATIVE_NAMESPACE
-from seg_fusion_ros.recording.bags.writing import STORAGES, write_bag
+from seg_fusion_ros.recording.bags import STORAGES, write_bag
 from seg_fusion_ros.recording.faults import parse_faults
 from seg_fusion_ros.recording.messages import TRUTH_KINDS, SampleRecording, camera_kinds
 from seg_fusion_ros.recording.sources import (

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from seg_fusion_ros.errors import FileError, MessageError
-from seg_fusion_ros.sensors.decoding.thermal import without_colour
+from seg_fusion_ros.sensors.decoding import without_colour
 from seg_fusion_ros.sensors.image import MAX_SIDE, CameraImage, Modality, same_view
 
 DEEP_MODES = ("I", "I;16", "I;16B", "I;16L")

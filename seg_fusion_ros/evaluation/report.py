@@ -6,9 +6,8 @@ from collections import Counter
 from pydantic import BaseModel
 
 from seg_fusion_ros.evaluation.comparison import CONDITIONS, Comparison
-from seg_fusion_ros.evaluation.intervals import gain_interval
 from seg_fusion_ros.evaluation.report_notes import calibration_frames_tested, notes
-from seg_fusion_ros.evaluation.scores import Scorecard
+from seg_fusion_ros.evaluation.scores import Scorecard, gain_interval
 from seg_fusion_ros.evaluation.timeline import FUSED, FaultLog
 from seg_fusion_ros.experts.classes import is_background
 from seg_fusion_ros.fusion.methods import AUTO, METHODS

@@ -12,7 +12,7 @@ from seg_fusion_ros.experts.camera_input import CameraFrame, require_one_view
 from seg_fusion_ros.experts.classes import SemanticClass
 from seg_fusion_ros.fusion.registration import DepthBuffer, DepthImage, Registration, read_depth
 from seg_fusion_ros.names import GROUND_TRUTH, IMAGE
-from seg_fusion_ros.recording.bags.reading import Bag
+from seg_fusion_ros.recording.bags import Bag
 from seg_fusion_ros.recording.cache import DiskCache, open_cache
 from seg_fusion_ros.recording.frames import read_frames
 from seg_fusion_ros.recording.index import FrameRef, RecordingIndex, index_recording

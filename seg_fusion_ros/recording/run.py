@@ -17,7 +17,7 @@ from seg_fusion_ros.experts.pipeline import ExpertConfig, ExpertOutput, ExpertPi
 from seg_fusion_ros.fusion.methods.params import ExpertParams
 from seg_fusion_ros.fusion.registration import DepthImage, read_depth
 from seg_fusion_ros.names import GROUND_TRUTH, IMAGE
-from seg_fusion_ros.recording.bags.reading import Bag
+from seg_fusion_ros.recording.bags import Bag
 from seg_fusion_ros.recording.cache import DiskCache, open_cache
 from seg_fusion_ros.recording.faults import Fault
 from seg_fusion_ros.recording.frames import read_frames, update_geometry
