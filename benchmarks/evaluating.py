@@ -3,7 +3,7 @@
 import io
 from collections.abc import Sequence
 
-from seg_fusion_ros.evaluation.comparison import Comparison, Trial
+from seg_fusion_ros.evaluation.comparison import Comparison, EvaluationOptions
 from seg_fusion_ros.evaluation.report import Report, summarise
 from seg_fusion_ros.evaluation.variants import variants
 from seg_fusion_ros.recording.faults import parse_faults
@@ -17,4 +17,6 @@ def evaluate(
     """Of each expert and just these methods."""
     chosen = [c for c in variants(rig, rig.expert_names) if c.kind == "expert" or c.name in methods]
     with open_run(rig, source) as run:
-        return summarise(Comparison(run, Trial(chosen, parse_faults(faults, rig)), io.StringIO()))
+        return summarise(
+            Comparison(run, EvaluationOptions(chosen, parse_faults(faults, rig)), io.StringIO())
+        )

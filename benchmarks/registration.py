@@ -14,7 +14,7 @@ import numpy as np
 from benchmarks.evaluating import evaluate
 from seg_fusion_ros.calibration.store import save_rig
 from seg_fusion_ros.cli.running import pack
-from seg_fusion_ros.evaluation.comparison import Comparison, Trial
+from seg_fusion_ros.evaluation.comparison import Comparison, EvaluationOptions
 from seg_fusion_ros.evaluation.variants import variants
 from seg_fusion_ros.fusion.methods import AUTO
 from seg_fusion_ros.fusion.registration import Registration
@@ -78,7 +78,7 @@ def _times_ms(rig: Rig, bag: Path) -> dict[str, dict[str, float]]:
     """From one frame's three tensors to labels. Each round has a new depth image."""
     chosen = [c for c in variants(rig, rig.expert_names) if c.name in (AUTO, *rig.expert_names)]
     with open_run(rig, str(bag)) as run:
-        engine = Comparison(run, Trial(chosen), io.StringIO()).engine
+        engine = Comparison(run, EvaluationOptions(chosen), io.StringIO()).engine
     job = engine.job
     assert job is not None
     depth = job.registration.depth

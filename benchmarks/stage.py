@@ -17,7 +17,7 @@ from seg_fusion_ros.launching.dds import private_domain
 from seg_fusion_ros.launching.plan import Process
 from seg_fusion_ros.launching.supervisor import Supervisor
 from seg_fusion_ros.nodes import messages, qos
-from seg_fusion_ros.nodes.monitor import Monitor, monitoring
+from seg_fusion_ros.nodes.observers import Monitor, monitoring
 from seg_fusion_ros.rig import Rig
 from seg_fusion_ros.sensors.camera import header_stamp_ns
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from seg_fusion_ros.errors import MessageError, SegFusionError, SetupError, brief
-from seg_fusion_ros.evaluation.comparison import Trial
+from seg_fusion_ros.evaluation.comparison import EvaluationOptions
 from seg_fusion_ros.evaluation.evaluate import evaluate_rig
 from seg_fusion_ros.evaluation.variants import variants
 from seg_fusion_ros.experts.backends import open_pipeline
@@ -143,7 +143,9 @@ class Fuser:
         return CameraFrame(camera, image_message(array, encoding, header_message(0, FRAME_ID)), 0)
 
     def _fused(self, tensors: Mapping[str, Tensor], size: Size, blind: dict[str, str]) -> Fused:
-        spread = {name: self._params[name].mapping.spread(own) for name, own in tensors.items()}
+        spread = {
+            name: self._params[name].mapping.to_rig_classes(own) for name, own in tensors.items()
+        }
         labels, confidence, names, left_out = self._fusion.fuse(self._settings.method, spread, size)
         forget_weak(labels, confidence, self._settings.min_confidence)
         return Fused(labels, np.divide(confidence, 255, dtype=np.float32), names, blind | left_out)
@@ -170,7 +172,9 @@ def evaluate(
     """As `seg-fusion evaluate`. Returns the content of report.json, and writes files to `out`."""
     loaded = load_rig(rig)
     names = loaded.in_order(experts)
-    trial = Trial(variants(loaded, names, []), parse_faults(faults, loaded, names), folds)
+    options = EvaluationOptions(
+        variants(loaded, names, []), parse_faults(faults, loaded, names), folds
+    )
     truth, folder = (typed_path(path) if path else None for path in (labels, out))
-    report = evaluate_rig(loaded, str(source), names, truth, trial, folder, force)
+    report = evaluate_rig(loaded, str(source), names, truth, options, folder, force)
     return report.model_dump(mode="json")

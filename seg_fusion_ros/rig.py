@@ -291,7 +291,7 @@ class Rig:
     def _shipped_joint(self) -> JointCalibration | None:
         ours = {
             entry.model: name
-            for name, entry in reversed(self.file.experts.items())  # Of twins, the first.
+            for name, entry in reversed(self.file.experts.items())  # Of equals, the first.
             if not (self.path.parent / entry.model / CARD_FILE).exists() and not entry.classes
         }
         if not ours:

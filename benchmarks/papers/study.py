@@ -13,7 +13,7 @@ from seg_fusion_ros.cli.calibrate import calibrate
 from seg_fusion_ros.cli.models import train
 from seg_fusion_ros.cli.terminal import console, progress_bar
 from seg_fusion_ros.errors import FileError
-from seg_fusion_ros.evaluation.comparison import Comparison, Trial
+from seg_fusion_ros.evaluation.comparison import Comparison, EvaluationOptions
 from seg_fusion_ros.evaluation.variants import variants
 from seg_fusion_ros.experts.card import CARD_FILE, read_card
 from seg_fusion_ros.files.yaml import write_yaml
@@ -99,9 +99,9 @@ class Study:
         """Of these experts and methods, as `seg-fusion evaluate` replays them."""
         needed = {*names, *rig.expert_names, AUTO}
         chosen = [c for c in variants(rig, rig.expert_names) if c.name in needed]
-        trial = Trial(chosen, parse_faults(faults, rig))
+        options = EvaluationOptions(chosen, parse_faults(faults, rig))
         with open_run(rig, f"{self.dataset}/{split}", progress=progress_bar) as run:
-            cards = Comparison(run, trial, io.StringIO()).cards
+            cards = Comparison(run, options, io.StringIO()).cards
         return {name: Score.of(cards[name].counts, rig.class_names()) for name in names}
 
     def alone(self, folder: Path, faults: Sequence[str] = (), split: str = "test") -> Score:

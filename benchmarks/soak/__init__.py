@@ -25,7 +25,7 @@ from seg_fusion_ros.launching.plan import Plan, Process
 from seg_fusion_ros.launching.supervisor import Supervisor
 from seg_fusion_ros.names import HEARTBEATS, expert_node, expert_topic
 from seg_fusion_ros.nodes import messages, qos
-from seg_fusion_ros.nodes.monitor import Monitor, monitoring
+from seg_fusion_ros.nodes.observers import Monitor, monitoring
 from seg_fusion_ros.rig import load_rig
 from seg_fusion_ros.sensors.camera import header_stamp_ns
 

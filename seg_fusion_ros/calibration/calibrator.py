@@ -175,7 +175,7 @@ class Calibrator:
     ) -> Card:
         expert, refs = self._run.experts[name], self._set.usable(name, moments)
         own = joined((expert.mapping,))
-        alone = alone.in_order(own.places)
+        alone = alone.in_order(own.rig_ids)
         by_camera = zip(*(self._set.measures[name, ref.stamp_ns] for ref in refs), strict=True)
         calibration = Calibration(
             weights_sha256=expert.card.digest,
@@ -187,7 +187,7 @@ class Calibrator:
             confidence=alone.confidence,
             picture_limits=tuple(map(loosened, by_camera)),
             fingerprints=fingerprint_sample(ref.fingerprint for ref in refs),
-        ).in_order([own.columns[k] for k in expert.mapping.places])
+        ).in_order([own.columns[k] for k in expert.mapping.rig_ids])
         return expert.card.model_copy(update={"calibration": calibration})
 
     def _joint(
@@ -217,7 +217,7 @@ class Calibrator:
 def _tally(tensor: Tensor, truth: NDArray[np.uint8], mapping: ClassMapping) -> Tally:
     """In the expert's own classes, in the order in which the rig lists them."""
     own = joined((mapping,))
-    return Tally.of_frame(own.gathered(tensor), own.own_labels(truth))
+    return Tally.of_frame(own.to_own_classes(tensor), own.own_labels(truth))
 
 
 def stored_calibration(run: Run) -> Calibrated:

@@ -50,7 +50,9 @@ class Cells:
         if not any(mapping.partial for mapping in experts):
             return self
         pairs = zip(experts, self.outputs, strict=True)
-        outputs = np.array([classes.gathered(mapping.levelled(own)) for mapping, own in pairs])
+        outputs = np.array(
+            [classes.to_own_classes(mapping.levelled(own)) for mapping, own in pairs]
+        )
         own = Cells(outputs, classes.own_labels(self.truth), self.frame, self.weight)
         return own.where(own.truth != UNKNOWN)
 

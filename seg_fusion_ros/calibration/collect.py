@@ -86,7 +86,8 @@ class CalibrationSet:
                     and (name, output.stamp_ns) not in self.measures
                 ):
                     run.cache.put(
-                        (name, output.stamp_ns), run.experts[name].mapping.spread(output.tensor)
+                        (name, output.stamp_ns),
+                        run.experts[name].mapping.to_rig_classes(output.tensor),
                     )
                     self.measures[name, output.stamp_ns] = output.health.measures
 

@@ -74,7 +74,7 @@ class _Predictions:
     def __init__(self, mapping: ClassMapping, predicted: Maps, truth: Maps) -> None:
         self._classes, self._predicted = len(mapping.columns), predicted
         rig_ids = np.full(256, UNKNOWN, np.uint8)
-        rig_ids[: mapping.own_classes] = mapping.places
+        rig_ids[: mapping.own_classes] = mapping.rig_ids
         self._truth = rig_ids[mapping.own_labels(truth)]
 
     def miou(self, change: Callable[[Maps], Maps] = lambda maps: maps) -> float:

@@ -94,7 +94,7 @@ class _Fitter:
     def fit(self, subset: Sequence[int], overlap: bool) -> SubsetFit | None:
         """None if they never had evidence together, or a pool could not weigh their specialists."""
         seen, own = self._cells.seen_by(subset), self._cells.of(subset)
-        level = [place for place, i in enumerate(subset) if self._mappings[i].partial]
+        level = [position for position, i in enumerate(subset) if self._mappings[i].partial]
         shown = [set(np.compress(~own.scarce, self._mappings[subset[i]].columns)) for i in level]
         if not seen.any() or len(level) == len(subset) or any(len(one) < 2 for one in shown):
             return None

@@ -82,7 +82,7 @@ def _observe(source: str | None, choose: Choose, seconds: float, namespace: str)
         if os.environ.get("ROS_DISCOVERY_SERVER"):
             # A plain client is told only of the topics that it has subscribed to already.
             os.environ["ROS_SUPER_CLIENT"] = "TRUE"
-        from seg_fusion_ros.nodes.listener import observe_live  # Imports rclpy.
+        from seg_fusion_ros.nodes.observers import observe_live  # Imports rclpy.
 
         return observe_live(choose, seconds, namespace)
     if not is_bag(source):

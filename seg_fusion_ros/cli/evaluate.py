@@ -40,7 +40,7 @@ def evaluate(
     force: Force = False,
 ) -> None:
     """Replay a recording without ROS, and compare every expert and method on it."""
-    from seg_fusion_ros.evaluation.comparison import Trial  # Imports ONNX Runtime.
+    from seg_fusion_ros.evaluation.comparison import EvaluationOptions  # Imports ONNX Runtime.
     from seg_fusion_ros.evaluation.evaluate import PAGE, evaluate_rig
     from seg_fusion_ros.evaluation.report_page import tables
     from seg_fusion_ros.evaluation.variants import variants
@@ -48,9 +48,11 @@ def evaluate(
     loaded = load_rig(rig)
     names = loaded.in_order(names_in(experts))
     faults = parse_faults(fault or [], loaded, names)
-    trial = Trial(variants(loaded, names, method or []), faults, folds, latency_ms / 1000)
+    options = EvaluationOptions(
+        variants(loaded, names, method or []), faults, folds, latency_ms / 1000
+    )
     truth = labels_origin(labels, labels_topic)
-    report = evaluate_rig(loaded, source, names, truth, trial, out, force, progress_bar)
+    report = evaluate_rig(loaded, source, names, truth, options, out, force, progress_bar)
 
     console.print(
         f"{report.source}: {report.replayed_frames} frames, {report.labelled_frames} labelled"

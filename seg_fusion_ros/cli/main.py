@@ -6,12 +6,11 @@ import sys
 import typer
 
 from seg_fusion_ros.cli.align import align
-from seg_fusion_ros.cli.calibrate import calibrate
+from seg_fusion_ros.cli.calibrate import calibrate, restore
 from seg_fusion_ros.cli.doctor import doctor
 from seg_fusion_ros.cli.evaluate import evaluate
 from seg_fusion_ros.cli.extract import extract
 from seg_fusion_ros.cli.models import import_model, train
-from seg_fusion_ros.cli.restore import restore
 from seg_fusion_ros.cli.running import demo, pack, play, run
 from seg_fusion_ros.errors import EXIT_BAD_INPUT, SegFusionError
 

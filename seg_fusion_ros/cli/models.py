@@ -154,7 +154,7 @@ def train(
         return
 
     from seg_fusion_ros.training.bag_dataset import BagDataset, cameras_giving
-    from seg_fusion_ros.training.distillation import Standards
+    from seg_fusion_ros.training.distillation import TeacherThresholds
 
     request.check()
     robot = load_rig(rig or ("street" if "thermal" in modalities else "indoor"))
@@ -163,7 +163,10 @@ def train(
         dataset, robot, cameras, loaded.largest_size, hold_back, console.print, progress_bar
     )
     if teacher:
-        with bag.taught(teacher, Standards(min_confidence, min_brightness)) as (split, preview):
+        with bag.taught(teacher, TeacherThresholds(min_confidence, min_brightness)) as (
+            split,
+            preview,
+        ):
             run(replace(request, splits=[split], label_preview=preview), read_card)
         console.print(
             "It is uncalibrated, since a teacher's labels cannot judge its student. Next, "

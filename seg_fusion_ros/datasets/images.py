@@ -38,8 +38,8 @@ def images_in(folder: Path, pattern: str = "*", labels: bool = False) -> dict[st
         hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
         if hidden or path.suffix.lower() not in _IMAGE_SUFFIXES:
             continue
-        if (twin := images.setdefault(path.stem.casefold(), path)) != path:
-            raise FileError(f"{twin} and {path.name} name the same frame; remove one")
+        if (first := images.setdefault(path.stem.casefold(), path)) != path:
+            raise FileError(f"{first} and {path.name} name the same frame; remove one")
     return images
 
 

@@ -117,8 +117,8 @@ class StampedLabels:
         for stem, path in images.items():
             if (stamp_ns := stamp_in(stem)) is None:
                 unnamed.append(path.name)
-            elif (twin := paths.setdefault(stamp_ns, path)) != path:
-                raise FileError(f"{twin} and {path.name} name the same stamp; remove one")
+            elif (first := paths.setdefault(stamp_ns, path)) != path:
+                raise FileError(f"{first} and {path.name} name the same stamp; remove one")
         if not paths:
             raise FileError(f"{self._folder}: has no image named by a stamp, such as {_FORMS}")
         if unnamed:

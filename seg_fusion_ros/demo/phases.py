@@ -18,7 +18,7 @@ from seg_fusion_ros.launching.dds import private_domain, transport_environment
 from seg_fusion_ros.launching.plan import Plan
 from seg_fusion_ros.launching.supervisor import Supervisor
 from seg_fusion_ros.names import FUSION_NODE, PLAYER_NODE, expert_node, expert_topic
-from seg_fusion_ros.nodes.monitor import monitoring
+from seg_fusion_ros.nodes.observers import monitoring
 from seg_fusion_ros.recording.faults import Fault
 from seg_fusion_ros.recording.sources import SIMULATOR, open_playlist
 from seg_fusion_ros.rig import Rig

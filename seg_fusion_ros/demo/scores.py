@@ -22,7 +22,7 @@ from seg_fusion_ros.fusion.reception import read_tensor
 from seg_fusion_ros.fusion.registration import Registration
 from seg_fusion_ros.metrics import confusion, mean_iou
 from seg_fusion_ros.names import CAMERA_INFO, GROUND_TRUTH, expert_topic
-from seg_fusion_ros.nodes.monitor import ReceivedFrame
+from seg_fusion_ros.nodes.observers import ReceivedFrame
 from seg_fusion_ros.recording.messages import sample_messages
 from seg_fusion_ros.rig import Rig
 from seg_fusion_ros.sensors.decoding import unpack
@@ -81,7 +81,7 @@ class PhaseScorer:
         predictions = {_FUSED: resize_nearest(unpack(seen.images["labels"], np.uint8, 1), size)}
         for name, mapping in self._mappings.items():
             if (image := seen.images.get(expert_topic(name, "probabilities"))) is not None:
-                tensor = mapping.spread(read_tensor(image, mapping.own_classes))
+                tensor = mapping.to_rig_classes(read_tensor(image, mapping.own_classes))
                 tensors = self._registrations[name].tensors([tensor])
                 predictions[name], _ = fuse_alone(self._kernel, tensors[0], mapping, size)
         for name, labels in predictions.items():

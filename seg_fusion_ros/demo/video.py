@@ -9,7 +9,7 @@ import numpy as np
 
 from seg_fusion_ros.errors import FileError
 from seg_fusion_ros.files.writing import replacing
-from seg_fusion_ros.nodes.monitor import ReceivedFrame
+from seg_fusion_ros.nodes.observers import ReceivedFrame
 from seg_fusion_ros.rig import Rig
 from seg_fusion_ros.sensors.decoding import decode
 from seg_fusion_ros.sensors.drawing import caption, displayable

@@ -96,7 +96,7 @@ class CameraChecks:
             section.errors.append(video or "that type is no image; set the camera's topic")
         elif not seen.traces[topic].samples:
             text = _with_driver_fix(NO_FRAME, "lost", topic)
-            section.errors.append(seen.obstacles.get(topic) or text)
+            section.errors.append(seen.problems.get(topic) or text)
         return bool(seen.traces[topic].samples)
 
     def _why_missing(self, topic: str, is_depth: bool) -> str:

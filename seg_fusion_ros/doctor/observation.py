@@ -44,7 +44,7 @@ class Observation:
     """Of every topic that has a publisher, or that is in the bag."""
     offers: dict[str, list[str]] = field(default_factory=dict)
     """By topic, each publisher's QoS in words."""
-    obstacles: dict[str, str] = field(default_factory=dict)
+    problems: dict[str, str] = field(default_factory=dict)
     """By topic, why it cannot be received."""
     traces: defaultdict[str, Trace] = field(default_factory=lambda: defaultdict(Trace))
     transforms: deque[Any] = field(default_factory=lambda: deque(maxlen=_TF_MESSAGES))
@@ -89,7 +89,7 @@ class Observation:
 
     def geometry(self, rig: Rig) -> Geometry:
         geometry = rig.geometry()
-        geometry.tf_problem = self.obstacles.get(TF_STATIC, "")
+        geometry.tf_problem = self.problems.get(TF_STATIC, "")
         for message in self.transforms:
             geometry.on_transforms(message)
         for topic, trace in self.traces.items():

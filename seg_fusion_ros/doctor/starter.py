@@ -133,7 +133,7 @@ def _may_be_a_camera(topic: str, kinds: Mapping[str, str], namespace: str) -> bo
 
 def _inspect_topic(topic: str, seen: Observation) -> FoundCamera:
     if not (samples := seen.traces[topic].samples):
-        return FoundCamera(topic, "", "", None, seen.obstacles.get(topic) or NO_FRAME)
+        return FoundCamera(topic, "", "", None, seen.problems.get(topic) or NO_FRAME)
     message = samples[-1].message
     has_info = seen.kinds.get(camera_info_beside(topic)) == CAMERA_INFO
     form, frame_id = form_of(message), message.header.frame_id

@@ -40,7 +40,7 @@ _CONDITION = re.compile(r"(?<![a-z])(day|night)(?![a-z])|[0-9][-_]?([dn])(?:\.[a
 
 
 @dataclass(frozen=True)
-class Trial:
+class EvaluationOptions:
     variants: Sequence[Variant]
     faults: Sequence[Fault] = ()
     folds: int | None = None
@@ -61,7 +61,7 @@ class WorstFrame:
 
 
 @dataclass(frozen=True)
-class _Fold:
+class _CalibratedFold:
     start_s: float
     calibrated: Calibrated
     rule_cache: RuleCache
@@ -71,30 +71,32 @@ class _Fold:
 class Comparison:
     """`timeline` and `engine` are of `auto` with every expert."""
 
-    def __init__(self, run: Run, trial: Trial, table: IO[str]) -> None:
+    def __init__(self, run: Run, options: EvaluationOptions, table: IO[str]) -> None:
         """Does all the work, and writes one CSV row per moment to `table`."""
-        self.run, self.trial = run, trial
+        self.run, self.options = run, options
         self._classes, self._frames = len(run.rig.classes()), len(run.index.labelled)
-        self._folds = _cross_calibrate(run, trial.folds) if trial.folds else []
+        self._folds = _cross_calibrate(run, options.folds) if options.folds else []
         self.calibrated = self._folds[0].calibrated if self._folds else stored_calibration(run)
         default = Setup(AUTO, tuple(run.experts))
         self.timeline = Timeline(
             default,
             {name: run.cameras_of(name) for name in run.experts},
-            trial.faults,
+            options.faults,
             table,
         )
         blocks = blocks_for(self._frames)
-        self.cards = {c.name: Scorecard(self._classes, blocks) for c in trial.variants}
+        self.cards = {c.name: Scorecard(self._classes, blocks) for c in options.variants}
         self.available: Counter[str] = Counter()
         self.agreeing: Counter[tuple[str, str]] = Counter()
         self.comparable: Counter[tuple[str, str]] = Counter()
         self.worst: list[WorstFrame] = []
         self._scored = 0
 
-        setups = dict.fromkeys(variant.setup for variant in trial.variants)
+        setups = dict.fromkeys(variant.setup for variant in options.variants)
         kernel = open_kernel(run.rig.file.fusion.device, run.rig.file.fusion.gpu_kernel)
-        self.replay = Replay(run, self.calibrated, setups, kernel, trial.latency_s, trial.faults)
+        self.replay = Replay(
+            run, self.calibrated, setups, kernel, options.latency_s, options.faults
+        )
         self.engine = self.replay.engines[default]
         with closing(self.replay.results()) as results:
             for result in results:
@@ -103,12 +105,12 @@ class Comparison:
     def calibration_at(self, moment: Moment) -> Calibrated:
         return self._fold_at(moment).calibrated if self._folds else self.calibrated
 
-    def _fold_at(self, moment: Moment) -> _Fold:
+    def _fold_at(self, moment: Moment) -> _CalibratedFold:
         after = bisect.bisect_right(self._folds, moment.time_s, key=lambda fold: fold.start_s)
         return self._folds[max(after - 1, 0)]
 
     def _add(self, result: MomentResult) -> None:
-        labels, everyone = result.moment.labels, self.trial.variants
+        labels, everyone = result.moment.labels, self.options.variants
         self.available.update(c.name for c in everyone if result.jobs[c.setup])
         shown = [c for c in everyone if c.kind != "subset"]
         if labels:
@@ -141,11 +143,11 @@ class Comparison:
         moment = result.moment
         assert moment.labels is not None
         truth = self.run.index.labels.read(moment.labels)
-        groups = {str(fault) for fault in self.trial.faults if fault.is_on(moment.time_s)}
+        groups = {str(fault) for fault in self.options.faults if fault.is_on(moment.time_s)}
         groups.update(filter(None, [condition_of(moment.labels.name)]))
         block, self._scored = block_of(self._scored, self._frames), self._scored + 1
         frames, mious, wrong_share = {}, {}, None
-        for variant in self.trial.variants:
+        for variant in self.options.variants:
             name = variant.name
             frames[name] = frame = self._fuse(variant, result, moment.labels.size)
             score = score_frame(frame, truth, self._classes)
@@ -194,7 +196,7 @@ def condition_of(name: str) -> str | None:
     return CONDITIONS[(match[1] or match[2]).startswith("n")]
 
 
-def _cross_calibrate(run: Run, count: int) -> list[_Fold]:
+def _cross_calibrate(run: Run, count: int) -> list[_CalibratedFold]:
     """Each run of frames is tested under a calibration made from all the others."""
     run.require_labels(f"--folds {count}", count)
     calibrator, labelled, folds = Calibrator(run), run.index.labelled, []
@@ -202,5 +204,7 @@ def _cross_calibrate(run: Run, count: int) -> list[_Fold]:
         start, end = (len(labelled) * edge // count for edge in (number, number + 1))
         made = calibrator.fit(labelled[:start] + labelled[end:], f"fold {number + 1} of {count}")
         rule_cache = RuleCache(run.rig.class_names(), made.joint)
-        folds.append(_Fold(labelled[start].time_s, made, rule_cache, run.params(made.cards)))
+        folds.append(
+            _CalibratedFold(labelled[start].time_s, made, rule_cache, run.params(made.cards))
+        )
     return folds

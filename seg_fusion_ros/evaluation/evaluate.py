@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from seg_fusion_ros.evaluation.comparison import Comparison, Trial
+from seg_fusion_ros.evaluation.comparison import Comparison, EvaluationOptions
 from seg_fusion_ros.evaluation.report import Report, summarise
 from seg_fusion_ros.evaluation.report_page import render
 from seg_fusion_ros.files.writing import claim_outputs, replacing, scratch_file
@@ -21,7 +21,7 @@ def evaluate_rig(
     source: str,
     experts: Sequence[str],
     labels: Path | str | None,
-    trial: Trial,
+    options: EvaluationOptions,
     out: Path | None,
     force: bool,
     progress: Progress = silent,
@@ -35,7 +35,7 @@ def evaluate_rig(
         open_run(rig, source, experts, labels, progress) as run,
         scratch_file("w+", encoding="utf-8", errors="replace", newline="") as rows,
     ):
-        comparison = Comparison(run, trial, rows)
+        comparison = Comparison(run, options, rows)
         report = summarise(comparison)
         if not outputs:
             return report

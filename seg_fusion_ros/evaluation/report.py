@@ -2,11 +2,11 @@
 
 import math
 from collections import Counter
+from functools import cache, partial
 
 from pydantic import BaseModel
 
 from seg_fusion_ros.evaluation.comparison import CONDITIONS, Comparison
-from seg_fusion_ros.evaluation.report_notes import calibration_frames_tested, notes
 from seg_fusion_ros.evaluation.scores import Scorecard, gain_interval
 from seg_fusion_ros.evaluation.timeline import FUSED, FaultLog
 from seg_fusion_ros.experts.classes import is_background
@@ -17,6 +17,7 @@ from seg_fusion_ros.metrics import (
     mean_accuracy_and_precision,
     mean_iou,
 )
+from seg_fusion_ros.sensors.image import recognised
 
 
 class Gain(BaseModel):
@@ -112,8 +113,8 @@ class Report(BaseModel):
 def summarise(comparison: Comparison) -> Report:
     run, cards, timeline = comparison.run, comparison.cards, comparison.timeline
     labelled, replayed = len(run.index.labelled), len(run.index.moments)
-    shown = [c for c in comparison.trial.variants if c.kind != "subset"]
-    scored = comparison.trial.variants if cards[AUTO].counts.any() else []
+    shown = [c for c in comparison.options.variants if c.kind != "subset"]
+    scored = comparison.options.variants if cards[AUTO].counts.any() else []
     best = max(run.experts, key=lambda name: mean_iou(cards[name].counts)) if scored else None
     classes = run.rig.class_names()
     results = {c: _result(cards[c.name], cards[best], classes) for c in scored if best}
@@ -126,7 +127,7 @@ def summarise(comparison: Comparison) -> Report:
         labelled_frames=labelled,
         replayed_frames=replayed,
         partial=bool(run.recording.losses),
-        folds=comparison.trial.folds,
+        folds=comparison.options.folds,
         calibration_frames_tested=seen,
         advice=[],
         notes=notes(comparison, seen),
@@ -210,13 +211,13 @@ def _camera(comparison: Comparison, name: str) -> CameraFigures:
 def _fault(comparison: Comparison, log: FaultLog) -> FaultFigures:
     mious = {
         c.name: miou
-        for c in comparison.trial.variants
+        for c in comparison.options.variants
         if c.kind != "subset"
         and (miou := _miou_in(comparison.cards[c.name], str(log.fault))) is not None
     }
     index = comparison.run.index
     others = [
-        n for n in index.by_expert if mious and not log.fault.strikes(comparison.run.cameras_of(n))
+        n for n in index.by_expert if mious and not log.fault.affects(comparison.run.cameras_of(n))
     ]
     return FaultFigures(
         fault=str(log.fault),
@@ -274,4 +275,95 @@ def _advice(report: Report) -> list[str]:
     if report.worth:
         worth = ", ".join(f"{name} {gain}" for name, gain in report.worth.items())
         lines.append(f"What each expert adds to auto: {worth}.")
+    return lines
+
+
+def notes(comparison: Comparison, seen: int) -> list[str]:
+    """`seen` of the labelled frames were also used to calibrate."""
+    run, folds = comparison.run, comparison.options.folds
+    lines = [f"The result is partial: {loss}." for loss in run.recording.losses]
+    if seen:
+        lines.append(
+            f"Tested on calibration frames: at least {seen} of these {len(run.index.labelled)} "
+            "were used to calibrate, which flatters the methods. "
+            + ("Images recur between the folds." if folds else "Use other frames, or --folds.")
+        )
+    if missed := len(run.index.moments) - comparison.available[AUTO]:
+        lines.append(
+            f"Frames without labels from auto, which count as wrong: {missed}. No expert was live, "
+            "or frames were recorded in bursts, of which fusion takes the newest."
+        )
+    if run.recording.name.startswith("sim/"):
+        lines.append("The frames are synthetic.")
+    if folds:
+        lines.append(
+            f"Each of {folds} runs of frames was scored under a calibration from the others."
+        )
+    else:
+        lines += _calibration_notes(comparison)
+    for log in comparison.timeline.faults:
+        if not log.frames:
+            end_s = run.index.moments[-1].time_s
+            lines.append(
+                f"The fault {log.fault} affected no frame: the source ends at {end_s:.1f} s."
+            )
+    if run.rig.file.fusion.sync != "deadline":
+        lines.append("Replay synchronises by deadline, since sync: approximate needs ROS.")
+    return [*lines, *run.index.notes, *_fusion_notes(comparison)]
+
+
+def calibration_frames_tested(comparison: Comparison) -> int:
+    run, count = comparison.run, 0
+    seen = [ref.fingerprint for own in run.index.by_expert.values() for ref in own.refs]
+    used_by = cache(partial(recognised, seen))
+    for moment in run.index.labelled:
+        used = used_by(frozenset(comparison.calibration_at(moment).fingerprints))
+        refs = (
+            camera_index.nearest(moment.stamp_ns) for camera_index in run.index.by_expert.values()
+        )
+        count += any(ref.fingerprint in used for ref in refs if ref)
+    return count
+
+
+def _calibration_notes(comparison: Comparison) -> list[str]:
+    lines, cards = [], comparison.calibrated.cards
+    for name, card in cards.items():
+        if card.calibration is None:
+            lines.append(f"{name} is uncalibrated. Run seg-fusion calibrate, or pass --folds.")
+        elif scarce := card.scarce_classes():
+            lines.append(f"{name} was calibrated on few pixels of {scarce}.")
+    experts = list(comparison.run.params(cards).values())
+    if any(one.repeats(other) for one in experts for other in experts if one is not other):
+        lines.append(
+            "Experts that share a camera are not independent, so while all are live, methods "
+            "without a joint fit use only one of them. Compare the others with --experts."
+        )
+    if not comparison.engine.rule_cache.is_fitted(experts):
+        lines.append(
+            "These experts were not calibrated together, so pooled and auto use their cards."
+        )
+    return lines
+
+
+def _fusion_notes(comparison: Comparison) -> list[str]:
+    """What the live node's diagnostics would say of a rig that is set up wrongly."""
+    lines = []
+    for name in comparison.run.experts:
+        cameras = comparison.run.cameras_of(name)
+        has_fault = any(fault.affects(cameras) for fault in comparison.options.faults)
+        states = comparison.timeline.states(name)
+        if not has_fault and states["not fused"] > states.total() / 10:
+            lines.append(
+                f"{name} gave probabilities but was not fused in {states['not fused']} frames. "
+                "It is uncalibrated, or its stamps are off the others'."
+            )
+    index, plane_m = comparison.run.index, comparison.run.rig.file.fusion.plane_distance_m
+    if warped := index.warped:
+        plane = f"a plane at {plane_m:g} m"
+        depth = f"depth, and where there is none from {plane}"
+        lines.append(
+            f"Warped into the view of {index.view.topic}: {', '.join(warped)}. Parallax comes "
+            f"from {depth if index.depth_cameras else plane}. "
+            "Outside its own view, an expert alone gives no label."
+        )
     return lines

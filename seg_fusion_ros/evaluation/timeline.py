@@ -52,9 +52,9 @@ class Timeline:
         self.weight_sums: defaultdict[str, float] = defaultdict(float)
         self.faults: list[FaultLog] = []
         for fault in faults:
-            struck = [name for name, own in cameras.items() if fault.strikes(own)]
+            affected = [name for name, own in cameras.items() if fault.affects(own)]
             self.faults.append(
-                FaultLog(fault, fault.target if fault.target in struck else struck[0])
+                FaultLog(fault, fault.target if fault.target in affected else affected[0])
             )
         self.methods: Counter[str] = Counter()
         """Frames with labels, by the method in use."""

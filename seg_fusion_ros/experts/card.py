@@ -84,7 +84,7 @@ class Calibration(Schema):
     source: str
     frames: Annotated[int, Field(ge=1)]
     confusion: tuple[tuple[Annotated[int, Field(ge=0, le=2**53)], ...], ...]
-    """Pixel counts. Rows are ground truth, columns are the expert's answer."""
+    """Pixel counts. Rows are ground truth, columns are the expert's prediction."""
     dirichlet: Dirichlet
     pool: Pool | None = None
     confidence: dict[str, Confidence] = Field(default_factory=dict)

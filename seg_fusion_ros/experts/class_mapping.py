@@ -79,12 +79,12 @@ def _merged(card: Card, targets: Sequence[SemanticClass | None]) -> Card:
     classes = tuple(dict.fromkeys(filter(None, targets)))
     if len(classes) < 2:
         raise ValueError("all of the model's classes become one; leave some out of it")
-    places = [classes.index(target) if target else EVENLY for target in targets]
-    outputs = card.weights.channels or range(len(places))
-    channels = tuple(EVENLY if output == EVENLY else places[output] for output in outputs)
+    positions = [classes.index(target) if target else EVENLY for target in targets]
+    outputs = card.weights.channels or range(len(positions))
+    channels = tuple(EVENLY if output == EVENLY else positions[output] for output in outputs)
     meanings = [[_meaning(entry.name) for entry in own] for own in (classes, card.classes)]
     card = card.model_copy(update={"classes": classes})
-    if meanings[0] == meanings[1] and places == list(range(len(places))):
+    if meanings[0] == meanings[1] and positions == list(range(len(positions))):
         return card
     card = card.model_copy(
         update={"weights": card.weights.model_copy(update={"channels": channels})}
@@ -136,7 +136,7 @@ class ClassMapping:
         return self.own_classes < len(self.columns)
 
     @cached_property
-    def places(self) -> list[int]:
+    def rig_ids(self) -> list[int]:
         """For each of the expert's classes, the first of the rig's that it covers."""
         return [self.columns.index(own) for own in range(self.own_classes)]
 
@@ -149,34 +149,34 @@ class ClassMapping:
     @cached_property
     def named(self) -> frozenset[int]:
         """The rig's classes that the expert tells from all others."""
-        return frozenset(k for k in self.places if self.columns.count(self.columns[k]) == 1)
+        return frozenset(k for k in self.rig_ids if self.columns.count(self.columns[k]) == 1)
 
     @cached_property
     def groups(self) -> tuple[int, ...]:
         """Equal for experts that tell the same classes apart, in whatever order."""
-        return tuple(UNSEEN if own == UNSEEN else self.places[own] for own in self.columns)
+        return tuple(UNSEEN if own == UNSEEN else self.rig_ids[own] for own in self.columns)
 
     def among(self, classes: "ClassMapping") -> "ClassMapping":
         """In a rig that listed only the own classes of `classes`."""
-        return ClassMapping(tuple(self.columns[k] for k in classes.places))
+        return ClassMapping(tuple(self.columns[k] for k in classes.rig_ids))
 
-    def spread(self, tensor: Tensor) -> Tensor:
-        """(..., own) to (..., K). Each class goes to its place, and the others get nothing."""
+    def to_rig_classes(self, tensor: Tensor) -> Tensor:
+        """(..., own) to (..., K). Each class goes to its id in the rig. The others get nothing."""
         if self.columns == tuple(range(len(self.columns))):
             return tensor
         if not self.partial:
             return tensor.take(self.columns, axis=-1)
-        spread = np.zeros((*tensor.shape[:-1], len(self.columns)), np.uint8)
-        spread[has_evidence(tensor)] = 255
-        spread[..., self.places] = tensor
-        return spread
+        wide = np.zeros((*tensor.shape[:-1], len(self.columns)), np.uint8)
+        wide[has_evidence(tensor)] = 255
+        wide[..., self.rig_ids] = tensor
+        return wide
 
-    def gathered(self, tensor: Tensor) -> Tensor:
-        """Undoes `spread`."""
-        return tensor.take(self.places, axis=-1)
+    def to_own_classes(self, tensor: Tensor) -> Tensor:
+        """Undoes `to_rig_classes`."""
+        return tensor.take(self.rig_ids, axis=-1)
 
     def levelled(self, tensor: Tensor) -> Tensor:
-        """Of a spread tensor: each class has the probability of its cover, and an unseen one 1."""
+        """In the rig's classes: each gets the probability of the class that covers it, or 1."""
         return tensor.take(self.groups, axis=-1) * self.seen
 
     def levelling(self) -> NDArray[np.float64]:

@@ -55,7 +55,7 @@ class Heartbeat(Schema):
     """Of its camera. A blind reference sends no tensor, yet gives the labels their frame."""
     last_stamp_ns: Count = 0
     still_since_ns: Count | None = None
-    """Set while it answers an image that has not changed since this stamp."""
+    """Set while it sends tensors for an image that has not changed since this stamp."""
     moved_ns: Count | None = None
     """Set while its scene is at rest: the stamp at which that last moved, or 0."""
     device: Text = ""

@@ -36,7 +36,10 @@ _MAX_FACTORS = 2**28
 class Backend(Schema):
     provider: str = CPU
     half: bool = False
-    """On a GPU. The CPU runs float32: for `light`, int8 was no faster and lost 2 to 9 mIoU."""
+    """On a GPU. The CPU runs float32: for `light`, int8 was no faster and lost 2 to 9 mIoU.
+
+    OpenVINO was faster only in bfloat16, which needs AVX512-BF16 and 185 MB more.
+    """
     cache: Path | None = None
     """TensorRT's. It names an engine after the graph, not the weights, so each has its own."""
 

@@ -164,7 +164,7 @@ class DepthSource:
         self._started_s = -math.inf
 
     def start(self, now_s: float) -> None:
-        """A depth camera gets some time to be heard."""
+        """A depth camera gets some time to send its first image."""
         has_depth = bool(self._geometry.depth_topics())
         self._started_s = now_s if has_depth else -math.inf
         self.source, self.problem = "depth" if has_depth else "none", ""

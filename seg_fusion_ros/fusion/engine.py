@@ -88,7 +88,7 @@ class Engine:
         mapping, counters = expert.params.mapping, expert.counters
         counters.received_tensors += 1
         try:
-            tensor = mapping.spread(read_tensor(message, mapping.own_classes))
+            tensor = mapping.to_rig_classes(read_tensor(message, mapping.own_classes))
         except MessageError as error:
             counters.drops.add(f"malformed tensor: {error}", now_s)
             return

@@ -80,7 +80,7 @@ class FusedFrame:
         labels = resize_nearest(self.labels, size_of(tensors[0]))
         margin = np.zeros(labels.shape, np.float32)
         for tensor, mapping in zip(tensors, self.job.rule_set.mappings, strict=True):
-            own, own_labels = mapping.gathered(tensor), mapping.own_labels(labels)
+            own, own_labels = mapping.to_own_classes(tensor), mapping.own_labels(labels)
             counts = (own_labels != UNKNOWN) & has_evidence(tensor)
             given = np.take_along_axis(own, np.where(counts, own_labels, 0)[:, :, None], 2)[:, :, 0]
             margin = np.maximum(

@@ -64,9 +64,9 @@ class JointCalibration(Schema):
         wanted = [name.casefold() for name in classes]
         if extra := [name for name in self.classes if name.casefold() not in wanted]:
             raise ValueError(f"adds {some_of(extra)}")
-        place = {name.casefold(): k for k, name in enumerate(self.classes)}
-        rest = next((k for name, k in place.items() if is_catch_all(name)), UNSEEN)
-        return self.of_classes(classes, [place.get(name, rest) for name in wanted])
+        position = {name.casefold(): k for k, name in enumerate(self.classes)}
+        rest = next((k for name, k in position.items() if is_catch_all(name)), UNSEEN)
+        return self.of_classes(classes, [position.get(name, rest) for name in wanted])
 
     def of_classes(self, classes: Sequence[str], order: Sequence[int]) -> "JointCalibration":
         """With its class order[k] as classes[k]."""

@@ -86,7 +86,7 @@ def _in_own_classes(
         if statistics and not mapping.partial:
             statistics = statistics.in_order(mapping.columns)
         members.append(replace(expert, mapping=mapping, statistics=statistics))
-    fits = {names: fit.in_order(classes.places) for names, fit in experts.fits.items()}
+    fits = {names: fit.in_order(classes.rig_ids) for names, fit in experts.fits.items()}
     rule = rule_for(method, ExpertSet(tuple(members), classes.own_classes, fits))
     return _lifted(rule, classes, [expert.mapping for expert in experts.members])
 
@@ -123,8 +123,8 @@ def _lifted(rule: Rule, classes: ClassMapping, experts: Sequence[ClassMapping]) 
         weights, rule.weights, rule.features, experts, strict=True
     ):
         certain = 1 / rule.features.count(feature) if feature == Feature.PROBABILITY else 0
-        rows = old[mapping.among(classes).places]
-        new[mapping.places] = np.where(classes.seen, rows[:, classes.columns], certain)
+        rows = old[mapping.among(classes).rig_ids]
+        new[mapping.rig_ids] = np.where(classes.seen, rows[:, classes.columns], certain)
     shift = 0 * rule.bias if rule.confidence_bias is None else rule.confidence_bias
     bias, shift = (np.take(terms, classes.columns) * classes.seen for terms in (rule.bias, shift))
     return replace(rule, weights=weights, bias=bias, confidence_bias=shift)
@@ -137,7 +137,7 @@ def _closed(rule: Rule, classes: ClassMapping) -> Rule:
     takes that of a seen one, less a margin.
     """
     assert rule.confidence_bias is not None
-    source = np.where(classes.seen, np.arange(len(rule.bias)), classes.places[0])
+    source = np.where(classes.seen, np.arange(len(rule.bias)), classes.rig_ids[0])
     return replace(
         rule,
         weights=rule.weights[:, :, source],
@@ -177,7 +177,7 @@ def _terms(
         own[-1] = np.take(confidence.bias, mapping.columns) * mapping.seen
     terms = share * own
     terms[-1] -= share * mapping.seen * np.log(_alike(mapping) @ prior / prior[mapping.seen].sum())
-    rest = [k for k in mapping.places if k not in mapping.named]
+    rest = [k for k in mapping.rig_ids if k not in mapping.named]
     for k in mapping.named & new.keys():
         odds = own[:, k] - own[:, rest].sum(axis=1)
         terms[:, k] = terms[:, rest].sum(axis=1) + odds / math.sqrt(new[k])

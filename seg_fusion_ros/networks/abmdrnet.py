@@ -27,6 +27,7 @@ Weighting = Literal["channel", "spatial", "maximum", "sum"]
 
 Correlations = Literal["both", "self", "cross"]
 Normalisation = Literal["unit", "minmax"]
+"""The paper's is minmax. At 640x480 its context has 179 times the features' norm, unit's 1.3."""
 
 DILATIONS = (1, 6, 12, 18)
 _TINY = 1e-6
@@ -96,7 +97,10 @@ class AbmdrNet(Network):
 
 
 class Blend(nn.Module):
-    """Channel-wise weighted fusion (CWF) of one level, or a rule of the paper's ablation."""
+    """Channel-wise weighted fusion (CWF) of one level, or a rule of the paper's ablation.
+
+    The ablation names IFCNN and CW without a description, so `maximum` and `spatial` are guesses.
+    """
 
     def __init__(self, width: int, kind: Weighting) -> None:
         super().__init__()

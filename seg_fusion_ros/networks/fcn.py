@@ -21,6 +21,7 @@ class DecoderSettings(Schema):
 class FcnSettings(DecoderSettings):
     dropout: Annotated[float, Field(ge=0, le=0.9)] = 0.2
     samples: Annotated[int, Field(ge=2, le=100)] = 8
+    """The paper states neither this nor the dropout rate."""
 
 
 class _Vgg(nn.Module):

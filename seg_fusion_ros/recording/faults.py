@@ -138,7 +138,7 @@ class Fault:
     def is_on(self, elapsed_s: float) -> bool:
         return self.start_s <= elapsed_s < self.end_s
 
-    def strikes(self, cameras: Iterable[Camera]) -> bool:
+    def affects(self, cameras: Iterable[Camera]) -> bool:
         return any(one.name == other.name for one in cameras for other in self.cameras)
 
 
@@ -189,14 +189,14 @@ class Injector:
                 yield recorded
                 continue
             origin_ns = recorded.time_ns if origin_ns is None else origin_ns
-            if struck := self._strike(recorded, max(recorded.time_ns - origin_ns, 0) / 1e9):
-                if struck.time_ns > recorded.time_ns:
-                    heapq.heappush(late, (struck.time_ns, number, struck))
+            if changed := self._inject(recorded, max(recorded.time_ns - origin_ns, 0) / 1e9):
+                if changed.time_ns > recorded.time_ns:
+                    heapq.heappush(late, (changed.time_ns, number, changed))
                 else:
-                    yield struck
+                    yield changed
         yield from (entry[2] for entry in sorted(late))
 
-    def _strike(self, recorded: Recorded, elapsed_s: float) -> Recorded | None:
+    def _inject(self, recorded: Recorded, elapsed_s: float) -> Recorded | None:
         message, time_ns = recorded.message, recorded.time_ns
         for fault in self.faults:
             camera = next((c for c in fault.cameras if c.topic == recorded.topic), None)

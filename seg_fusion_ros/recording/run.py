@@ -181,7 +181,7 @@ class _Worker:
         self._matcher = StampMatcher[CameraFrame](
             len(cameras), settings.max_skew_s, settings.max_wait_s
         )
-        self._faults = [fault for fault in faults if fault.strikes(cameras)]
+        self._faults = [fault for fault in faults if fault.affects(cameras)]
         self._recovering = False
         self._is_split = not isinstance(run.recording, Bag)
         self.pipeline = ExpertPipeline(

@@ -20,7 +20,7 @@ Floats = NDArray[Any]
 
 _PINHOLE_MODELS = ("plumb_bob", "rational_polynomial", "")
 _FISHEYE_MODELS = ("equidistant", "fisheye", "kannala_brandt", "kannala_brandt4")
-_MAX_ANGLE_DEG = 88.0
+_MAX_ANGLE_DEG, _FISHEYE_ANGLES = 88.0, 4096
 _UNDISTORT_UNTIL = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 100, 1e-12)
 _MAX_REPROJECTION_ERROR = 1e-6
 
@@ -82,7 +82,7 @@ def rays_through(lens: Intrinsics, uv: Floats) -> Floats:
     directions = np.stack([x, y, np.ones_like(x)])
     if (any(lens.distortion) or lens.fisheye) and uv.size:
         directions[:2] = _undistorted(lens, directions[:2])
-        # OpenCV gives an answer also where no ray lands.
+        # Undistorting gives a result also where no ray lands.
         found = np.hypot(*(project(lens, directions) - uv)) < _MAX_REPROJECTION_ERROR
         directions[:2] = np.where(found, directions[:2], np.nan)
     return directions
@@ -172,13 +172,15 @@ def _rectified_axes(info: Any) -> Pose:
 
 def _undistorted(lens: Intrinsics, xy: Floats) -> Floats:
     """(2, ...) x/z and y/z."""
-    points = np.ascontiguousarray(xy.reshape(2, 1, -1).T, np.float64)
     if lens.fisheye:
-        terms = np.array(_padded(lens.distortion, 4))
-        found = cv2.fisheye.undistortPoints(points, np.eye(3), terms, criteria=_UNDISTORT_UNTIL)
-    else:
-        terms = np.array(_padded(lens.distortion, 8))
-        found = cv2.undistortImagePoints(points, np.eye(3), terms, None, _UNDISTORT_UNTIL)
+        # cv2.fisheye stops at a distorted angle of 90 degrees, and so lost 24% of a wide image.
+        angles = np.linspace(0, math.atan(_max_radius(lens)), _FISHEYE_ANGLES)
+        radii = _distorted(lens, np.tan(angles), 0 * angles)[0]
+        radius = np.maximum(np.hypot(*xy), 1e-12)
+        return np.asarray(xy * np.tan(np.interp(radius, radii, angles)) / radius)
+    points = np.ascontiguousarray(xy.reshape(2, 1, -1).T, np.float64)
+    terms = np.array(_padded(lens.distortion, 8))
+    found = cv2.undistortImagePoints(points, np.eye(3), terms, None, _UNDISTORT_UNTIL)
     return np.reshape(found.reshape(-1, 2).T, xy.shape)
 
 

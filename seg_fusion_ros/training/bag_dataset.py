@@ -19,7 +19,7 @@ from seg_fusion_ros.sensors.camera import Camera
 from seg_fusion_ros.sensors.drawing import Rgb
 from seg_fusion_ros.sensors.image import Modality, Size
 from seg_fusion_ros.training.bag_samples import from_ground_truth
-from seg_fusion_ros.training.distillation import Standards, from_teacher
+from seg_fusion_ros.training.distillation import TeacherThresholds, from_teacher
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class BagDataset:
     progress: Progress
 
     @contextmanager
-    def taught(self, teacher: str, standards: Standards) -> Iterator[tuple[Split, Rgb]]:
+    def taught(self, teacher: str, thresholds: TeacherThresholds) -> Iterator[tuple[Split, Rgb]]:
         """`teacher` is an expert of the rig, a folder or a shipped model. With a sheet to check."""
         config = _teacher_config(self.rig, teacher)
         cameras, classes = [*self.cameras, *config.cameras], config.card.classes
@@ -43,7 +43,9 @@ class BagDataset:
             config = replace(
                 config, cameras=tuple(reader.rig.cameras[c.name] for c in config.cameras)
             )
-            samples = from_teacher(reader, config, student, self.largest, self.hold_back, standards)
+            samples = from_teacher(
+                reader, config, student, self.largest, self.hold_back, thresholds
+            )
             for line in reader.notes:
                 self.say(line)
             self.say(f"The teacher labelled {len(samples)} frames{samples.left_out()}.")

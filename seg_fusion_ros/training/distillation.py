@@ -35,7 +35,7 @@ _SHEET_TILES = (3, 2)
 
 
 @dataclass(frozen=True)
-class Standards:
+class TeacherThresholds:
     confidence: float
     """The least for a pixel to be labelled."""
     brightness: float
@@ -107,12 +107,12 @@ def from_teacher(
     cameras: Sequence[Camera],
     largest: Size,
     hold_back: float,
-    standards: Standards,
+    thresholds: TeacherThresholds,
 ) -> DistilledSamples:
     """The frames held back are for a person to label: the student will not know them."""
     reader.require_one_view(cameras)
     reader.require_one_view(teacher.cameras)
-    samples = DistilledSamples(reader, teacher.card, largest, standards.confidence)
+    samples = DistilledSamples(reader, teacher.card, largest, thresholds.confidence)
     moments = reader.shared_moments(list(dict.fromkeys([*cameras, *teacher.cameras])))
     held = held_back(len(moments), hold_back)
     moments = [refs for refs, back in zip(moments, held, strict=True) if not back]
@@ -129,7 +129,7 @@ def from_teacher(
     fusion = OfflineFusion(classes, [params], None, open_kernel("cpu"))
     source, target = reader.view_of(teacher.cameras[0]), reader.view_of(cameras[0])
     for seen in reader.snapshots(evenly([*distinct.values()][::-1], MAX_FRAMES), "teaching"):
-        if _brightness(teacher, seen) < standards.brightness:
+        if _brightness(teacher, seen) < thresholds.brightness:
             samples.rejected["too dark for the teacher"] += 1
             continue
         output = pipeline.process_alone(seen.frames_of(teacher.cameras))

@@ -155,7 +155,7 @@ class Extraction:
         for pipeline in self._pipelines:
             config = pipeline.config
             if (own := pipeline.process_alone(seen.frames_of(config.cameras)).tensor) is not None:
-                tensors[config.name] = self._params[config.name].mapping.spread(own)
+                tensors[config.name] = self._params[config.name].mapping.to_rig_classes(own)
                 cameras.append(config.cameras[0])
         if not tensors:
             return None
@@ -205,7 +205,7 @@ def _disagreement(
     disputed = np.zeros(fused.shape, bool)
     for tensor, mapping in zip(tensors, mappings, strict=True):
         wanted = mapping.own_labels(fused)
-        differs = mapping.gathered(tensor).argmin(axis=2) != wanted
+        differs = mapping.to_own_classes(tensor).argmin(axis=2) != wanted
         disputed |= differs & has_evidence(tensor) & (wanted != UNKNOWN)
     return float(disputed.mean())
 

@@ -35,7 +35,7 @@ def probabilities(rig):
     ramp = np.tile(np.linspace(0, 255, 64).astype(np.uint8)[None, :, None], (48, 1, 3))
     expert = Model(rig.folder_of("rgb"), rig.card_of("rgb"))
     return PROBABILITY[
-        rig.mapping_of("rgb").spread(expert.infer([CameraImage("rgb", ramp)]).tensor)
+        rig.mapping_of("rgb").to_rig_classes(expert.infer([CameraImage("rgb", ramp)]).tensor)
     ]
 
 

@@ -40,7 +40,9 @@ def params_of(name, classes=RIG, calibrated=True, camera=None):
 
 def fused(*opinions):
     experts = tuple(params_of(f"e{i}", names, False) for i, (names, _) in enumerate(opinions))
-    tensors = [ClassMapping.of(names, RIG).spread(uniform_tensor(p)) for names, p in opinions]
+    tensors = [
+        ClassMapping.of(names, RIG).to_rig_classes(uniform_tensor(p)) for names, p in opinions
+    ]
     rule_set = RuleCache(RIG, None).rule_set("auto", experts)
     labels, confidence = fuse_tensors(open_kernel("cpu"), tensors, rule_set, (8, 6))
     return (RIG[labels[0, 0]] if labels[0, 0] != 255 else None), confidence[0, 0] / 255
@@ -69,7 +71,7 @@ def test_it_informs_its_classes_and_leaves_the_odds_among_the_rest(
     )
 
     def after(own):
-        return probabilities_of(rule, [mapping.spread(from_probabilities(own)), *outputs])
+        return probabilities_of(rule, [mapping.to_rig_classes(from_probabilities(own)), *outputs])
 
     own = random.dirichlet(np.ones(len(knows)), 20)
     rest = [k for k, name in enumerate(RIG) if name not in knows]
@@ -96,7 +98,7 @@ def test_where_only_it_sees_the_rest_is_unknown_and_elsewhere_not():
     mapping = ClassMapping.of(("other", "person"), RIG)
     full, hot = (
         uniform_tensor([0.1, 0.6, 0.1, 0.1, 0.1]),
-        mapping.spread(uniform_tensor([0.9, 0.1])),
+        mapping.to_rig_classes(uniform_tensor([0.9, 0.1])),
     )
     full[:, 4:] = 0
     rule_set = RuleCache(RIG, None).rule_set(
@@ -114,8 +116,11 @@ def test_gathering_undoes_spreading(seed, knows):
     p = np.random.default_rng(seed).dirichlet(np.full(len(knows), 2), (3, 4))
     p[0, 0] = 0
     tensor, mapping = from_probabilities(p), ClassMapping.of(knows, RIG)
-    assert np.abs(mapping.gathered(mapping.spread(tensor)) - tensor.astype(int)).max() <= 1
-    assert not mapping.spread(tensor)[0, 0].any()
+    assert (
+        np.abs(mapping.to_own_classes(mapping.to_rig_classes(tensor)) - tensor.astype(int)).max()
+        <= 1
+    )
+    assert not mapping.to_rig_classes(tensor)[0, 0].any()
 
 
 @pytest.mark.parametrize("camera", ["/own", "/rgb"])
@@ -177,7 +182,7 @@ def test_listing_a_class_that_no_expert_knows_changes_no_label_or_confidence(
         )
         joint = rig.joint_calibration().in_order(classes) if fitted else None
         rule_set = RuleCache(classes, joint).rule_set(method, experts)
-        cells = on_one_grid([mapping.spread(tensor) for tensor in tensors])
+        cells = on_one_grid([mapping.to_rig_classes(tensor) for tensor in tensors])
         labels, confidence = fuse_tensors(kernel, cells, rule_set, (8, 6))
         return np.array([*classes, *["unknown"] * 255])[labels], confidence.astype(int)
 

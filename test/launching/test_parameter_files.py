@@ -8,7 +8,7 @@ from rclpy.node import Node
 
 from seg_fusion_ros.errors import FileError
 from seg_fusion_ros.launching.plan import parameters_for
-from seg_fusion_ros.nodes.context import own_context
+from seg_fusion_ros.nodes.observers import own_context
 
 NODE = "/robot/seg/fusion"
 PATTERNS = st.lists(st.sampled_from(["robot", "seg", "fusion", "*", "**"]), min_size=1, max_size=4)

@@ -10,7 +10,14 @@ from scipy.spatial.transform import Rotation
 
 from seg_fusion_ros.recording.messages import header_message, info_message
 from seg_fusion_ros.sensors.camera import Camera
-from seg_fusion_ros.sensors.camera_model import CameraModel, cell_centres, matrix_of, project, rays
+from seg_fusion_ros.sensors.camera_model import (
+    CameraModel,
+    cell_centres,
+    matrix_of,
+    project,
+    rays,
+    rays_through,
+)
 from seg_fusion_ros.sensors.geometry import Geometry, GeometryError, View
 from seg_fusion_ros.sensors.image import Intrinsics
 from seg_fusion_ros.sensors.poses import FrameTree, Pose
@@ -167,3 +174,10 @@ def test_cameras_in_one_folder_do_not_take_each_others_camera_info():
     assert geometry.lens(View("/a/image", SIZE, "a")).fx == 0.8
     with pytest.raises(GeometryError, match="is another camera's"):
         geometry.lens(View("/a/thermal", (160, 120), "b"))
+
+
+def test_a_fisheye_has_rays_past_a_distorted_angle_of_90_degrees():
+    lens = Intrinsics(0.26, 0.345, distortion=(0.05, 0.03), fisheye=True)
+    angles = np.radians([0, 40, 80, 87])
+    points = np.stack([np.tan(angles), 0 * angles, 1 + 0 * angles])
+    np.testing.assert_allclose(rays_through(lens, project(lens, points)), points, atol=1e-4)

@@ -66,11 +66,11 @@ def card(
     )
 
 
-def tiny_network(modality, hangs=False, reads=-1, dropout=False):
+def tiny_network(modality, hangs=False, reads=-1, dropout=False, trips=10**12):
     """Scores three classes from the feature `reads`: low is class 0, middling 1 and high 2.
 
-    With `hangs`, a bright image sends it into a loop that outlasts any test. Of two cameras it
-    reads the last. With `dropout` its variance is the features' scatter, scaled down.
+    With `hangs`, a bright image sends it into a loop of `trips`, which by default outlasts any
+    test. Of two cameras it reads the last. With `dropout` its variance is the features' scatter.
     """
     *others, channels = (1 if name == "thermal" else 3 for name in modality.split(","))
     inputs = [f"float[1,{count},24,32] other" for count in others]
@@ -87,16 +87,16 @@ def tiny_network(modality, hangs=False, reads=-1, dropout=False):
         small = Div(mean, hundred)
         variance = ReduceMean <axes = [0], keepdims = 0> (small)
     """
-    loop = """
+    loop = f"""
         level = ReduceMean <keepdims = 0> (image)
-        one = Constant <value = float {1}> ()
+        one = Constant <value = float {{1}}> ()
         bright = Greater(level, one)
-        trips = Constant <value = int64 {1000000000000}> ()
+        trips = Constant <value = int64 {{{trips}}}> ()
         logits = Loop(trips, bright, scores) <body = spin (
-            int64 i, bool go, float[1,3,6,8] x) => (bool again, float[1,3,6,8] y) {
+            int64 i, bool go, float[1,3,6,8] x) => (bool again, float[1,3,6,8] y) {{
             again = Identity(go)
             y = Neg(x)
-        }>
+        }}>
     """
     text = f"""
         <ir_version: 8, opset_import: ["" : 17]>
@@ -112,8 +112,8 @@ def tiny_network(modality, hangs=False, reads=-1, dropout=False):
     return onnx.parser.parse_model(text).SerializeToString()
 
 
-def write_expert(folder, modality, hangs=False, reads=-1, **options):
-    weights = tiny_network(modality, hangs, reads, options.get("dropout", False))
+def write_expert(folder, modality, hangs=False, reads=-1, trips=10**12, **options):
+    weights = tiny_network(modality, hangs, reads, options.get("dropout", False), trips)
     made = card(modality, sha256=hashlib.sha256(weights).hexdigest(), **options)
     write_yaml(folder / "card.yaml", made)
     (folder / "model.onnx").write_bytes(weights)

@@ -13,7 +13,7 @@ from sensor_msgs.msg import CameraInfo, Image
 from seg_fusion_ros.launching.plan import Plan
 from seg_fusion_ros.launching.supervisor import Supervisor
 from seg_fusion_ros.nodes import messages
-from seg_fusion_ros.nodes.monitor import monitoring
+from seg_fusion_ros.nodes.observers import monitoring
 from seg_fusion_ros.rig import load_rig
 from seg_fusion_ros.sensors.camera import header_stamp_ns
 from support.bags import ENCODINGS

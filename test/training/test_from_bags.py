@@ -11,7 +11,7 @@ from seg_fusion_ros.files.folders import models_folder
 from seg_fusion_ros.recording.progress import silent
 from seg_fusion_ros.rig import load_rig
 from seg_fusion_ros.training.bag_dataset import BagDataset
-from seg_fusion_ros.training.distillation import Standards
+from seg_fusion_ros.training.distillation import TeacherThresholds
 from support.bags import START_NS, drive, scene
 from support.builders import edit_rig, in_process, write_rig
 from support.foreign import tensor_of
@@ -66,10 +66,13 @@ def accuracy(split):
 
 
 def test_the_teachers_labels_are_confident_well_lit_and_in_the_students_view(robot):
-    with course_of(robot).taught("rgb", Standards(0.9, 50)) as (split, _):
+    with course_of(robot).taught("rgb", TeacherThresholds(0.9, 50)) as (split, _):
         right, kept = accuracy(split)
         assert (len(split), right > 0.99, 0.5 < kept < 0.97) == (24, True, True)
-    with course_of(robot).taught(str(robot[0].parent / "rgb"), Standards(0, 0)) as (split, _):
+    with course_of(robot).taught(str(robot[0].parent / "rgb"), TeacherThresholds(0, 0)) as (
+        split,
+        _,
+    ):
         assert (len(split), accuracy(split)[1]) == (30, 1)
 
 
@@ -77,7 +80,7 @@ def test_what_the_teacher_sees_as_none_of_the_rigs_classes_teaches_nothing(robot
     content = yaml.safe_load(robot[0].read_text()) | {"classes": ["floor", "wall"]}
     content["experts"]["rgb"]["classes"] = {}
     robot[0].write_text(yaml.safe_dump(content))
-    with course_of(robot).taught("rgb", Standards(0.8, 50)) as (split, _):
+    with course_of(robot).taught("rgb", TeacherThresholds(0.8, 50)) as (split, _):
         assert accuracy(split)[0] > 0.93
 
 

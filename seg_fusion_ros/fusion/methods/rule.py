@@ -99,7 +99,7 @@ def members_of(subset: int) -> tuple[int, ...]:
 @dataclass(frozen=True, eq=False)
 class Statistics:
     counts: NDArray[np.float64]
-    """(K true, K answered), none zero."""
+    """(K true, K predicted), none zero."""
     alpha: NDArray[np.float64]
     """(K true, K)"""
     pool: Pool | None = None
@@ -119,14 +119,14 @@ class Statistics:
 
     @property
     def information(self) -> float:
-        """What the expert's answer tells of the true class: their mutual information, in nats."""
+        """The mutual information of the expert's prediction and the true class, in nats."""
         both = self.counts / self.counts.sum()
         apart = both.sum(axis=1, keepdims=True) * both.sum(axis=0)
         return max(float((both * np.log(both / apart)).sum()), 1e-6)
 
 
 def smoothed(counts: NDArray[np.float64]) -> NDArray[np.float64]:
-    """(K, K) counts plus one, so that no answer rules a class out.
+    """(K, K) counts plus one, so that no prediction rules a class out.
 
     A class that the calibration frames lack counts as the rarest one they hold, recognised as well
     as the average one. Otherwise it could never be predicted.
