@@ -13,6 +13,7 @@ from functools import lru_cache
 
 from seg_fusion_ros.errors import MessageError
 from seg_fusion_ros.experts.heartbeat import Heartbeat, read_heartbeat
+from seg_fusion_ros.experts.tensor import Tensor
 from seg_fusion_ros.fusion import variance
 from seg_fusion_ros.fusion.job import FusedFrame, Job, fuse_tensors
 from seg_fusion_ros.fusion.joint import JointCalibration
@@ -82,28 +83,13 @@ class Engine:
         clock_ns: int | None = None,
     ) -> None:
         """`clock_ns` is now on the stamps' clock."""
-        expert = self.roster.experts.get(name)
-        if not (expert and expert.heartbeat and expert.params and expert.has_its_card):
-            return  # Without its card, the tensor's channels have no names.
-        mapping, counters = expert.params.mapping, expert.counters
-        counters.received_tensors += 1
-        try:
-            tensor = mapping.to_rig_classes(read_tensor(message, mapping.own_classes))
-        except MessageError as error:
-            counters.drops.add(f"malformed tensor: {error}", now_s)
+        tensor = self._checked_tensor(name, message, now_s)
+        if tensor is None or not self._learn_view(name, frame_id):
             return
-        if expert.heartbeat.source_size:
-            self.views.on_view(name, View(expert.topic, expert.heartbeat.source_size, frame_id))
-        elif name not in self.views.by_expert:
-            return  # It overtook the heartbeat that gives its camera's size.
-        stamp_ns = stamp_ns or clock_ns or 0
-        age_s = 0.0 if clock_ns is None else (clock_ns - stamp_ns) / 1e9
-        delay_s = camera.delay_s if (camera := self.camera_of(name)) else 0.0
-        one = StampedTensor(name, stamp_ns, now_s, tensor, age_s, expert.work_s, delay_s=delay_s)
-        counters.uncompared, self._last_tensor_s = one, now_s
-        self._add_to_streams(
-            self._variances.add_tensor(one) if self.wants_variance(name) else [one]
-        )
+        stamped = self._stamped(name, tensor, stamp_ns, now_s, clock_ns)
+        self.roster.experts[name].counters.uncompared, self._last_tensor_s = stamped, now_s
+        ready = self._variances.add_tensor(stamped) if self.wants_variance(name) else [stamped]
+        self._add_to_streams(ready)
 
     def poll(self, now_s: float) -> Job | None:
         """The next frame to fuse, if one is ready."""
@@ -190,6 +176,35 @@ class Engine:
     def camera_of(self, name: str) -> Camera | None:
         expert = self.roster.experts.get(name)
         return self.geometry.cameras.get(expert.topic) if expert else None
+
+    def _checked_tensor(self, name: str, message: ImageFields, now_s: float) -> Tensor | None:
+        """In the rig's classes. None if it is malformed, or no card has named its channels yet."""
+        expert = self.roster.experts.get(name)
+        if not (expert and expert.params and expert.has_its_card):
+            return None
+        expert.counters.received_tensors += 1
+        mapping = expert.params.mapping
+        try:
+            return mapping.to_rig_classes(read_tensor(message, mapping.own_classes))
+        except MessageError as error:
+            expert.counters.drops.add(f"malformed tensor: {error}", now_s)
+            return None
+
+    def _learn_view(self, name: str, frame_id: str) -> bool:
+        """False if a first tensor has overtaken the heartbeat that gives its camera's size."""
+        expert = self.roster.experts[name]
+        if expert.heartbeat and (size := expert.heartbeat.source_size):
+            self.views.on_view(name, View(expert.topic, size, frame_id))
+        return name in self.views.by_expert
+
+    def _stamped(
+        self, name: str, tensor: Tensor, stamp_ns: int, now_s: float, clock_ns: int | None
+    ) -> StampedTensor:
+        stamp_ns = stamp_ns or clock_ns or 0
+        age_s = 0.0 if clock_ns is None else (clock_ns - stamp_ns) / 1e9
+        delay_s = camera.delay_s if (camera := self.camera_of(name)) else 0.0
+        work_s = self.roster.experts[name].work_s
+        return StampedTensor(name, stamp_ns, now_s, tensor, age_s, work_s, delay_s=delay_s)
 
     def _select(self, now_s: float) -> tuple[View | None, dict[str, ExpertState]]:
         """The view that the labels are to be in, and every expert's state."""
@@ -288,8 +303,8 @@ class Engine:
         elif expert.card and expert.topic and not known:
             modality = expert.card.inputs[0].modality
             self.geometry.introduce(Camera(name=name, topic=expert.topic, modality=modality))
-        if heartbeat.state == "blind" and heartbeat.frame_id and heartbeat.source_size:
-            self.views.on_view(name, View(expert.topic, heartbeat.source_size, heartbeat.frame_id))
+        if heartbeat.state == "blind" and heartbeat.frame_id:
+            self._learn_view(name, heartbeat.frame_id)
 
 
 @lru_cache(16)
