@@ -12,7 +12,7 @@ from seg_fusion_ros.errors import MessageError, SegFusionError, SetupError, brie
 from seg_fusion_ros.evaluation.comparison import EvaluationOptions
 from seg_fusion_ros.evaluation.evaluate import evaluate_rig
 from seg_fusion_ros.evaluation.variants import variants
-from seg_fusion_ros.experts.backends import open_pipeline
+from seg_fusion_ros.experts.backends import open_model
 from seg_fusion_ros.experts.camera_input import CameraFrame
 from seg_fusion_ros.experts.pipeline import ExpertOutput, ExpertPipeline
 from seg_fusion_ros.experts.tensor import Tensor
@@ -93,29 +93,27 @@ class Fuser:
     def segment(self, pictures: Mapping[str, ArrayLike]) -> Fused:
         """From images by camera. It runs each expert that has its own, unless they are blind."""
         frames = {name: self._frame(name, values) for name, values in pictures.items()}
-        tensors, blind, sizes = {}, {}, {}
-        for name, config in self._configs.items():
-            if all(camera.name in frames for camera in config.cameras):
-                output = self._process(name, [frames[camera.name] for camera in config.cameras])
-                sizes[config.cameras[0]] = output.view.size
-                if output.tensor is None:
-                    blind[name] = output.health.blind_cause or "its image is of no use"
-                else:
-                    tensors[name] = output.tensor
-        if not sizes:
+        _require_one_shape(list(frames.values()))
+        outputs = {
+            name: self._process(name, [frames[camera.name] for camera in config.cameras])
+            for name, config in self._configs.items()
+            if all(camera.name in frames for camera in config.cameras)
+        }
+        if not outputs:
             raise MessageError("no expert has all its images; give more of the rig's cameras")
-        own_view = [(camera, size) for camera, size in sizes.items() if not camera.aligned_with]
-        for camera, size in own_view:
-            if not same_view(size, own_view[0][1]):
-                raise MessageError(
-                    f"{camera.name}: has another shape than the rest; register it first, or if it "
-                    "is only stretched, give it aligned_with"
-                )
-        return self._fused(tensors, next(iter(sizes.values())), blind)
+        tensors = {name: one.tensor for name, one in outputs.items() if one.tensor is not None}
+        blind = {
+            name: one.health.blind_cause or "its image is of no use"
+            for name, one in outputs.items()
+            if name not in tensors
+        }
+        return self._fused(tensors, next(iter(outputs.values())).view.size, blind)
 
     def _process(self, expert: str, frames: Sequence[CameraFrame]) -> ExpertOutput:
         if expert not in self._pipelines:
-            self._pipelines[expert] = open_pipeline(self._configs[expert], self._rig.geometry())
+            config, geometry = self._configs[expert], self._rig.geometry()
+            model = open_model(config.folder, config.card, config.placement)
+            self._pipelines[expert] = ExpertPipeline(config, model, geometry, aligned=True)
         try:
             return self._pipelines[expert].process_alone(frames)
         except MessageError as error:
@@ -149,6 +147,24 @@ class Fuser:
         labels, confidence, names, left_out = self._fusion.fuse(self._settings.method, spread, size)
         forget_weak(labels, confidence, self._settings.min_confidence)
         return Fused(labels, np.divide(confidence, 255, dtype=np.float32), names, blind | left_out)
+
+
+def _require_one_shape(frames: Sequence[CameraFrame]) -> None:
+    """After each camera's crop. One that is aligned with another may be stretched."""
+    sizes = {}
+    for camera, message, _ in frames:
+        margins = camera.crop.around((0, 0))
+        if not camera.aligned_with:
+            sizes[camera.name] = (
+                max(message.width - margins[0], 1),
+                max(message.height - margins[1], 1),
+            )
+    for name, size in sizes.items():
+        if not same_view(size, next(iter(sizes.values()))):
+            raise MessageError(
+                f"{name}: has another shape than the rest; register it first, or if it is only "
+                "stretched, give it aligned_with"
+            )
 
 
 def _array(name: str, values: ArrayLike, kind: type | None) -> NDArray[Any]:

@@ -23,7 +23,8 @@ def extract(
     experts: Annotated[str, typer.Option(help="Only these, separated by commas.")] = "",
 ) -> None:
     """Pick varied frames on which the experts disagree, with masks to correct in CVAT."""
-    from seg_fusion_ros.recording.reader import open_cameras  # Imports SciPy and ONNX Runtime.
+    from seg_fusion_ros.experts.backends import open_alone  # Imports ONNX Runtime.
+    from seg_fusion_ros.recording.reader import open_cameras
     from seg_fusion_ros.training.extraction import ARCHIVE, Extraction, labelmap_for, write_task
 
     if not is_bag(bag):
@@ -32,9 +33,10 @@ def extract(
     names, labelmap = loaded.in_order(names_in(experts)), labelmap_for(loaded.classes())
     refuse_writing_into_a_bag(out, bag)
     with new_folder(out) as draft:
+        models = {name: open_alone(loaded.config_of(name)) for name in names}
         cameras = [loaded.reference_camera, *loaded.cameras_for(names)]
         with open_cameras(loaded, bag, cameras, loaded.classes(), None, progress_bar) as reader:
-            extraction = Extraction(reader, loaded, names)
+            extraction = Extraction(reader, loaded, models)
             written = write_task(draft, labelmap, extraction.frames(frames))
     for line in reader.notes:
         console.print(line)

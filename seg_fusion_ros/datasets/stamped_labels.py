@@ -1,4 +1,4 @@
-"""Ground truth for a bag: label images named by their image's stamp, in a folder or a zip."""
+"""Ground truth for a bag: label images named by their frame's stamp, in a folder or a zip."""
 
 import re
 import zipfile

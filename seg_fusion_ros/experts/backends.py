@@ -19,11 +19,10 @@ import onnxruntime
 from seg_fusion_ros.errors import SegFusionError, SetupError
 from seg_fusion_ros.experts.card import Card, Input, ThermalInput
 from seg_fusion_ros.experts.model import Model
-from seg_fusion_ros.experts.pipeline import ExpertConfig, ExpertPipeline
+from seg_fusion_ros.experts.pipeline import ExpertConfig
 from seg_fusion_ros.experts.runtime import Backend, gpu_backends
 from seg_fusion_ros.experts.tensor import PROBABILITY
 from seg_fusion_ros.host import Placement, end_with_parent, has_cuda_driver, spare_threads
-from seg_fusion_ros.sensors.geometry import Geometry
 from seg_fusion_ros.sensors.image import CameraImage
 
 _MAX_MOVED = 0.01  # The share of the probability that may lie on other classes than on the CPU.
@@ -39,11 +38,11 @@ def open_model(folder: Path, card: Card, placement: Placement) -> Model:
     )
 
 
-def open_pipeline(config: ExpertConfig, geometry: Geometry, alone: bool = False) -> ExpertPipeline:
-    """One that runs `alone` on the machine takes several threads."""
-    placement = config.placement._replace(threads=spare_threads()) if alone else config.placement
-    model = open_model(config.folder, config.card, placement)
-    return ExpertPipeline(config, model, geometry)
+def open_alone(config: ExpertConfig) -> Model:
+    """For a command that runs nothing beside it, so it takes several threads."""
+    return open_model(
+        config.folder, config.card, config.placement._replace(threads=spare_threads())
+    )
 
 
 def open_on_first(

@@ -67,9 +67,14 @@ class ExpertPipeline:
         geometry: Geometry,
         clock: Clock | None = None,
         limits: ImageLimits | None = None,
+        aligned: bool = False,
     ) -> None:
-        """`clock` and `limits` are those of `HealthCheck`. The caller keeps `geometry` current."""
+        """`clock` and `limits` are those of `HealthCheck`. The caller keeps `geometry` current.
+
+        With `aligned`, the caller has made sure that the expert's cameras show one view.
+        """
         self.config, self._model, self._geometry = config, model, geometry
+        self._aligned = aligned
         self.health_check = HealthCheck(config.card, config.tolerate, limits, clock)
         self.sample_dropout = False
         """Whether it also gives the variance, which takes far longer."""
@@ -80,7 +85,6 @@ class ExpertPipeline:
         """One frame per camera. Raises MessageError. Without `infer`, they are only checked."""
         stamp_ns = frames[0].stamp_ns
         images, views = self._decode(frames)
-        require_one_view(views, self._geometry)
         health = self.health_check.check(images, stamp_ns)
         tensor, variance = self._infer(images, health, wanted=infer) or (None, None)
         return ExpertOutput(stamp_ns, views[0], images[0], health, tensor, variance)
@@ -100,6 +104,8 @@ class ExpertPipeline:
                 image = replace(image, intrinsics=lens)
             images.append(image)
             views.append(view)
+        if not self._aligned:
+            require_one_view(views, self._geometry)
         return images, views
 
     def _infer(

@@ -10,7 +10,7 @@ from seg_fusion_ros.experts.card import card_hash
 from seg_fusion_ros.experts.heartbeat import Heartbeat, State
 from seg_fusion_ros.experts.pipeline import ExpertOutput
 from seg_fusion_ros.sensors.camera import Camera
-from seg_fusion_ros.sensors.timing import Arrivals
+from seg_fusion_ros.sensors.timing import Arrivals, longest_silence_s
 
 SILENT_AFTER_S = 0.5
 STUCK_AFTER_S = 1.0
@@ -145,7 +145,8 @@ class ExpertStatus:
 
     def _input_problem(self, now_s: float, busy_s: float) -> str:
         topics = self._heartbeat.cameras
-        limits_s = [max(SILENT_AFTER_S, _PATIENCE * (a.period_s or 0)) for a in self._arrivals]
+        silences_s = (longest_silence_s(a.period_s or 0, _PATIENCE - 1) for a in self._arrivals)
+        limits_s = [max(SILENT_AFTER_S, silence_s) for silence_s in silences_s]
         for topic, arrivals, limit_s in zip(topics, self._arrivals, limits_s, strict=True):
             if problem := self.subscription_problems.get(topic):
                 return problem

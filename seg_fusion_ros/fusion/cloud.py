@@ -213,7 +213,7 @@ class DepthSource:
 
 def _patience_s(period_s: float, settings: FusionSettings) -> float:
     """How long depth with this period may be silent."""
-    silence_s = longest_silence_s(min(period_s, _LONGEST_PERIOD_S), settings.max_wait_s)
+    silence_s = longest_silence_s(min(period_s, _LONGEST_PERIOD_S), slack_periods=0.5)
     return max(silence_s, settings.max_age_s)
 
 

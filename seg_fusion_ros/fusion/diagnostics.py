@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from seg_fusion_ros.experts.heartbeat import Heartbeat, Level
 from seg_fusion_ros.fusion.engine import Engine
 from seg_fusion_ros.fusion.methods import METHODS
+from seg_fusion_ros.fusion.roster import TrackedExpert
 from seg_fusion_ros.fusion.selection import ExpertState
 from seg_fusion_ros.sensors.camera import Camera
 from seg_fusion_ros.sensors.timing import Arrivals
@@ -40,7 +41,7 @@ def diagnose(
     states = engine.states(now_s)
     experts = [_of_expert(engine, name, state, now_s) for name, state in states.items()]
     live = sorted(name for name, own in states.items() if own.state == "ok")
-    fused = [name for name in live if _fused_share(engine, name)]
+    fused = [name for name in live if _fused_share(engine.roster.experts[name])]
     outage = _outage(engine, live, now_s)
     timing_error, timing_warning = ("", "") if outage else _timing(engine, clock_ns)
     errors = list(filter(None, [outage, timing_error, error]))
@@ -117,8 +118,8 @@ def _setup_warnings(engine: Engine, any_live: bool, clock_ns: int) -> list[str]:
 
 
 def _of_expert(engine: Engine, name: str, state: ExpertState, now_s: float) -> Finding:
-    expert, arrivals = engine.roster.experts[name], _arrivals(engine, name)
-    counters = expert.counters
+    expert = engine.roster.experts[name]
+    arrivals, counters = expert.arrivals, expert.counters
     causes = [state.cause, counters.drops.recent_cause(now_s)]
     if expert.params and engine.rule_cache.is_stale(expert.params):
         causes.append(
@@ -139,7 +140,7 @@ def _of_expert(engine: Engine, name: str, state: ExpertState, now_s: float) -> F
         offset_s, warning = _clock(engine, name)
         if offset_s is not None:
             values["clock_offset_ms"] = f"{-1000 * offset_s:.1f}"
-        share, frames = _fused_share(engine, name), counters.frames
+        share, frames = _fused_share(expert), counters.frames
         values["fused_percent"] = f"{100 * share:.0f}"
         if share < _OFTEN and frames and frames[-1][0] - frames[0][0] >= _window_s(arrivals):
             extent = f"fused in {share:.0%} of the frames" if share else "not fused"
@@ -198,7 +199,7 @@ def _clock(engine: Engine, name: str) -> tuple[float | None, str]:
 
 
 def _why_unfused(engine: Engine, name: str, now_s: float, clock_warning: str) -> str:
-    arrivals, work_s = _arrivals(engine, name), engine.roster.experts[name].work_s
+    arrivals, work_s = engine.roster.experts[name].arrivals, engine.roster.experts[name].work_s
     if now_s - arrivals.last_s > _window_s(arrivals):
         return "no usable tensor arrives"
     wait = "raise fusion.max_wait_s to wait for it"
@@ -217,12 +218,8 @@ def _why_unfused(engine: Engine, name: str, now_s: float, clock_warning: str) ->
     )
 
 
-def _arrivals(engine: Engine, name: str) -> Arrivals:
-    return engine.streams[name].arrivals if name in engine.streams else Arrivals()
-
-
-def _fused_share(engine: Engine, name: str) -> float:
-    return engine.roster.experts[name].counters.fused_share(_window_s(_arrivals(engine, name)))
+def _fused_share(expert: TrackedExpert) -> float:
+    return expert.counters.fused_share(_window_s(expert.arrivals))
 
 
 def _window_s(arrivals: Arrivals) -> float:

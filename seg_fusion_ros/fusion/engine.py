@@ -27,9 +27,9 @@ from seg_fusion_ros.fusion.registration import (
     Registration,
     ViewSelector,
 )
-from seg_fusion_ros.fusion.roster import Drops, Roster
+from seg_fusion_ros.fusion.roster import Drops, Failover, Roster
 from seg_fusion_ros.fusion.rules import RuleCache
-from seg_fusion_ros.fusion.selection import ExpertState, Failover, select_experts
+from seg_fusion_ros.fusion.selection import ExpertState, select_experts
 from seg_fusion_ros.fusion.settings import FusionSettings
 from seg_fusion_ros.fusion.stream import StampedTensor, Streams
 from seg_fusion_ros.fusion.synchroniser import DeadlineSynchroniser, Match, Synchroniser
@@ -68,9 +68,8 @@ class Engine:
         self.drops = Drops()
         """The bad heartbeats that belong to no known expert."""
         self._synchroniser = synchroniser or DeadlineSynchroniser(settings)
-        self._failover = Failover(self.streams, settings)
+        self._failover = Failover(self.roster.experts, settings.max_age_s)
         self._variances = variance.VarianceMatcher(settings.max_wait_s)
-        self._last_tensor_s = -math.inf
         self.recalibrate(joint)
 
     def on_tensor(
@@ -87,7 +86,7 @@ class Engine:
         if tensor is None or not self._learn_view(name, frame_id):
             return
         stamped = self._stamped(name, tensor, stamp_ns, now_s, clock_ns)
-        self.roster.experts[name].counters.uncompared, self._last_tensor_s = stamped, now_s
+        self.roster.experts[name].on_tensor(stamped)
         ready = self._variances.add_tensor(stamped) if self.wants_variance(name) else [stamped]
         self._add_to_streams(ready)
 
@@ -150,7 +149,6 @@ class Engine:
     def prune(self, now_s: float) -> None:
         for name in self.roster.prune(now_s):
             self._drop_tensors(name)
-            self._failover.forget(name)
             self.views.by_expert.pop(name, None)
 
     def states(self, now_s: float) -> dict[str, ExpertState]:
@@ -171,7 +169,8 @@ class Engine:
 
     def may_have_work(self, now_s: float) -> bool:
         """False when no tensor is recent enough to be fused, so that polling can wait."""
-        return now_s <= self._last_tensor_s + self.settings.overdue_s
+        last_s = max(expert.arrivals.last_s for expert in self.roster.experts.values())
+        return now_s <= last_s + self.settings.overdue_s
 
     def camera_of(self, name: str) -> Camera | None:
         expert = self.roster.experts.get(name)
@@ -258,8 +257,8 @@ class Engine:
         until_ns: dict[str, int] = {}
         for name, stream in self.streams.of(live).items():
             expert = self.roster.experts[name]
-            ahead_s = (stream.arrivals.period_s or 0) + expert.work_s
-            next_ns = stream.newest.stamp_ns + round(1e9 * ahead_s)
+            ahead_s = (expert.arrivals.period_s or 0) + expert.work_s
+            next_ns = (stream.held or stream.tensors)[-1].stamp_ns + round(1e9 * ahead_s)
             until_ns |= {
                 topic: max(next_ns, until_ns.get(topic, next_ns)) for topic in expert.cameras
             }

@@ -1,9 +1,9 @@
-"""The experts that fusion has heard from: their heartbeats, their cards and their counters."""
+"""The experts that fusion has heard from: their heartbeats, cards, counters and failover."""
 
 import math
 import statistics
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -12,16 +12,17 @@ from seg_fusion_ros.experts.card import Card, card_from_json, card_hash
 from seg_fusion_ros.experts.heartbeat import Heartbeat
 from seg_fusion_ros.fusion.joint import JointCalibration
 from seg_fusion_ros.fusion.methods.params import ExpertParams
-from seg_fusion_ros.fusion.selection import ExpertState
+from seg_fusion_ros.fusion.selection import ExpertState, Steadiness
 from seg_fusion_ros.fusion.settings import FusionSettings
 from seg_fusion_ros.fusion.stream import StampedTensor
-from seg_fusion_ros.sensors.timing import ClockComparison
+from seg_fusion_ros.sensors.timing import Arrivals, ClockComparison, longest_silence_s
 
 MAX_KNOWN = 64
 _CARDS_KEPT = 16
 _FORGET_AFTER_S = 60.0
 _REPORT_DROP_S = 5.0
 _TRANSIT_HEARTBEATS = 6
+_ASSUMED_PERIOD_S, _STEADY_AFTER_S = 0.1, 0.5
 
 
 @dataclass
@@ -116,7 +117,15 @@ class TrackedExpert:
     instances: list[str] = field(default_factory=list)
     """The last few processes that used this name, oldest first."""
     duplicate_heard_s: float = -math.inf
+    arrivals: Arrivals = field(default_factory=Arrivals)
+    """Of its tensors, whatever became of them, and across its restarts."""
+    replaced_s: float = -math.inf
+    """When others last served its camera while it was late."""
     counters: ExpertCounters = field(default_factory=ExpertCounters)
+
+    def on_tensor(self, stamped: StampedTensor) -> None:
+        self.arrivals.add(stamped.arrival_s)
+        self.counters.uncompared = stamped
 
     @property
     def cameras(self) -> tuple[str, ...]:
@@ -135,6 +144,40 @@ class TrackedExpert:
     def has_its_card(self) -> bool:
         """Whether the card that its heartbeat names has come."""
         return self.heartbeat is not None and self.heartbeat.card_hash in self.card_hashes
+
+
+class Failover:
+    """When an expert yields its cameras to those that stand by, and when it gets them back."""
+
+    def __init__(self, experts: Mapping[str, TrackedExpert], max_age_s: float) -> None:
+        self._experts, self._max_age_s = experts, max_age_s
+
+    def steadiness(self, name: str, now_s: float) -> Steadiness:
+        expert = self._experts[name]
+        if self._late_at_s(expert) <= now_s:
+            return Steadiness.LATE
+        proven = now_s - expert.replaced_s >= max(_STEADY_AFTER_S, 2 * self._period_s(expert))
+        return Steadiness.STEADY if proven else Steadiness.RETURNING
+
+    def next_late_s(self, now_s: float) -> float:
+        """When the next expert will be late, unless its tensor comes first."""
+        times_s = map(self._late_at_s, self._experts.values())
+        return min((at_s for at_s in times_s if at_s > now_s), default=math.inf)
+
+    def on_passed_over(self, names: Iterable[str], now_s: float) -> None:
+        """Those of them that are late must prove steady before they serve again."""
+        for expert in (self._experts[name] for name in names):
+            if self._late_at_s(expert) <= now_s:
+                expert.replaced_s = now_s
+
+    def _late_at_s(self, expert: TrackedExpert) -> float:
+        return expert.arrivals.last_s + longest_silence_s(self._period_s(expert))
+
+    def _period_s(self, expert: TrackedExpert) -> float:
+        """A slow network is the user's choice. A camera that slows to a crawl is failing."""
+        fastest_s = min(one.arrivals.period_s or math.inf for one in self._experts.values())
+        longest_s = max(self._max_age_s, 2 * expert.work_s, 2 * fastest_s)
+        return min(expert.arrivals.period_s or _ASSUMED_PERIOD_S + expert.work_s, longest_s)
 
 
 class Roster:

@@ -1,7 +1,6 @@
 """Which of the working experts are fused, and why the others are left out."""
 
-import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -10,10 +9,7 @@ from seg_fusion_ros.fusion.methods import METHODS, Method
 from seg_fusion_ros.fusion.methods.params import ExpertParams, by_breadth
 from seg_fusion_ros.fusion.methods.rule import MAX_EXPERTS
 from seg_fusion_ros.fusion.rules import RuleCache
-from seg_fusion_ros.fusion.settings import FusionSettings
-from seg_fusion_ros.fusion.stream import Stream, Streams
 
-_STEADY_AFTER_S = 0.5
 _CLEARLY_BETTER_MIOU = 1
 
 
@@ -69,42 +65,6 @@ def select_experts(
         else:
             fused.append(expert)
     return states
-
-
-class Failover:
-    """When an expert yields its cameras to those that stand by, and when it gets them back."""
-
-    def __init__(self, streams: Streams, settings: FusionSettings) -> None:
-        self._streams, self._max_age_s = streams, settings.max_age_s
-        self._replaced_s: dict[str, float] = {}
-        """By expert: when others last served while it was late."""
-
-    def steadiness(self, name: str, now_s: float) -> Steadiness:
-        stream = self._streams.get(name)
-        if stream is None or stream.late_at_s(longest_s := self._longest_s(stream)) <= now_s:
-            return Steadiness.LATE
-        since_s = now_s - self._replaced_s.get(name, -math.inf)
-        proven = since_s >= max(_STEADY_AFTER_S, 2 * stream.interval_s(longest_s))
-        return Steadiness.STEADY if proven else Steadiness.RETURNING
-
-    def next_late_s(self, now_s: float) -> float:
-        """When the next expert will be late, unless its tensor comes first."""
-        times_s = (stream.late_at_s(self._longest_s(stream)) for stream in self._streams.values())
-        return min((at_s for at_s in times_s if at_s > now_s), default=math.inf)
-
-    def on_passed_over(self, names: Iterable[str], now_s: float) -> None:
-        """Those of them that are late must prove steady before they serve again."""
-        for name in names:
-            if self.steadiness(name, now_s) == Steadiness.LATE:
-                self._replaced_s[name] = now_s
-
-    def forget(self, name: str) -> None:
-        self._replaced_s.pop(name, None)
-
-    def _longest_s(self, stream: Stream) -> float:
-        """A slow network is the user's choice. A camera that slows to a crawl is failing."""
-        fastest_s = min(one.arrivals.period_s or math.inf for one in self._streams.values())
-        return max(self._max_age_s, 2 * stream.newest.work_s, 2 * fastest_s)
 
 
 def _suitability(

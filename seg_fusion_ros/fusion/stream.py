@@ -3,7 +3,6 @@
 This is where fusion decides that an expert is late, slow or stale, and that its clock has jumped.
 """
 
-import math
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ import numpy as np
 
 from seg_fusion_ros.experts.tensor import Tensor, Variance
 from seg_fusion_ros.fusion.settings import FusionSettings
-from seg_fusion_ros.sensors.timing import Arrivals, longest_silence_s, period_of, slack_s
+from seg_fusion_ros.sensors.timing import period_of, wait_s
 
 HISTORY = 16
 _ASSUMED_PERIOD_S = 0.1
@@ -57,9 +56,10 @@ class Stream:
         self._settings = settings
         self.tensors: deque[StampedTensor] = deque(maxlen=HISTORY)
         """In stamp order."""
-        self.arrivals = Arrivals()
         self.period_s: float | None = None
-        """Between stamps. That of the arrivals differs in a bag played at another speed."""
+        """Between stamps."""
+        self.interval_s: float | None = None
+        """Between arrivals. It differs from the period in a bag played at another speed."""
         self.missed_deadline = False
         """It has sent nothing since, so nobody waits for it."""
         self.delayed = False
@@ -81,17 +81,13 @@ class Stream:
     @property
     def slack_s(self) -> float:
         """How long past its usual time one of its frames is awaited."""
-        return slack_s(self.assumed_period_s, self._settings.max_wait_s)
+        return wait_s(self.assumed_period_s, self._settings.max_wait_s)
 
-    def interval_s(self, longest_s: float = math.inf) -> float:
-        """How long after a tensor the next one is due. Stamps tell more than a burst's arrivals."""
-        arrivals_s = self.arrivals.period_s or _ASSUMED_PERIOD_S + self.newest.work_s
-        return min(max(arrivals_s, min(self.assumed_period_s, _ASSUMED_PERIOD_S)), longest_s)
-
-    def late_at_s(self, longest_interval_s: float = math.inf) -> float:
-        """When it is late, unless another tensor comes first."""
-        interval_s = self.interval_s(longest_interval_s)
-        return self.newest.arrival_s + longest_silence_s(interval_s, self._settings.max_wait_s)
+    @property
+    def late_at_s(self) -> float:
+        """When it is too late to lead, unless another tensor comes first."""
+        interval_s = max(self.interval_s or 0.0, min(self.assumed_period_s, _ASSUMED_PERIOD_S))
+        return self.newest.arrival_s + interval_s + self.slack_s
 
     def is_slower_than(self, other: "Stream") -> bool:
         return bool(self.period_s and other.period_s and self.period_s > _SLOWER * other.period_s)
@@ -101,7 +97,7 @@ class Stream:
         own_pace_s = min(1.5 * self.newest.work_s, _SLOWEST_NETWORK_S)
         limit_s = min(max(_SLOWEST_CAMERA_S, own_pace_s), _LOCK_MARGIN * self._settings.silent_s)
         limit_s = max(limit_s, _SLOWER * fastest_s)
-        return (self.arrivals.period_s or 0.0) > limit_s * (1 if leads_now else _RECOVERY)
+        return (self.interval_s or 0.0) > limit_s * (1 if leads_now else _RECOVERY)
 
     def lateness_s(self, other: "Stream") -> list[float]:
         """How much longer than `other` each of this stream's recent tensors took to arrive."""
@@ -115,7 +111,6 @@ class Stream:
 
     def add(self, stamped: StampedTensor) -> bool:
         """Returns False if this shows that the held tensors were strays, which are dropped."""
-        self.arrivals.add(stamped.arrival_s)
         held, self.held = self.held, []
         if not self.tensors or self._follows(stamped):
             self._append([stamped])
@@ -149,6 +144,7 @@ class Stream:
         self.missed_deadline = False
         if period_ns := period_of(one.stamp_ns for one in self.tensors):
             self.period_s = period_ns / 1e9
+            self.interval_s = period_of(one.arrival_s for one in self.tensors)
         recent, settings = list(self.tensors)[-_RECOVERY_FRAMES:], self._settings
         unexplained_s = [one.age_s - 2 * one.work_s - one.delay_s for one in recent]
         self.delayed = _exceeds(unexplained_s, settings.max_wait_s, self.delayed)

@@ -53,7 +53,7 @@ class DeadlineSynchroniser:
         due_s = self._due_times(unsent, leader, followers)
         if (lead := self._next_lead(due_s, leader, now_s)) is None:
             self._awaited = unsent[-1] if unsent else None
-            later_s = (at_s for at_s in (leader.late_at_s(), *due_s.values()) if at_s > now_s)
+            later_s = (at_s for at_s in (leader.late_at_s, *due_s.values()) if at_s > now_s)
             self.wake_s = min(later_s, default=math.inf)
             return None
         for follower in followers:
@@ -66,13 +66,13 @@ class DeadlineSynchroniser:
     def _elect(self, live: Mapping[str, Stream], now_s: float) -> str:
         """The first stream that is not late, and preferably not stale, slow or delayed."""
         fresh = [stream for stream in live.values() if not stream.stale] or live.values()
-        fastest_s = min(stream.arrivals.period_s or math.inf for stream in fresh)
+        fastest_s = min(stream.interval_s or math.inf for stream in fresh)
 
         def faults(name: str) -> tuple[bool, ...]:
             too_slow = live[name].is_too_slow_to_lead(fastest_s, name == self._leader)
             return live[name].stale, too_slow, live[name].delayed
 
-        on_time = [name for name, stream in live.items() if now_s < stream.late_at_s()]
+        on_time = [name for name, stream in live.items() if now_s < stream.late_at_s]
         otherwise = self._leader if self._leader in live else next(iter(live))
         return min(on_time, key=faults, default=otherwise)
 

@@ -38,7 +38,7 @@ def exclusion(expert: ExpertParams, others: Iterable[ExpertParams]) -> str:
 def with_variance(
     inputs: Sequence[StampedTensor], experts: Mapping[str, ExpertParams]
 ) -> list[StampedTensor]:
-    """The tensors that came with one. Empty if leaving out the rest would lose classes."""
+    """The tensors that came with one. None of them, if only partial experts would be left."""
     weighted = [one for one in inputs if one.variance is not None]
     whole = {one.expert for one in inputs if not experts[one.expert].mapping.partial}
     return [] if whole and whole.isdisjoint(one.expert for one in weighted) else weighted

@@ -143,8 +143,9 @@ class RigNode(Node):
                 self._failure = error
                 self.stopping.set()
 
-        self._workers.append(threading.Thread(target=guarded, daemon=True))
-        self._workers[-1].start()
+        worker = threading.Thread(target=guarded, daemon=True)
+        worker.start()
+        self._workers.append(worker)
 
     def wake_workers(self) -> None:
         """Called once `stopping` is set, to end whatever the workers wait for."""

@@ -96,10 +96,14 @@ class Still:
             else:
                 self._geometry_messages.append(recorded)
 
-        first, start_ns, nearby = None, None, list[CameraFrame]()
+        first, origin_ns, nearby = None, None, list[CameraFrame]()
         for frame in read_frames(recording, list(rig.cameras.values()), on_other=on_geometry):
-            start_ns = frame.arrival_ns + round(1e9 * at_s) if start_ns is None else start_ns
-            if first is None and frame.camera == camera and frame.arrival_ns >= start_ns:
+            origin_ns = frame.arrival_ns if origin_ns is None else origin_ns
+            if (
+                first is None
+                and frame.camera == camera
+                and frame.arrival_ns - origin_ns >= 1e9 * at_s
+            ):
                 first = frame
             if first is None:
                 nearby = [old for old in nearby if frame.arrival_ns - old.arrival_ns <= _NEARBY_NS]

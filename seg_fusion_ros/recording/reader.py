@@ -3,16 +3,16 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
-from seg_fusion_ros.errors import FileError, MessageError, SetupError
+from seg_fusion_ros.errors import FileError, MessageError
 from seg_fusion_ros.experts.camera_input import CameraFrame, require_one_view
 from seg_fusion_ros.experts.classes import SemanticClass
+from seg_fusion_ros.experts.pipeline import ExpertConfig, ExpertPipeline, Segmenter
 from seg_fusion_ros.fusion.registration import DepthBuffer, DepthImage, Registration, read_depth
-from seg_fusion_ros.names import GROUND_TRUTH, IMAGE
-from seg_fusion_ros.recording.bags import Bag
 from seg_fusion_ros.recording.cache import DiskCache, open_cache
 from seg_fusion_ros.recording.frames import read_frames
 from seg_fusion_ros.recording.index import FrameRef, RecordingIndex, index_recording
@@ -65,6 +65,11 @@ class FrameReader:
 
     def require_one_view(self, cameras: Sequence[Camera]) -> None:
         require_one_view([self.view_of(camera) for camera in cameras], self.index.geometry)
+
+    def pipeline(self, config: ExpertConfig, model: Segmenter) -> ExpertPipeline:
+        """For the frames of snapshots. One odd frame does not change what the index knows."""
+        self.require_one_view(config.cameras)
+        return ExpertPipeline(config, model, deepcopy(self.index.geometry), aligned=True)
 
     def registration(
         self, sources: Sequence[View], target: View, stamp_ns: int, depths: Sequence[DepthImage]
@@ -139,29 +144,6 @@ def evenly(items: Sequence[Item], most: int) -> list[Item]:
 
 
 @contextmanager
-def open_reader(
-    rig: Rig,
-    source: str,
-    experts: Sequence[str],
-    labels: Path | str | None,
-    progress: Progress,
-    also: Sequence[Camera] = (),
-    labelled_only: bool = False,
-) -> Iterator[FrameReader]:
-    """The experts' cameras must be in it, and those in `also` are read if they are.
-
-    `labels` is a folder or zip of images named by stamp, a topic, or None to read none.
-    """
-    cameras = rig.cameras_for(experts)
-    with open_cache() as cache, open_recording(source, rig, cameras, labelled_only) as recording:
-        if labels is not None and labels != GROUND_TRUTH:
-            _require_a_bag_with(labels, recording, source)
-        truth = GroundTruth(rig, source, cache, labels)
-        index = index_recording(rig, experts, recording, truth, progress, also)
-        yield FrameReader(rig, recording, index, cache, progress)
-
-
-@contextmanager
 def open_cameras(
     rig: Rig,
     source: str,
@@ -170,15 +152,13 @@ def open_cameras(
     labels: Path | str | None,
     progress: Progress,
 ) -> Iterator[FrameReader]:
-    """For cameras that need have no experts. The rig's others are read if they are there."""
+    """For cameras that need have no experts. The rig's others are read if they are there.
+
+    `labels` is a folder or zip of images named by stamp, a topic, or None to read none.
+    """
     names = list(dict.fromkeys(camera.name for camera in cameras))
     rig = rig_for(source, rig).without_models(names, classes)
-    with open_reader(rig, source, names, labels, progress, list(rig.cameras.values())) as reader:
-        yield reader
-
-
-def _require_a_bag_with(labels: Path | str, recording: Recording, source: str) -> None:
-    if not isinstance(recording, Bag):
-        raise SetupError(f"{source}: a split has its own labels; --labels is for bags")
-    if isinstance(labels, str) and (problem := recording.lacking([labels], [IMAGE])):
-        raise FileError(problem)
+    with open_cache() as cache, open_recording(source, rig, rig.cameras_for(names)) as recording:
+        truth = GroundTruth(rig, source, cache, labels)
+        index = index_recording(rig, names, recording, truth, progress, list(rig.cameras.values()))
+        yield FrameReader(rig, recording, index, cache, progress)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from seg_fusion_ros.errors import FileError, MessageError
+from seg_fusion_ros.errors import FileError, MessageError, SetupError
 from seg_fusion_ros.experts.backends import open_model
 from seg_fusion_ros.experts.camera_input import CameraFrame, StampMatcher, needed_info_topics
 from seg_fusion_ros.experts.card import MAX_FINGERPRINTS, Card
@@ -21,11 +21,12 @@ from seg_fusion_ros.recording.bags import Bag
 from seg_fusion_ros.recording.cache import DiskCache, open_cache
 from seg_fusion_ros.recording.faults import Fault
 from seg_fusion_ros.recording.frames import read_frames, update_geometry
-from seg_fusion_ros.recording.index import RecordingIndex
+from seg_fusion_ros.recording.index import RecordingIndex, index_recording
+from seg_fusion_ros.recording.labels import GroundTruth
 from seg_fusion_ros.recording.messages import Recorded
 from seg_fusion_ros.recording.progress import Progress, silent
-from seg_fusion_ros.recording.reader import FrameReader, open_reader
-from seg_fusion_ros.recording.sources import rig_for
+from seg_fusion_ros.recording.reader import FrameReader
+from seg_fusion_ros.recording.sources import open_recording, rig_for
 from seg_fusion_ros.rig import Rig
 from seg_fusion_ros.sensors.camera import Camera
 from seg_fusion_ros.sensors.health import ImageLimits, Weight
@@ -228,22 +229,25 @@ def open_run(
     progress: Progress = silent,
     labelled_only: bool = False,
 ) -> Iterator[Run]:
-    """`labels` is a folder of images named by stamp, or a topic other than the usual one."""
+    """`labels` is a folder of images named by stamp, or a topic."""
     names, rig = rig.in_order(experts), rig_for(source, rig)
-    with ExitStack() as stack:
-        cache = stack.enter_context(open_cache())
+    cameras = rig.cameras_for(names)
+    with open_cache() as cache, open_recording(source, rig, cameras, labelled_only) as recording:
+        if labels is not None and not isinstance(recording, Bag):
+            raise SetupError(f"{source}: a split has its own labels; --labels is for bags")
+        on_topic = [labels] if isinstance(labels, str) else []
+        if isinstance(recording, Bag) and (problem := recording.lacking(on_topic, [IMAGE])):
+            raise FileError(problem)
         offline = {name: OfflineExpert(rig, name, cache) for name in names}  # Before the long pass.
-        reader = stack.enter_context(
-            open_reader(rig, source, names, labels or GROUND_TRUTH, progress, (), labelled_only)
-        )
-        index = reader.index
+        truth = GroundTruth(rig, source, cache, labels or GROUND_TRUTH)
+        index = index_recording(rig, names, recording, truth, progress)
         for name, expert in offline.items():
             expert.needed_again |= index.by_expert[name].recurring()
         fresh = _without_learned_labels(index, {name: one.card for name, one in offline.items()})
         if only_learned := bool(index.labelled) and not fresh.labelled:
             index.notes.append("Experts were trained on these frames, which flatters every score.")
         index = index if only_learned else fresh
-        yield Run(rig, reader.recording, index, reader.cache, progress, offline, only_learned)
+        yield Run(rig, recording, index, cache, progress, offline, only_learned)
 
 
 def _learned_stamps(index: RecordingIndex, expert: str, card: Card) -> set[int]:

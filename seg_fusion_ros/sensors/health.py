@@ -241,7 +241,7 @@ def _covered(coarse: Plane, contrast: float, visible_light: bool) -> NDArray[np.
     mask = np.pad(flat & (coarse < _DARK) if visible_light else flat, 1).astype(np.uint8)
     upright = cv2.morphologyEx(mask, cv2.MORPH_OPEN, _SMALLEST_COVER)
     lying = cv2.morphologyEx(mask, cv2.MORPH_OPEN, _SMALLEST_COVER.T)
-    # Its edge second_differences the image, and so lies outside the flat part.
+    # Its edge bends the image, and so lies outside the flat part.
     grown = cv2.dilate(cv2.max(upright, lying), np.ones((5, 5), np.uint8))
     region = np.asarray(grown[1:-1, 1:-1], np.uint8)
     return region if region.mean() > (0 if visible_light else 0.5) else None

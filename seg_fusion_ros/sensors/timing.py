@@ -10,8 +10,9 @@ from itertools import islice, pairwise
 from seg_fusion_ros.sensors.camera import Camera
 
 _SLACK_PERIODS = 0.75  # With the period itself, a death costs under two periods.
-_MIN_SLACK_S = 0.01
-_RECENT_GAPS = 15
+_MIN_WAIT_S, _MIN_SILENCE_SLACK_S = 0.01, 0.02
+_PERIOD_GAPS = 8  # Even, so that messages which come in pairs have as many long gaps as short.
+_RECENT_GAPS = 16
 _RATE_WINDOW_S = 2.0
 
 _BIN = 8
@@ -25,19 +26,19 @@ Pair = tuple[float, float]
 
 
 def period_of(times: Iterable[float]) -> float | None:
-    """The usual step between these times, in their unit. Lost and repeated ones do not move it."""
+    """The median step forward between these times, in their unit."""
     steps = [later - earlier for earlier, later in pairwise(times) if later > earlier]
-    return statistics.median(steps) if steps else None
+    return statistics.median_high(steps) if steps else None
 
 
-def slack_s(period_s: float, longest_s: float = math.inf) -> float:
-    """How long after it is due a message of a stream with this period is still expected."""
-    return min(max(_SLACK_PERIODS * period_s, _MIN_SLACK_S), longest_s)
+def wait_s(period_s: float, longest_s: float) -> float:
+    """How long past its usual time a frame waits for a message of a stream with this period."""
+    return min(max(_SLACK_PERIODS * period_s, _MIN_WAIT_S), longest_s)
 
 
-def longest_silence_s(period_s: float, longest_slack_s: float = math.inf) -> float:
-    """A stream with this period is late once it has sent nothing for this long."""
-    return period_s + slack_s(period_s, longest_slack_s)
+def longest_silence_s(period_s: float, slack_periods: float = _SLACK_PERIODS) -> float:
+    """A stream with this period has stopped once it has sent nothing for this long."""
+    return period_s + max(slack_periods * period_s, _MIN_SILENCE_SLACK_S)
 
 
 class Arrivals:
@@ -51,11 +52,11 @@ class Arrivals:
 
     def add(self, now_s: float) -> None:
         self._times_s.appendleft(now_s)
-        self.last_s, self.period_s = now_s, period_of(self._recent_s())
+        self.last_s, self.period_s = now_s, period_of(self._recent_s(_PERIOD_GAPS))
 
     def long_gap_s(self, outage_s: float) -> float:
         """The second longest recent gap under `outage_s`. A single long one is an outage too."""
-        gaps_s = (later - earlier for earlier, later in pairwise(self._recent_s()))
+        gaps_s = (later - earlier for earlier, later in pairwise(self._recent_s(_RECENT_GAPS)))
         return sorted([0.0, 0.0, *(gap_s for gap_s in gaps_s if gap_s < outage_s)])[-2]
 
     def rate_hz(self, now_s: float) -> float:
@@ -64,8 +65,8 @@ class Arrivals:
         span_s = recent_s[0] - recent_s[-1] if recent_s else 0.0
         return (len(recent_s) - 1) / span_s if span_s else 0.0
 
-    def _recent_s(self) -> list[float]:
-        return list(islice(self._times_s, _RECENT_GAPS + 1))[::-1]
+    def _recent_s(self, gaps: int) -> list[float]:
+        return list(islice(self._times_s, gaps + 1))[::-1]
 
 
 class ClockComparison:

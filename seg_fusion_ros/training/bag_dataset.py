@@ -8,6 +8,7 @@ from pathlib import Path
 from seg_fusion_ros.datasets.split import Split
 from seg_fusion_ros.datasets.stamped_labels import open_labels
 from seg_fusion_ros.errors import FileError, SetupError
+from seg_fusion_ros.experts.backends import open_alone
 from seg_fusion_ros.experts.card import read_card
 from seg_fusion_ros.experts.classes import SemanticClass, with_colors
 from seg_fusion_ros.experts.pipeline import ExpertConfig
@@ -37,6 +38,7 @@ class BagDataset:
     def taught(self, teacher: str, thresholds: TeacherThresholds) -> Iterator[tuple[Split, Rgb]]:
         """`teacher` is an expert of the rig, a folder or a shipped model. With a sheet to check."""
         config = _teacher_config(self.rig, teacher)
+        model = open_alone(config)
         cameras, classes = [*self.cameras, *config.cameras], config.card.classes
         with open_cameras(self.rig, self.source, cameras, classes, None, self.progress) as reader:
             student = [reader.rig.cameras[camera.name] for camera in self.cameras]
@@ -44,7 +46,12 @@ class BagDataset:
                 config, cameras=tuple(reader.rig.cameras[c.name] for c in config.cameras)
             )
             samples = from_teacher(
-                reader, config, student, self.largest, self.hold_back, thresholds
+                reader,
+                reader.pipeline(config, model),
+                student,
+                self.largest,
+                self.hold_back,
+                thresholds,
             )
             for line in reader.notes:
                 self.say(line)

@@ -13,10 +13,9 @@ from numpy.typing import NDArray
 
 from seg_fusion_ros.datasets.split import Sample
 from seg_fusion_ros.errors import FileError
-from seg_fusion_ros.experts.backends import open_pipeline
 from seg_fusion_ros.experts.card import Card
 from seg_fusion_ros.experts.classes import palette_of
-from seg_fusion_ros.experts.pipeline import ExpertConfig
+from seg_fusion_ros.experts.pipeline import ExpertConfig, ExpertPipeline
 from seg_fusion_ros.experts.preprocessing import cropped
 from seg_fusion_ros.fusion.job import OfflineFusion
 from seg_fusion_ros.fusion.kernels import open_kernel
@@ -103,7 +102,7 @@ class DistilledSamples(BagSamples):
 
 def from_teacher(
     reader: FrameReader,
-    teacher: ExpertConfig,
+    pipeline: ExpertPipeline,
     cameras: Sequence[Camera],
     largest: Size,
     hold_back: float,
@@ -111,7 +110,7 @@ def from_teacher(
 ) -> DistilledSamples:
     """The frames held back are for a person to label: the student will not know them."""
     reader.require_one_view(cameras)
-    reader.require_one_view(teacher.cameras)
+    teacher = pipeline.config
     samples = DistilledSamples(reader, teacher.card, largest, thresholds.confidence)
     moments = reader.shared_moments(list(dict.fromkeys([*cameras, *teacher.cameras])))
     held = held_back(len(moments), hold_back)
@@ -121,10 +120,7 @@ def from_teacher(
     samples.rejected["held back"] = int(held.sum())
     samples.rejected["with a repeated image"] = len(moments) - len(distinct)
 
-    pipeline, classes = (
-        open_pipeline(teacher, reader.index.geometry, alone=True),
-        teacher.card.class_names,
-    )
+    classes = teacher.card.class_names
     params = ExpertParams.of(teacher.name, teacher.card, classes, ())
     fusion = OfflineFusion(classes, [params], None, open_kernel("cpu"))
     source, target = reader.view_of(teacher.cameras[0]), reader.view_of(cameras[0])

@@ -23,9 +23,9 @@ from seg_fusion_ros.datasets.class_lists import (
     label_for,
 )
 from seg_fusion_ros.errors import FileError, SetupError
-from seg_fusion_ros.experts.backends import open_pipeline
 from seg_fusion_ros.experts.class_mapping import ClassMapping
 from seg_fusion_ros.experts.classes import MAX_CLASSES, SemanticClass, distinct
+from seg_fusion_ros.experts.pipeline import Segmenter
 from seg_fusion_ros.experts.tensor import Tensor, has_evidence
 from seg_fusion_ros.fusion.job import OfflineFusion
 from seg_fusion_ros.fusion.kernels import open_kernel
@@ -102,15 +102,13 @@ class _Examined(NamedTuple):
 
 
 class Extraction:
-    def __init__(self, reader: FrameReader, rig: Rig, experts: Sequence[str]) -> None:
-        """`rig` has the experts, and `reader` their cameras, the reference first."""
+    def __init__(self, reader: FrameReader, rig: Rig, models: Mapping[str, Segmenter]) -> None:
+        """`models` are by the rig's experts. `reader` has their cameras, the reference first."""
         self._reader, self._classes, index = reader, rig.class_names(), reader.index
         self._cameras = reader.rig.cameras_for(index.by_expert)
         self._view = reader.view_of(self._cameras[0])
-        configs = [rig.config_of(name) for name in experts]
-        for config in configs:
-            reader.require_one_view(config.cameras)
-        self._pipelines = [open_pipeline(config, index.geometry, alone=True) for config in configs]
+        configs = list(map(rig.config_of, models))
+        self._pipelines = [reader.pipeline(config, models[config.name]) for config in configs]
         self._params = {config.name: rig.params_of(config.name, config.card) for config in configs}
         trusted, joint = rig.file.fusion.trust_uncalibrated, rig.joint_calibration()
         self._fusion = OfflineFusion(

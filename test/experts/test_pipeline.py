@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from seg_fusion_ros.errors import MessageError
-from seg_fusion_ros.experts.backends import open_pipeline
+from seg_fusion_ros.experts.backends import open_alone
 from seg_fusion_ros.experts.camera_input import CameraFrame
+from seg_fusion_ros.experts.pipeline import ExpertPipeline
 from seg_fusion_ros.recording.messages import header_message, image_message
 from seg_fusion_ros.rig import load_rig
 from support.builders import bands, write_rig
@@ -12,7 +13,8 @@ from support.builders import bands, write_rig
 @pytest.fixture
 def pipeline(tmp_path):
     rig = load_rig(write_rig(tmp_path))
-    return open_pipeline(rig.config_of("rgb"), rig.geometry())
+    config = rig.config_of("rgb")
+    return ExpertPipeline(config, open_alone(config), rig.geometry())
 
 
 def frame(pipeline, pixels, stamp_s, encoding="rgb8"):

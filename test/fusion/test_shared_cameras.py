@@ -9,8 +9,8 @@ from seg_fusion_ros.experts.heartbeat import Level
 from seg_fusion_ros.fusion.methods import METHODS
 from seg_fusion_ros.fusion.methods.params import ExpertParams
 from seg_fusion_ros.fusion.rules import RuleCache
-from support.bench import Bench, joint_for
-from support.builders import CLASSES, calibration, card
+from support.bench import WALL, Bench, joint_for
+from support.builders import CLASSES, calibration, card, image_fields
 
 NAMES = ("rgb", "ir", "both")
 
@@ -111,3 +111,37 @@ def test_no_rule_counts_a_camera_twice_without_a_fitted_pool(cameras, method, au
         counted = np.array(members)[rules(members).weights.any(axis=(1, 2))]
         topics = [topic for index in counted for topic in cameras[index]]
         assert len(topics) == len(set(topics)) > 0
+
+
+def fused_by(arrivals_s, stamps_s, work_ms=5, **settings):
+    """The experts and the lead of each frame, while `both` sends these and `rgb` runs at 30 Hz."""
+    rig = Bench(**settings).join("rgb", cameras="/rgb")
+    rig.join("both", card("rgb,thermal"), cameras="/rgb,/ir", inference_ms=str(work_ms))
+    events = [(k / 30, "rgb", k / 30) for k in range(round(30 * arrivals_s[-1]))]
+    events += [(at_s, "both", stamp_s) for at_s, stamp_s in zip(arrivals_s, stamps_s, strict=True)]
+    for now_s, name, stamp_s in sorted(events):
+        for expert, (beat, *_) in rig.experts.items():
+            rig.engine.on_heartbeat(expert, beat, now_s)
+        rig.engine.on_tensor(
+            name, image_fields(WALL, "8UC3"), round(1e9 * (9 + stamp_s)), "c", now_s
+        )
+        if (job := rig.engine.poll(now_s)) and now_s > arrivals_s[20]:
+            yield ",".join(job.experts)
+
+
+TICKS = np.arange(120)
+JITTER = np.random.default_rng(0).uniform(0, 1, len(TICKS))
+
+
+@pytest.mark.parametrize(
+    ("arrivals_s", "stamps_s", "options"),
+    [
+        pytest.param((TICKS | 1) / 10 + TICKS % 2 / 1000, TICKS / 10, {}, id="in pairs"),
+        pytest.param(TICKS / 10, TICKS // 2 / 5, {}, id="each stamp twice"),
+        pytest.param(TICKS / 10, TICKS / 10 - 0.25 * (TICKS % 20 == 7), {}, id="stray stamps"),
+        pytest.param(TICKS / 10 + JITTER / 25, TICKS / 10, {"max_wait_s": 0.02}, id="short wait"),
+        pytest.param(np.cumsum(0.7 + 0.6 * JITTER), TICKS, {"work_ms": 1000}, id="slow network"),
+    ],
+)
+def test_an_uneven_but_healthy_expert_keeps_its_camera(arrivals_s, stamps_s, options):
+    assert set(fused_by(arrivals_s, stamps_s, **options)) == {"both"}

@@ -299,3 +299,11 @@ def test_a_camera_that_falls_a_second_behind_holds_up_no_frame(victim):
     sent = run(frames_of("rgb"), frames_of("depth"))
     assert [round(frame.stamp_s, 1) for frame in sent] == [tenth / 10 for tenth in range(60)]
     assert max(frame.at_s - frame.stamp_s for frame in sent) < 0.1
+
+
+def test_a_reference_that_sends_each_stamp_twice_keeps_the_lead():
+    rgb = camera("rgb", 10, span=(0, 6))
+    twice = [replace(one, stamp_ns=rgb[k & ~1].stamp_ns) for k, one in enumerate(rgb)]
+    assert {
+        frame.lead for frame in between(run(twice, camera("depth", 10, span=(0, 6))), 2, 5)
+    } == {"rgb"}

@@ -17,7 +17,7 @@ def test_one_time_has_no_period():
     assert period_of([]) is period_of([5]) is period_of([5, 5]) is None
 
 
-@given(st.floats(0.02, 2), st.integers(0, 99))
+@given(st.floats(0.03, 2), st.integers(0, 99))
 def test_jitter_does_not_make_a_stream_late_but_a_lost_frame_does(period_s, seed):
     arrivals, jitter = Arrivals(), np.random.default_rng(seed).uniform(0, 0.1, 40)
     for k, now_s in enumerate((np.arange(40) + jitter) * period_s):

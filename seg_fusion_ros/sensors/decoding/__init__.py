@@ -123,7 +123,7 @@ def form_of(message: Any) -> str:
 
 
 def encode(image: CameraImage, reading: Reading = AS_SENT) -> tuple[NDArray[Any], str]:
-    """The array and encoding of an Image that decodes to this image."""
+    """The array and encoding of a message that decodes to this image."""
     pixels, crop = image.pixels, reading.crop
     if crop != AS_SENT.crop:
         margins = [(crop.top, crop.bottom), (crop.left, crop.right), (0, 0)]
