@@ -1,9 +1,10 @@
 # Each target sets up what it needs in .venv, and does so again when setup.py changes.
-PYTHON ?= python3
 BIN := .venv/bin
 
 # A sourced ROS supplies rclpy. Without one, wheels do.
 ifdef ROS_DISTRO
+  # ROS is built for the system's Python, so pyenv must not follow .python-version here.
+  PYTHON ?= PYENV_VERSION=system python3
   FLAVOUR := $(ROS_DISTRO)
   VENV_OPTIONS := --system-site-packages
   PINS := --constraint .venv/constraints.txt
@@ -12,6 +13,8 @@ ifdef ROS_DISTRO
     $(PYTHON) -s -c 'import numpy; print("numpy==%s.*" % numpy.__version__.split(".")[0])'; } >.venv/constraints.txt
   FOR_COLCON := packaging
 else
+  # ONNX Runtime and rclpy have no wheels for a newer Python than .python-version names.
+  PYTHON ?= $(shell command -v python$(file <.python-version) || echo python3)
   FLAVOUR := wheels
   ROS_EXTRA := [ros]
 endif

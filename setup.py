@@ -41,7 +41,7 @@ setup(
         "pydantic>=2.8",
         "PyYAML>=6",
         "rich>=13",
-        "rosbags>=0.11.9,<0.12",
+        "rosbags>=0.11.9",
         "scipy>=1.11",
         "typer>=0.16",
     ],

@@ -106,3 +106,12 @@ def test_an_aligned_camera_may_have_another_shape(tmp_path):
     fused = Fuser(rig).segment(images)
     assert fused.experts == ("depth", "rgb")
     assert (fused.labels == bands()["labels"]).mean() > 0.9
+
+
+def test_a_network_of_two_cameras_takes_their_images_as_one_view(tmp_path):
+    rig = write_rig(tmp_path, pair=True)
+    edit_rig(rig, rgb={"lens": {"fov_deg": 69}}, depth={"lens": {"fov_deg": 70}})
+    fuser, images = Fuser(rig), {name: bands()[name] for name in ("rgb", "depth")}
+    assert fuser.segment(images).experts == ("both",)
+    with pytest.raises(SegFusionError, match="depth: has another shape"):
+        fuser.segment(images | {"depth": images["depth"][:9]})

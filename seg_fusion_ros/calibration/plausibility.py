@@ -83,7 +83,7 @@ class _Predictions:
     def miou_renumbered(self) -> float:
         """If each label were the class that fits it best."""
         best = self._iou().max(axis=1)
-        return float(best.sum() / max(np.count_nonzero(best), 1))
+        return float(best.sum() / max(int(np.count_nonzero(best)), 1))
 
     def beats_chance(self) -> bool:
         """Whether it fits a frame's labels better than another frame's, where the two differ."""

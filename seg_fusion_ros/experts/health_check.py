@@ -102,13 +102,14 @@ class HealthCheck:
             if one.blind_cause
         )
         grid = max(size_of(one.weight) for one in results)
+        weights = [cv2.resize(one.weight, grid) for one in results]
         still_ns = [one.still_since_ns for one in results if one.still_since_ns is not None]
         moved_ns = [one.moved_ns for one in results if one.moved_ns is not None]
         return ImageHealth(
             usable=all(one.usable for one in results),
             blind_cause=next(causes, ""),
             repeat=all(one.repeat for one in results),
-            weight=np.min([cv2.resize(one.weight, grid) for one in results], axis=0),
+            weight=np.min(np.array(weights, np.float32), axis=0),
             measures=tuple(one.measures[0] for one in results),
             still_since_ns=min(still_ns, default=None),
             moved_ns=max(moved_ns) if len(moved_ns) == len(results) else None,
@@ -303,7 +304,7 @@ class _Motion:
             return False
         change = scene - anchor
         coarse = np.abs(cv2.resize(change, _COARSE_SIZE, interpolation=cv2.INTER_AREA)).mean()
-        least = max(_OVER_CONTRAST * anchor.std(), _OVER_FINE_CHANGE * np.abs(change).mean())
+        least = np.maximum(_OVER_CONTRAST * anchor.std(), _OVER_FINE_CHANGE * np.abs(change).mean())
         if changed := bool(coarse > least):
             self._anchor = scene
         return changed

@@ -135,3 +135,12 @@ def test_a_cut_off_bag_serves_and_is_called_partial(tmp_path, capsys):
     file.write_bytes(file.read_bytes()[: file.stat().st_size * 2 // 3])
     in_process("align", bag, "--rig", rig, "--camera", "depth", "--out", tmp_path / "out")
     assert "The bag is partial" in capsys.readouterr().out
+
+
+def test_a_moment_past_the_end_is_refused(tmp_path):
+    bag, rig = drive(tmp_path / "bag", 3), write_rig(tmp_path / "rig")
+    for at in ("9", "inf"):
+        with pytest.raises(FileError, match=f"has no frame of /depth/image from {at} s on"):
+            in_process(
+                "align", bag, "--rig", rig, "--camera", "depth", "--out", tmp_path, "--at", at
+            )

@@ -17,6 +17,7 @@ from seg_fusion_ros.recording.bags import open_bag, write_bag
 from seg_fusion_ros.recording.messages import SampleRecording, camera_kinds
 from seg_fusion_ros.rig import load_rig
 from seg_fusion_ros.sensors.image import CameraImage
+from support.bags import drive
 from support.builders import bands, in_process, seg_fusion, write_dataset, write_expert, write_rig
 
 FIRST_NS = 1_700_000_000 * 10**9
@@ -342,3 +343,10 @@ def test_on_real_frames_auto_beats_the_best_expert_with_honest_confidence(
     assert all(result["ece"] <= 3 for result in (auto, *report["subsets"].values()))
     assert all(camera["states"]["fused"] >= 99 for camera in report["cameras"].values())
     assert list(auto["conditions"]) == (["day", "night"] if name == "mfnet" else [])
+
+
+def test_a_labels_topic_that_is_asked_for_must_be_there_even_under_its_usual_name(tmp_path):
+    bag, rig = drive(tmp_path / "bag", 3), write_rig(tmp_path / "rig")
+    options = ("--out", tmp_path / "out", "--labels-topic", "/ground_truth/labels")
+    with pytest.raises(FileError, match="has no images on /ground_truth/labels"):
+        in_process("evaluate", bag, "--rig", rig, *options)

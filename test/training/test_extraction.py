@@ -144,3 +144,12 @@ def test_holding_back_takes_its_share_in_few_runs_and_never_all(frames, share):
     assert abs(held.sum() - share * frames) <= 1
     assert (held.any(), held.all()) == (share > 0, False)
     assert np.count_nonzero(np.diff(held, prepend=False) & held) <= 3
+
+
+def test_one_odd_frame_does_not_stop_an_expert_with_two_cameras(tmp_path):
+    def cut(index, name, pixels):
+        return pixels[:30] if (index, name) == (7, "depth") else pixels
+
+    bag, rig = drive(tmp_path / "bag", change=cut), write_rig(tmp_path / "rig", pair=True)
+    in_process("extract", bag, "--rig", rig, "--frames", 4, "--out", tmp_path / "out")
+    assert len(picked(tmp_path / "out")) == 4
