@@ -1,7 +1,9 @@
 """Registers the subcommands and turns our errors into one line."""
 
+import os
 import signal
 import sys
+import threading
 
 import typer
 
@@ -13,6 +15,8 @@ from seg_fusion_ros.cli.extract import extract
 from seg_fusion_ros.cli.models import import_model, train
 from seg_fusion_ros.cli.running import demo, pack, play, run
 from seg_fusion_ros.errors import EXIT_BAD_INPUT, SegFusionError
+
+_REPEAT_AFTER_S = 0.01
 
 app = typer.Typer(
     help="Calibrated fusion of semantic segmentation from RGB, depth and thermal cameras.",
@@ -43,8 +47,17 @@ def run_reporting_errors(program: typer.Typer, name: str) -> None:
         signal.signal(number, signal.default_int_handler)
     if signal.getsignal(signal.SIGHUP) is signal.SIG_DFL:  # A closed terminal, unless under nohup.
         signal.signal(signal.SIGHUP, signal.default_int_handler)
+    sys.unraisablehook = _repeat_lost_interrupt
     try:
         program(prog_name=name)
     except (SegFusionError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(EXIT_BAD_INPUT)
+
+
+def _repeat_lost_interrupt(lost: "sys.UnraisableHookArgs") -> None:
+    """Python drops a Ctrl-C that lands in a finaliser or a C callback, as while numba compiles."""
+    if issubclass(lost.exc_type, KeyboardInterrupt):
+        threading.Timer(_REPEAT_AFTER_S, os.kill, (os.getpid(), signal.SIGINT)).start()
+    else:
+        sys.__unraisablehook__(lost)

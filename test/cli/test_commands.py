@@ -112,3 +112,20 @@ def test_outdated_libraries_are_named_with_the_python_and_the_fix(tmp_path):
         f"error: {sys.executable} has numpy 1.21.5, where 1.26 is needed, "
         "and pydantic 1.10.14, where 2.8 is needed; upgrade, or run make env"
     )
+
+
+def test_ctrl_c_inside_a_c_callback_still_ends_the_command():
+    script = """
+import ctypes, signal, time, typer
+from seg_fusion_ros.cli.main import run_reporting_errors
+app = typer.Typer()
+@app.command()
+def work():
+    ctypes.CFUNCTYPE(None)(lambda: signal.raise_signal(signal.SIGINT))()
+    time.sleep(20)
+    print("went on")
+run_reporting_errors(app, "work")
+"""
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (result.returncode, result.stdout) == (130, "")
+    assert "Traceback" not in result.stderr

@@ -139,10 +139,10 @@ def test_an_expert_from_another_rig_or_host_gets_this_rigs_calibration(tmp_path)
     rig = write_rig(tmp_path / "rig", calibrated=False)
     calibrate(rig, 4)
     roster = Roster(CLASSES, ["rgb", "depth"], FusionSettings())
-    roster.read_card("rgb", card_to_json(read_card(rig.parent / "rgb")))
+    roster.on_card("rgb", card_to_json(read_card(rig.parent / "rgb")))
     roster.recalibrate(load_rig(rig).joint_calibration())
-    roster.read_card("depth", card_to_json(card("depth", calibrated=False)))  # Other weights.
-    assert roster.experts["rgb"].profile.card == load_rig(rig).card_of("rgb")
-    assert [bool(m.profile.voter.statistics) for m in roster.experts.values()] == [True, False]
+    roster.on_card("depth", card_to_json(card("depth", calibrated=False)))  # Other weights.
+    assert roster.experts["rgb"].params.card == load_rig(rig).card_of("rgb")
+    assert [bool(m.params.statistics) for m in roster.experts.values()] == [True, False]
     roster.recalibrate(None)
-    assert roster.experts["rgb"].profile.voter.statistics is None
+    assert roster.experts["rgb"].params.statistics is None

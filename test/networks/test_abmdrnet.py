@@ -92,7 +92,7 @@ def test_equations_1_and_12_take_both_directions_five_times():
     for camera, (own, other) in enumerate([(rgb, thermal), (thermal, rgb)]):
         bridge = network.bridges[camera]
         pseudo = bridge.translate(network.backbone[camera](own)[1:], (40, 40))
-        levels = list(zip(bridge.check(pseudo), bridge.check(other), strict=True))
+        levels = list(zip(bridge.judge(pseudo), bridge.judge(other), strict=True))
         assert (pseudo.shape, len(levels)) == (other.shape, 5)
         expected += sum(np.abs(plain(a) - plain(b)).mean() for a, b in levels)
     logits, own_loss = network.supervised(rgb, thermal)

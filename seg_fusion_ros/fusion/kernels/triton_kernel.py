@@ -200,8 +200,9 @@ def fuse_cells(
                 read = tl.where(feature == _PROBABILITY, tl.exp(read * _NATS_PER_STEP), read)
                 term = read * tl.load(rows + k, mask=real, other=0)[None, :]
             if feature == _PROBABILITY:
-                factor = tl.load(factors + own_cell, mask=chosen & (flags >= 2), other=1)
-                mixed += term * factor[:, None]
+                if flags >= 2:
+                    term *= tl.load(factors + own_cell, mask=chosen, other=1)[:, None]
+                mixed += term
             else:
                 total += term
         total += tl.where(flags % 2 == 1, tl.log(tl.maximum(mixed, 1e-37)), 0)
