@@ -17,7 +17,7 @@ from seg_fusion_ros.experts.camera_input import CameraFrame
 from seg_fusion_ros.experts.pipeline import ExpertOutput, ExpertPipeline
 from seg_fusion_ros.experts.tensor import Tensor
 from seg_fusion_ros.files.yaml import typed_path
-from seg_fusion_ros.fusion.job import OfflineFusion, forget_weak
+from seg_fusion_ros.fusion.job import OfflineFusion, drop_uncertain
 from seg_fusion_ros.fusion.kernels import open_kernel
 from seg_fusion_ros.fusion.methods import METHODS
 from seg_fusion_ros.fusion.reception import read_tensor
@@ -71,7 +71,7 @@ class Fuser:
     def fuse(self, probabilities: Mapping[str, ArrayLike], size: Size | None = None) -> Fused:
         """From (h, w, K) softmaxes by expert. `size` is (W, H), by default the finest's."""
         tensors = {}
-        for name, values in probabilities.items():
+        for name, values in _by_name("probabilities", probabilities).items():
             array, classes = _array(name, values, np.float32), len(self.classes_of(name))
             if array.ndim != 3 or array.shape[2] != classes or not array.size:
                 raise MessageError(f"{name}: has the shape {array.shape}, not (h, w, {classes})")
@@ -92,7 +92,8 @@ class Fuser:
 
     def segment(self, pictures: Mapping[str, ArrayLike]) -> Fused:
         """From images by camera. It runs each expert that has its own, unless they are blind."""
-        frames = {name: self._frame(name, values) for name, values in pictures.items()}
+        images = _by_name("pictures", pictures)
+        frames = {name: self._frame(name, values) for name, values in images.items()}
         _require_one_shape(list(frames.values()))
         outputs = {
             name: self._process(name, [frames[camera.name] for camera in config.cameras])
@@ -128,14 +129,14 @@ class Fuser:
                 f"{name}: has a mount, and a Fuser does not register; warp its images, and use "
                 "a rig without mounts"
             )
-        array = _array(name, values, None)
+        given = array = _array(name, values, None)
         array = array.astype(
             np.float32 if array.dtype.kind == "f" else array.dtype.newbyteorder("<")
         )
         encoding = _ENCODINGS.get((array.dtype.kind, array.itemsize, array.ndim))
         if not encoding or array.shape[2:] not in ((), (3,)) or not array.size:
             raise MessageError(
-                f"{name}: is {array.shape} of {array.dtype}; give (H, W, 3) of uint8, "
+                f"{name}: is {array.shape} of {given.dtype}; give (H, W, 3) of uint8, "
                 "or (H, W) of uint8, uint16 or floats"
             )
         return CameraFrame(camera, image_message(array, encoding, header_message(0, FRAME_ID)), 0)
@@ -145,7 +146,7 @@ class Fuser:
             name: self._params[name].mapping.to_rig_classes(own) for name, own in tensors.items()
         }
         labels, confidence, names, left_out = self._fusion.fuse(self._settings.method, spread, size)
-        forget_weak(labels, confidence, self._settings.min_confidence)
+        drop_uncertain(labels, confidence, self._settings.min_confidence)
         return Fused(labels, np.divide(confidence, 255, dtype=np.float32), names, blind | left_out)
 
 
@@ -165,6 +166,12 @@ def _require_one_shape(frames: Sequence[CameraFrame]) -> None:
                 f"{name}: has another shape than the rest; register it first, or if it is only "
                 "stretched, give it aligned_with"
             )
+
+
+def _by_name(argument: str, arrays: Mapping[str, ArrayLike]) -> Mapping[str, ArrayLike]:
+    if not isinstance(arrays, Mapping):
+        raise MessageError(f"{argument}: give a dictionary of arrays by name, as in {{'rgb': ...}}")
+    return arrays
 
 
 def _array(name: str, values: ArrayLike, kind: type | None) -> NDArray[Any]:
@@ -187,6 +194,7 @@ def evaluate(
 ) -> dict[str, Any]:
     """As `seg-fusion evaluate`. Returns the content of report.json, and writes files to `out`."""
     loaded = load_rig(rig)
+    experts, faults = ([one] if isinstance(one, str) else one for one in (experts, faults))
     names = loaded.in_order(experts)
     options = EvaluationOptions(
         variants(loaded, names, []), parse_faults(faults, loaded, names), folds

@@ -77,7 +77,8 @@ def test_images_are_segmented_in_either_unit_and_blind_ones_give_unknown():
         ("fuse", {"rgb": [[1], [1, 2]]}, "not an array of numbers"),
         ("segment", {}, "no expert has"),
         ("segment", {"lidar": bands()["rgb"]}, "not one of rgb, depth"),
-        ("segment", {"rgb": bands()["rgb"] / 255}, "of float32; give"),
+        ("segment", {"rgb": bands()["rgb"] / 255}, "of float64; give"),
+        ("segment", [bands()["rgb"]], "give a dictionary"),
         ("segment", {"depth": bands()["rgb"]}, "depth: "),
         ("segment", {"rgb": bands()["rgb"], "depth": bands()["depth"][:9]}, "another shape"),
     ],
@@ -94,7 +95,7 @@ def test_evaluate_writes_only_when_asked_and_never_over_a_report(tmp_path, monke
     report = evaluate(split, rig, experts=["rgb"])
     assert (report["frames"], "depth" in report["results"]) == (4, False)
     assert set(tmp_path.rglob("*")) == before
-    evaluate(split, rig, faults=["rgb:black"], out="report")
+    evaluate(split, rig, faults="rgb:black", out="report")
     assert (tmp_path / "report" / "report.html").exists()
     with pytest.raises(SegFusionError, match="report"):
         evaluate(split, rig, out="report")

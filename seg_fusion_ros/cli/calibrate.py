@@ -66,7 +66,7 @@ def calibrate(
         if doubt and not accept:
             raise FileError(f"{source}: {doubt}. Nothing was written; --accept overrules this")
         if doubt:
-            console.print(f"Accepted, although {doubt}.")
+            console.print(f"Accepted in spite of this: {doubt}.")
 
     origin = labels_origin(labels, labels_topic)
     with open_run(loaded, source, names, origin, progress_bar, labelled_only=True) as run:
@@ -97,7 +97,7 @@ def calibrate(
     if others := [name for name in loaded.expert_names if name not in names]:
         console.print(
             f"Any joint fit of {', '.join(names)} with {', '.join(others)} is dropped, "
-            "so fusing them rests on their cards. Calibrate them together to get one."
+            "so they are fused by their separate calibrations. Calibrate them together to get one."
         )
     if out is None:
         console.print(f"Updated {loaded.joint_path}.")
@@ -141,7 +141,10 @@ def _describe(name: str, card: Card, labelled: int) -> None:
     made = card.calibration
     assert made is not None
     fit = made.dirichlet
-    console.print(f"{name}: {made.frames} frames, beta {fit.beta:g}, delta {fit.delta:g}")
+    console.print(
+        f"{name}: {made.frames} frames; Dirichlet regularisation: "
+        f"beta {fit.beta:g}, delta {fit.delta:g}"
+    )
     if made.frames < labelled:
         console.print(
             f"{name}: blind or silent in {labelled - made.frames} more, which are left out"
@@ -159,7 +162,7 @@ def _basis(fit: SubsetFit | None) -> str:
     if not (fit and fit.cross_validated_miou):
         return ""
     scores = ", ".join(f"{title} {miou:.1f}" for title, miou in fit.cross_validated_miou.items())
-    return f"\n  cross-validated, where each has evidence: {scores}"
+    return f"\n  cross-validated mIoU, on the pixels that all of them see: {scores}"
 
 
 def restore(
@@ -205,7 +208,7 @@ def restore(
 
 def _title(joint: JointCalibration | None) -> str:
     if joint is None or not (joint.subsets or any(joint.experts.values())):
-        return "none of the rig's own"
+        return "no calibration file, so the models' own calibration"
     return f"{', '.join(joint.weights_sha256)} on {joint.frames} frames of {joint.source}"
 
 

@@ -186,8 +186,8 @@ class CameraChecks:
         age_s = np.median([arrival - stamp for arrival, stamp in self._times_ns(camera)]) / 1e9
         if seen.live and abs(age_s) > self._settings.stale_s and "/clock" not in seen.kinds:
             section.warnings.append(
-                f"its stamps are {-age_s:+.1f} s from this host's clock, so its labels open no "
-                f"lock; synchronise the hosts, or {fix}, or "
+                f"its stamps are {-age_s:+.1f} s from this host's clock, so its labels count as "
+                f"stale and `blind` stays true; synchronise the hosts, or {fix}, or "
                 "play a bag with --clock and launch with use_sim_time:=true"
             )
 

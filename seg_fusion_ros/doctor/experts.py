@@ -92,7 +92,7 @@ def _check_joint_calibration(section: Section, rig: Rig) -> None:
     if unfitted and len(names) > 1:
         section.warnings.append(
             f"no joint calibration covers the weights of {', '.join(unfitted)}, "
-            f"so fusing rests on the cards; {_CALIBRATE}"
+            f"so the experts are fused by their separate calibrations; {_CALIBRATE}"
         )
 
 

@@ -263,10 +263,12 @@ def _advice(report: Report) -> list[str]:
             f"auto loses. Check the clocks and views; failing that, {fix}use {best} alone."
         )
     elif report.calibration_frames_tested:
-        lines.append("Calibration frames cannot rank the methods. Keep auto.")
+        lines.append(
+            "These frames were used to calibrate, so they cannot rank the methods. Keep auto."
+        )
     elif ahead:
         name = min(ahead, key=lambda name: ahead[name].gain)
-        use = f": {fix}use it" if name in METHODS else ""
+        use = f": {fix}set fusion.method to {name}" if name in METHODS else ""
         lines.append(f"{name} beats auto beyond the interval (auto is at {ahead[name]}){use}.")
     elif auto.over_best_expert.low is None:
         lines.append("These are too few frames to rank the methods. Keep auto.")

@@ -86,7 +86,7 @@ def _scores(report: Report) -> list[dict[str, Cell]]:
         {
             "": name,
             "mIoU": result.miou,
-            f"Gain on {report.best_expert}": None
+            f"Gain over {report.best_expert}": None
             if name == report.best_expert
             else str(result.over_best_expert),
             "mAcc": result.macc,
@@ -115,11 +115,11 @@ def _fault(fault: FaultFigures) -> dict[str, Cell]:
     return {
         "Fault": fault.fault,
         "Frames": fault.frames,
-        "Its expert": _listed(fault.states),
-        "Out after, s": fault.left_out_after_s,
+        "The expert's states": _listed(fault.states),
+        "Left out after, s": fault.left_out_after_s,
         "Back after, s": fault.back_after_s,
         "Labels, %": fault.availability,
-        "Latest, ms": round(fault.worst_latency_ms),
+        "Worst latency, ms": round(fault.worst_latency_ms),
         "auto mIoU": fault.miou.get(AUTO),
         "Best other": f"{other} {fault.miou[other]:.1f}" if other else None,
     }
@@ -144,8 +144,11 @@ def _agreement(report: Report) -> list[dict[str, Cell]]:
     return [
         {
             "": name,
-            "Has labels": report.availability[name],
-            **{other: report.agreement.get(name, {}).get(other) for other in names},
+            "Frames with output, %": report.availability[name],
+            **{
+                f"Agrees with {other}, %": report.agreement.get(name, {}).get(other)
+                for other in names
+            },
         }
         for name in names
     ]

@@ -52,7 +52,7 @@ class ExpertOutput:
     view: View
     """Of the first camera, whose whole image the tensor spans."""
     image: CameraImage | None
-    """That camera's."""
+    """The first camera's decoded image."""
     health: ImageHealth
     tensor: Tensor | None = None
     """None unless the images are usable."""

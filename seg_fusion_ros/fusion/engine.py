@@ -51,7 +51,10 @@ class Engine:
         geometry: Geometry | None = None,
         view: View | None = None,
     ) -> None:
-        """`expected` names the rig's experts, the reference first. `view` fixes the labels'."""
+        """`expected` names the rig's experts, the reference first.
+
+        With a `view`, the labels stay in that camera's view whichever cameras work.
+        """
         self.settings, self.method, self._classes = settings, settings.method, classes
         self.kernel, self.geometry = kernel, geometry or Geometry()
         self.roster = Roster(classes, expected, settings)
@@ -61,9 +64,9 @@ class Engine:
         self.wake_s = math.inf
         """After a poll without a job: when to poll again if no message comes first."""
         self.job: Job | None = None
-        """The newest."""
+        """The newest that `poll` has returned."""
         self.job_age_s = 0.0
-        """Of that job's stamp, when it was made."""
+        """How old that job's stamp was when `poll` returned it."""
         self.job_times = Arrivals()
         self.drops = Drops()
         """The bad heartbeats that belong to no known expert."""
@@ -104,9 +107,10 @@ class Engine:
         return self.job
 
     def fuse(self, job: Job) -> FusedFrame:
-        tensors, factors = job.cells()
+        """Warps the tensors onto one grid, and runs the kernel with the job's rules."""
+        tensors, cell_weights = job.cells()
         labels, confidence = fuse_tensors(
-            self.kernel, tensors, job.rule_set, job.view.size, factors
+            self.kernel, tensors, job.rule_set, job.view.size, cell_weights
         )
         return FusedFrame(job, labels, confidence)
 
@@ -156,7 +160,7 @@ class Engine:
         return self._select(now_s)[1]
 
     def usable_method(self, name: str, now_s: float) -> str:
-        """As `method` takes it. Raises ValueError with the reason."""
+        """The method's name in the registry. Raises ValueError if it cannot be used now."""
         method, params = known_method(name), self.roster.params()
         working = (name for name, own in self.roster.states(now_s).items() if own.state == "ok")
         if problem := variance.supply_problem(method, (params[name].card for name in working)):
@@ -250,9 +254,10 @@ class Engine:
         return fused, rule_set if usable else replace(rule_set, title=AVERAGE)
 
     def _depth_validity(self, live: Sequence[str]) -> DepthValidity:
-        """A camera counts as working until its expert's next tensor is due.
+        """Tells registration whether a depth image that never changes still shows the scene.
 
-        An expert whose camera freezes sends no more tensors, but stays ok for a while.
+        It does until that camera's next tensor is due, since an expert sends none for a frozen
+        camera. It also does while no camera has seen the scene move.
         """
         until_ns: dict[str, int] = {}
         for name, stream in self.streams.of(live).items():
@@ -290,13 +295,13 @@ class Engine:
         self._variances.forget(name)
 
     def _learn_camera(self, name: str, restarted: bool) -> None:
-        """Makes known the camera of an expert from another rig, and the view of a blind one."""
+        """Takes from a heartbeat the camera that our rig lacks, and a blind expert's view."""
         expert, known = self.roster.experts[name], self.camera_of(name)
         if (heartbeat := expert.heartbeat) is None:
             return
         if heartbeat.camera and heartbeat.camera.topic == expert.topic:
             self.geometry.introduce(heartbeat.camera)
-        elif known and restarted:  # Its rig may have lost the mount that its last process sent.
+        elif known and restarted:  # Forget any mount that its previous process described.
             plain = Camera(name=known.name, topic=known.topic, modality=known.modality)
             self.geometry.introduce(plain)
         elif expert.card and expert.topic and not known:

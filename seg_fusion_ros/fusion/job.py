@@ -109,7 +109,7 @@ def fuse_alone(
     return fuse_tensors(kernel, [tensor], own_softmax(mapping), size)
 
 
-def forget_weak(labels: NDArray[np.uint8], confidence: NDArray[np.uint8], least: float) -> None:
+def drop_uncertain(labels: NDArray[np.uint8], confidence: NDArray[np.uint8], least: float) -> None:
     """Makes the pixels under this probability unknown, in place."""
     if least:
         weak = confidence < math.ceil(255 * least)

@@ -23,8 +23,8 @@ def supply_problem(method: str, cards: Iterable[Card]) -> str:
     if not METHODS[method].needs_variance or any(card.dropout for card in cards):
         return ""
     return (
-        "supplies variance; that takes one which samples dropout, as seg-fusion train --network "
-        "fcn makes. Add one, or choose another method"
+        "supplies variance; only a network that samples dropout does, such as one from seg-fusion "
+        "train --network fcn. Add one, or choose another method"
     )
 
 

@@ -110,6 +110,7 @@ class ExpertNode(RigNode):
             self._variances.publish(messages.image(output.variance, VARIANCE_ENCODING, header))
         self._tensors.publish(messages.image(tensor, tensor_encoding(tensor), header))
         if self._colors.get_subscription_count():
+            # A tensor holds -16 ln p, so its lowest value marks the most probable class.
             labels = np.where(has_evidence(tensor), tensor.argmin(axis=2), UNKNOWN).astype(np.uint8)
             colors = resize_nearest(self._palette.colorize(labels), output.view.size)
             self._colors.publish(messages.image(colors, "rgb8", header))
@@ -184,7 +185,7 @@ class ExpertNode(RigNode):
         return change
 
     def _serve_reloads(self, pipeline: ExpertPipeline) -> None:
-        """On its own thread: a card of many classes takes longer to read than a heartbeat may."""
+        """On its own thread, since reading a card of many classes would delay the heartbeat."""
         for _ in self._reloads:
             try:
                 card = self.rig.card_of(self._config.name)
@@ -202,7 +203,7 @@ class ExpertNode(RigNode):
 
 @lru_cache(1)
 def _serialised(beat: Heartbeat) -> bytes:
-    """An idle expert repeats itself."""
+    """Cached, since an idle expert sends the same heartbeat again and again."""
     level, text = _LEVELS.get(beat.state, Level.ERROR), beat.cause or beat.state
     return bytes(serialize_message(messages.status(beat.name, level, text, heartbeat_values(beat))))
 

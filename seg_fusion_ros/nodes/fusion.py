@@ -10,7 +10,7 @@ from std_msgs.msg import Empty
 
 from seg_fusion_ros.experts.classes import palette_of
 from seg_fusion_ros.fusion.engine import Engine
-from seg_fusion_ros.fusion.job import Job, forget_weak
+from seg_fusion_ros.fusion.job import Job, drop_uncertain
 from seg_fusion_ros.fusion.kernels import open_kernel
 from seg_fusion_ros.names import FUSION_NODE, RELOADS
 from seg_fusion_ros.nodes import qos
@@ -78,7 +78,7 @@ class FusionNode(RigNode):
     def _work(self) -> None:
         while job := self._next_job():
             frame, source = self._engine.fuse(job), self._clouds.source
-            forget_weak(frame.labels, frame.confidence, self._min_confidence)
+            drop_uncertain(frame.labels, frame.confidence, self._min_confidence)
             self._labels.publish(frame, source)
             self._clouds.offer(frame, source)
             self._overlay.offer(frame)
@@ -98,6 +98,8 @@ class FusionNode(RigNode):
             event(*details, now_s := time.monotonic())
             if self._engine.may_have_work(now_s):
                 self._engine_changed.notify()
+
+    # Each `_new_*` checks a parameter's new value, and returns the function that applies it.
 
     def _new_method(self, name: object) -> Callable[[], None]:
         if not isinstance(name, str):

@@ -39,7 +39,8 @@ class BagDataset:
         """`teacher` is an expert of the rig, a folder or a shipped model. With a sheet to check."""
         config = _teacher_config(self.rig, teacher)
         model = open_alone(config)
-        cameras, classes = [*self.cameras, *config.cameras], config.card.classes
+        # The teacher's first, so that advice on registration names the student's camera.
+        cameras, classes = [*config.cameras, *self.cameras], config.card.classes
         with open_cameras(self.rig, self.source, cameras, classes, None, self.progress) as reader:
             student = [reader.rig.cameras[camera.name] for camera in self.cameras]
             config = replace(

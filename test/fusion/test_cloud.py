@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from seg_fusion_ros.fusion.cloud import CloudQueue, DepthSource, ground_metres
-from seg_fusion_ros.fusion.job import forget_weak
+from seg_fusion_ros.fusion.job import drop_uncertain
 from seg_fusion_ros.fusion.registration import DepthImage
 from seg_fusion_ros.fusion.settings import FusionSettings, GroundPlane
 from seg_fusion_ros.sensors.camera import Camera
@@ -169,7 +169,7 @@ def test_the_ground_plane_is_not_guessed_for_a_camera_whose_place_is_unknown():
 def test_only_pixels_under_the_least_confidence_are_forgotten(least):
     labels, confidence = np.zeros((1, 256), np.uint8), np.arange(256, dtype=np.uint8)[None]
     weak = confidence < 255 * least
-    forget_weak(labels, confidence, least)
+    drop_uncertain(labels, confidence, least)
     assert np.array_equal(labels, 255 * weak)
     assert np.array_equal(confidence[0], np.arange(256) * ~weak[0])
 

@@ -139,3 +139,8 @@ def test_a_damaged_checkpoint_is_named(tmp_path, rooms):
     (tmp_path / "out/training/checkpoint.safetensors").write_bytes(b"junk")
     with pytest.raises(FileError, match=r"checkpoint\.safetensors: cannot be resumed"):
         in_process(*command(rooms, tmp_path / "out"))
+
+
+def test_a_split_in_place_of_the_data_set_is_named_as_such(tmp_path):
+    with pytest.raises(SetupError, match="is a split; give the whole data set, sim"):
+        in_process("train", "sim/train", "--modality", "rgb", "--out", tmp_path / "out")
