@@ -19,7 +19,7 @@ from seg_fusion_ros.fusion.sampling import Taps, taps
 from seg_fusion_ros.jit import compiled
 from seg_fusion_ros.metrics import UNKNOWN, confusion, miou_of_overlaps, overlaps
 
-_MIN_PROBABILITY = 1e-7
+_MIN_PROBABILITY, _MIN_PRODUCT = 1e-7, 1e-280
 _MAX_BLOCKS, _MIN_BLOCKS = 200, 3
 _RESAMPLES = 2000
 
@@ -65,7 +65,9 @@ def score_frame(frame: FusedFrame | None, truth: NDArray[np.uint8], classes: int
         _count(truth.ravel(), frame.labels.ravel(), frame.confidence.ravel(), counts, by_confidence)
         tensors, factors = frame.job.cells()
         p, valid = fused_cells(tensors, frame.job.rule_set.rules, factors)
-        log_loss = _log_loss(p, valid, truth, frame.labels)
+        rows, columns = taps(p.shape[0], truth.shape[0]), taps(p.shape[1], truth.shape[1])
+        by_row = np.ascontiguousarray(p.transpose(0, 2, 1))
+        log_loss = _log_loss(by_row, valid, truth, frame.labels, rows, columns)
     return FrameScore(counts, by_confidence, log_loss + counts[:, -1].sum() * math.log(classes))
 
 
@@ -104,38 +106,37 @@ def _count(
     counts: NDArray[Any],
     by_confidence: NDArray[Any],
 ) -> None:
-    """Add flat images to a `FrameScore`'s counts."""
+    """Fills a `FrameScore`'s empty counts from flat images."""
     for i in range(len(truth)):
         true, label = truth[i], labels[i]
         if true == UNKNOWN:
             continue
-        if label == UNKNOWN:
+        if label == true:
+            by_confidence[label, confidence[i], 1] += 1
+        elif label == UNKNOWN:
             counts[true, -1] += 1
         else:
+            by_confidence[label, confidence[i], 0] += 1
             counts[true, label] += 1
-            by_confidence[label, confidence[i], np.uintp(true == label)] += 1
-
-
-def _log_loss(
-    p: NDArray[np.float32],
-    valid: NDArray[np.bool_],
-    truth: NDArray[np.uint8],
-    labels: NDArray[np.uint8],
-) -> float:
-    """Summed over the pixels that have both a true class and a label."""
-    rows, columns = taps(p.shape[0], truth.shape[0]), taps(p.shape[1], truth.shape[1])
-    scored = np.where(labels == UNKNOWN, np.uint8(UNKNOWN), truth)
-    by_row = np.ascontiguousarray(p.transpose(0, 2, 1))
-    of_truth = _upsample_true_class(by_row, valid, scored, rows, columns)
-    return -float(np.log(of_truth).sum(dtype=np.float64))
+    for k in range(len(counts)):
+        counts[k, k] = by_confidence[k, :, 1].sum()
 
 
 @compiled
-def _upsample_true_class(
-    p: NDArray[Any], valid: NDArray[Any], truth: NDArray[Any], rows: Taps, columns: Taps
-) -> NDArray[np.float32]:
-    """(H, W) from (h, K, w), as the kernels upsample confidence. It is 1 where truth is UNKNOWN."""
-    of_truth, one = np.ones(truth.shape, np.float32), np.float32(1)
+def _log_loss(
+    p: NDArray[Any],
+    valid: NDArray[Any],
+    truth: NDArray[Any],
+    labels: NDArray[Any],
+    rows: Taps,
+    columns: Taps,
+) -> float:
+    """Summed over the pixels that have both a true class and a label.
+
+    `p` is (h, K, w), and is upsampled as the kernels upsample confidence. The probabilities are
+    multiplied for as long as a float holds their product, since a logarithm per pixel is slow.
+    """
+    loss, product, one = 0.0, 1.0, np.float32(1)
     row = np.empty(p.shape[1:], np.float32)
     for y in range(truth.shape[0]):
         above, below, down = rows.before[y], rows.after[y], rows.after_weight[y]
@@ -146,11 +147,13 @@ def _upsample_true_class(
                 row[k, x] = upper[x] * p[above, k, x] + lower[x] * p[below, k, x]
         for x in range(truth.shape[1]):
             k = truth[y, x]
-            if k == UNKNOWN:
+            if k == UNKNOWN or labels[y, x] == UNKNOWN:
                 continue
             left, right = np.uintp(columns.before[x]), np.uintp(columns.after[x])
             across = columns.after_weight[x]
             value = (one - across) * row[k, left] + across * row[k, right]
             weight = (one - across) * support[left] + across * support[right]
-            of_truth[y, x] = max(value / weight, np.float32(_MIN_PROBABILITY))
-    return of_truth
+            product *= max(float(value / weight), _MIN_PROBABILITY)
+            if product < _MIN_PRODUCT:
+                loss, product = loss - math.log(product), 1.0
+    return loss - math.log(product)

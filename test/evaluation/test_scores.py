@@ -20,7 +20,7 @@ from seg_fusion_ros.metrics import confusion, mean_iou, overlaps
 @given(
     st.integers(0, 999),
     st.sampled_from([0, 0.4]),
-    st.sampled_from([(17, 11), (90, 7), (4, 3)]),
+    st.sampled_from([(17, 11), (90, 7), (4, 3), (80, 60)]),
     st.sampled_from([1, 40]),
 )
 def test_a_frames_score_agrees_with_its_labels_and_confidence(seed, holes, size, run):
