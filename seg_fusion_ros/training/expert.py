@@ -12,7 +12,7 @@ from pathlib import Path
 
 import torch
 
-from seg_fusion_ros.datasets.split import Split
+from seg_fusion_ros.datasets.split import SPLITS, Split
 from seg_fusion_ros.errors import FileError, SetupError, brief, listed
 from seg_fusion_ros.experts.card import (
     CARD_FILE,
@@ -36,7 +36,7 @@ from seg_fusion_ros.networks import NETWORKS
 from seg_fusion_ros.networks.export import export_network
 from seg_fusion_ros.networks.network import Network, NetworkSpec
 from seg_fusion_ros.recording.progress import Progress, silent, tracked
-from seg_fusion_ros.recording.sources import is_bag, open_split
+from seg_fusion_ros.recording.sources import open_split
 from seg_fusion_ros.sensors.drawing import Rgb
 from seg_fusion_ros.sensors.image import CameraImage, Modality, unlike
 from seg_fusion_ros.training.batches import TrainingFrames
@@ -76,10 +76,6 @@ class TrainRequest:
                 f"give {','.join(['rgb', 'thermal'][:needed])} or the like"
                 + (f", or choose --network {' or '.join(others)}" if others else "")
             )
-        path = Path(self.dataset)
-        named_as_split = path.name.lower() in ("train", "val", "test")
-        if named_as_split and not (is_bag(self.dataset) or (path / "train").exists()):
-            raise SetupError(f"{path}: is a split; give the whole data set, {path.parent}")
         OutputDir(self.folder).claim(self.force)
 
 
@@ -158,6 +154,8 @@ def _read_splits(
         with progress(f"checking {name}", len(split)) as advance:
             found.append(TrainingFrames(split, modalities, largest, pool, advance))
         problems += found[-1].problems
+    if not found and (path := Path(request.dataset)).name.lower() in SPLITS:
+        raise SetupError(f"{path}: is a split; give the whole data set, {path.parent}")
     if problems:
         raise FileError(listed(list(dict.fromkeys(problems))))
     return found[0], found[1] if len(found) > 1 else None

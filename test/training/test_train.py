@@ -15,6 +15,7 @@ from seg_fusion_ros.experts.card import read_card
 from seg_fusion_ros.experts.model import Model
 from seg_fusion_ros.sensors.image import CameraImage
 from support.builders import SEG_FUSION, bands, in_process, write_dataset
+from support.layouts import write_mfnet
 
 torch = pytest.importorskip("torch", reason="needs the torch extra")
 
@@ -144,3 +145,8 @@ def test_a_damaged_checkpoint_is_named(tmp_path, rooms):
 def test_a_split_in_place_of_the_data_set_is_named_as_such(tmp_path):
     with pytest.raises(SetupError, match="is a split; give the whole data set, sim"):
         in_process("train", "sim/train", "--modality", "rgb", "--out", tmp_path / "out")
+
+
+def test_a_whole_data_set_may_lie_in_a_folder_that_is_named_like_a_split(tmp_path):
+    in_process(*command(write_mfnet(tmp_path / "test"), tmp_path / "out", "--steps", 2))
+    assert "person" in read_card(tmp_path / "out").class_names
