@@ -129,9 +129,9 @@ class Fuser:
                 f"{name}: has a mount, and a Fuser does not register; warp its images, and use "
                 "a rig without mounts"
             )
-        given = array = _array(name, values, None)
-        array = array.astype(
-            np.float32 if array.dtype.kind == "f" else array.dtype.newbyteorder("<")
+        given = _array(name, values, None)
+        array = given.astype(
+            np.float32 if given.dtype.kind == "f" else given.dtype.newbyteorder("<")
         )
         encoding = _ENCODINGS.get((array.dtype.kind, array.itemsize, array.ndim))
         if not encoding or array.shape[2:] not in ((), (3,)) or not array.size:
@@ -154,11 +154,11 @@ def _require_one_shape(frames: Sequence[CameraFrame]) -> None:
     """After each camera's crop. One that is aligned with another may be stretched."""
     sizes = {}
     for camera, message, _ in frames:
-        margins = camera.crop.around((0, 0))
         if not camera.aligned_with:
+            crop = camera.crop
             sizes[camera.name] = (
-                max(message.width - margins[0], 1),
-                max(message.height - margins[1], 1),
+                max(message.width - crop.left - crop.right, 1),
+                max(message.height - crop.top - crop.bottom, 1),
             )
     for name, size in sizes.items():
         if not same_view(size, next(iter(sizes.values()))):

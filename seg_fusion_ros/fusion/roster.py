@@ -15,14 +15,19 @@ from seg_fusion_ros.fusion.methods.params import ExpertParams
 from seg_fusion_ros.fusion.selection import ExpertState, Steadiness
 from seg_fusion_ros.fusion.settings import FusionSettings
 from seg_fusion_ros.fusion.stream import StampedTensor
-from seg_fusion_ros.sensors.timing import Arrivals, ClockComparison, longest_silence_s
+from seg_fusion_ros.sensors.timing import (
+    ASSUMED_PERIOD_S,
+    Arrivals,
+    ClockComparison,
+    longest_silence_s,
+)
 
 MAX_KNOWN = 64
 _CARDS_KEPT = 16
 _FORGET_AFTER_S = 60.0
 _REPORT_DROP_S = 5.0
 _TRANSIT_HEARTBEATS = 6
-_ASSUMED_PERIOD_S, _STEADY_AFTER_S = 0.1, 0.5
+_STEADY_AFTER_S = 0.5
 
 
 @dataclass
@@ -177,7 +182,7 @@ class Failover:
         """A slow network is the user's choice. A camera that slows to a crawl is failing."""
         fastest_s = min(one.arrivals.period_s or math.inf for one in self._experts.values())
         longest_s = max(self._max_age_s, 2 * expert.work_s, 2 * fastest_s)
-        return min(expert.arrivals.period_s or _ASSUMED_PERIOD_S + expert.work_s, longest_s)
+        return min(expert.arrivals.period_s or ASSUMED_PERIOD_S + expert.work_s, longest_s)
 
 
 class Roster:

@@ -11,10 +11,9 @@ import numpy as np
 
 from seg_fusion_ros.experts.tensor import Tensor, Variance
 from seg_fusion_ros.fusion.settings import FusionSettings
-from seg_fusion_ros.sensors.timing import period_of, wait_s
+from seg_fusion_ros.sensors.timing import ASSUMED_PERIOD_S, period_of, wait_s
 
 HISTORY = 16
-_ASSUMED_PERIOD_S = 0.1
 _SLOWER = 1.25  # A stream is slower than another when its period is this many times as long.
 _SLOWEST_CAMERA_S, _SLOWEST_NETWORK_S = 0.26, 0.5
 """The longest periods at which a stream sets the pace for a faster one."""
@@ -76,7 +75,7 @@ class Stream:
 
     @property
     def assumed_period_s(self) -> float:
-        return self.period_s or _ASSUMED_PERIOD_S
+        return self.period_s or ASSUMED_PERIOD_S
 
     @property
     def slack_s(self) -> float:
@@ -86,7 +85,7 @@ class Stream:
     @property
     def late_at_s(self) -> float:
         """When it is too late to lead, unless another tensor comes first."""
-        interval_s = max(self.interval_s or 0.0, min(self.assumed_period_s, _ASSUMED_PERIOD_S))
+        interval_s = max(self.interval_s or 0.0, min(self.assumed_period_s, ASSUMED_PERIOD_S))
         return self.newest.arrival_s + interval_s + self.slack_s
 
     def is_slower_than(self, other: "Stream") -> bool:

@@ -9,6 +9,8 @@ from itertools import islice, pairwise
 
 from seg_fusion_ros.sensors.camera import Camera
 
+ASSUMED_PERIOD_S = 0.1
+"""Of a stream whose period is not yet known."""
 _SLACK_PERIODS = 0.75  # With the period itself, a death costs under two periods.
 _MIN_WAIT_S, _MIN_SILENCE_SLACK_S = 0.01, 0.02
 _PERIOD_GAPS = 8  # Even, so that messages which come in pairs have as many long gaps as short.

@@ -1,4 +1,4 @@
-"""Fast DDS hangs if a new reliable reader catches the end of a message meant for a sibling."""
+"""Fast DDS hangs if a new reliable reader gets only the last fragments of a large message."""
 
 import signal
 import subprocess

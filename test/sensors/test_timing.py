@@ -26,6 +26,11 @@ def test_jitter_does_not_make_a_stream_late_but_a_lost_frame_does(period_s, seed
     assert longest_silence_s(arrivals.period_s) < 2 * period_s
 
 
+@given(st.floats(0.001, 0.026))
+def test_a_fast_stream_may_be_20_ms_late_whatever_its_period(period_s):
+    assert longest_silence_s(period_s) == pytest.approx(period_s + 0.02)
+
+
 def test_the_rate_counts_lost_frames_and_ends_with_the_stream():
     arrivals = Arrivals()
     for k in range(31):
